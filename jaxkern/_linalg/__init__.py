@@ -1,0 +1,1 @@
+"""Positive definite systems and their derivatives. Nothing here knows about kernels."""

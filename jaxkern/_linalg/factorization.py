@@ -1,0 +1,111 @@
+"""A factorised positive definite matrix, and the derivatives of what is computed from it.
+
+Each derivative is written here once, in closed form and in terms of the matrix, whatever the
+factors are. The factors stay differentiable all the same: their tangents are unused and compile
+away, but where JAX drops a custom rule (nested gradients in a scan) the result is still right.
+"""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxkern._linalg.products import dot
+
+
+class InverseForm(eqx.Module):
+    """What remains of a factorisation when only forms uᵀA⁻¹v are needed."""
+
+    @abc.abstractmethod
+    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
+        """Two matrices such that `left.T @ right` is uᵀA⁻¹u."""
+
+
+class Factorization(InverseForm):
+    matrix: Float[Array, "n n"]
+
+    @abc.abstractmethod
+    def is_definite(self) -> Bool[Array, ""]:
+        """Whether the matrix is positive definite to working precision."""
+
+    @abc.abstractmethod
+    def _substitute(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]: ...
+
+    @abc.abstractmethod
+    def _invert(self) -> Float[Array, "n n"]: ...
+
+    @abc.abstractmethod
+    def _log_pivots(self) -> Float[Array, " n"]: ...
+
+    def _invert_diagonal(self) -> Float[Array, " n"]:
+        return jnp.diagonal(self._invert())
+
+    def solve(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        """A⁻¹b. Its derivative is A⁻¹(db − dA A⁻¹b), from the same factors."""
+        return jax.lax.custom_linear_solve(
+            lambda x: dot(self.matrix, x), b, lambda _, b: self._substitute(b), symmetric=True
+        )
+
+    def inverse(self) -> Float[Array, "n n"]:
+        return _inverse(self)
+
+    def inverse_diagonal(self) -> Float[Array, " n"]:
+        return _inverse_diagonal(self)
+
+    def log_determinant(self) -> Float[Array, ""]:
+        return _log_determinant(self)
+
+    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
+        return u, self.solve(u)
+
+    def inverse_form(self) -> InverseForm:
+        return self
+
+
+def relative_residual(product: Float[Array, "n q"], b: Float[Array, "n q"]) -> Float[Array, ""]:
+    """The largest ‖Ax − b‖/‖b‖ over the columns, given Ax. It carries no gradient."""
+    product, b = jax.lax.stop_gradient((product, b))
+    peak = jnp.max(jnp.abs(b), axis=0, keepdims=True)
+    unit = jnp.where(peak == 0, 1, peak)  # Squares of raw targets can overflow float32.
+    error, size = (jnp.sum((part / unit) ** 2, axis=0) for part in (product - b, b))
+    return jnp.sqrt(jnp.max(error / jnp.maximum(size, 1)))
+
+
+def poisoned(value: Array, ok: Bool[Array, ""]) -> Array:
+    """`value`, or NaN if not `ok`. A product, unlike `where`, makes the gradient NaN too."""
+    return value * jnp.where(ok, 1, jnp.nan).astype(value.dtype)
+
+
+@jax.custom_jvp
+def _inverse(factors: Factorization) -> Array:
+    return factors._invert()
+
+
+@_inverse.defjvp
+def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    inverse = _inverse(*primals)
+    return inverse, -dot(inverse, dot(tangents[0].matrix, inverse))
+
+
+@jax.custom_jvp
+def _inverse_diagonal(factors: Factorization) -> Array:
+    return factors._invert_diagonal()
+
+
+@_inverse_diagonal.defjvp
+def _inverse_diagonal_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    inverse = _inverse(*primals)
+    return jnp.diagonal(inverse), -jnp.sum(inverse * dot(tangents[0].matrix, inverse), axis=0)
+
+
+@jax.custom_jvp
+def _log_determinant(factors: Factorization) -> Array:
+    return jnp.sum(factors._log_pivots())
+
+
+@_log_determinant.defjvp
+def _log_determinant_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _log_determinant(*primals), jnp.sum(_inverse(*primals) * tangents[0].matrix)

@@ -1,0 +1,1 @@
+"""Sets of points: conversion, checks, rows and blocks."""

@@ -1,0 +1,100 @@
+"""The working dtype, casts to it, and warnings when a cast loses what matters."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxkern._errors import InputError, PrecisionWarning, warn
+from jaxkern._points.blocks import host_blocks
+from jaxkern._points.sets import Points, is_concrete, is_point_set, parts
+
+ENABLE_X64 = 'use float64 data with jax.config.update("jax_enable_x64", True)'
+_LARGEST_MOVE = 1e-4  # of a column's range
+_LARGEST_MERGED_SHARE = 0.01  # of a column's distinct values
+_ROWS_SORTED = 2**20  # Counting distinct values needs a sorted copy; this bounds it.
+
+
+def is_floating(leaf: Any) -> bool:
+    return eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+def is_integral(leaf: Any) -> bool:
+    return eqx.is_array(leaf) and any(jnp.issubdtype(leaf.dtype, t) for t in (jnp.integer, bool))
+
+
+def working_dtype(*candidates: PyTree) -> np.dtype:
+    """The widest floating dtype in the first candidate that has one; else JAX's default."""
+    for tree in candidates:
+        sizes = [
+            leaf.dtype.itemsize
+            for leaf in jax.tree.leaves(tree)
+            if is_floating(leaf) and not getattr(leaf, "weak_type", False)
+        ]
+        if sizes:
+            return np.dtype(jax.dtypes.canonicalize_dtype(float if max(sizes) > 4 else "float32"))
+    return np.dtype(jnp.result_type(float))
+
+
+def cast(tree: PyTree, dtype: np.dtype) -> PyTree:
+    """`tree` with its floating arrays in `dtype`."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype) if is_floating(leaf) else leaf, tree)
+
+
+def to_floating(X: Points, dtype: np.dtype) -> Points:
+    """`X` with integer and boolean coordinates in `dtype` as well."""
+    return jax.tree.map(
+        lambda part: part if is_point_set(part) else jnp.asarray(part, dtype),
+        X,
+        is_leaf=is_point_set,
+    )
+
+
+def warn_of_lost_digits(X: Points, dtype: np.dtype, name: str, training: Points = None) -> None:
+    """Warn if casting `X` to `dtype` moves or merges the values of a column too much.
+
+    New points are judged by the range of the `training` points.
+    """
+    references = parts(training) if len(parts(training)) == len(parts(X)) else parts(X)
+    for part, reference in zip(parts(X), references, strict=True):
+        if is_point_set(part) or np.can_cast(part.dtype, dtype) or not is_concrete(part):
+            continue
+        if is_point_set(reference) or not is_concrete(reference):
+            reference = part
+        training_columns = None if reference is part else _columns(reference)
+        if part.size and (loss := _loss(_columns(part), training_columns, dtype, name)):
+            warn(
+                f"Casting {name} to {dtype} {loss}. Subtract an offset from it, or {ENABLE_X64}.",
+                PrecisionWarning,
+            )
+
+
+def _columns(array: Any) -> np.ndarray:
+    array = np.atleast_1d(np.asarray(array))
+    return array.reshape(len(array), -1)
+
+
+def _loss(
+    values: np.ndarray, training: np.ndarray | None, dtype: np.dtype, name: str
+) -> str | None:
+    moved = np.zeros(values.shape[1])
+    with np.errstate(over="ignore"):
+        for rows in host_blocks(values):
+            block = values[rows]
+            moved = np.maximum(moved, np.abs(block.astype(dtype) - block.astype(float)).max(axis=0))
+    if np.isinf(moved).any():
+        raise InputError(f"{name} has values too large for {dtype}. Rescale it, or {ENABLE_X64}.")
+    reference = values if training is None else training
+    spread = reference.max(axis=0).astype(float) - reference.min(axis=0)
+    for column in np.flatnonzero((moved > 0) & (spread > 0)):
+        if moved[column] > _LARGEST_MOVE * spread[column]:
+            return f"moves column {column} by {moved[column] / spread[column]:.2g} of its range"
+        if training is None:
+            distinct = np.unique(values[:_ROWS_SORTED, column])
+            merged = np.mean(np.diff(distinct.astype(dtype), prepend=-np.inf) == 0)
+            if merged > _LARGEST_MERGED_SHARE:
+                return f"merges {merged:.0%} of the distinct values of column {column}"
+    return None

@@ -1,0 +1,93 @@
+"""What a set of points is, and how its rows are reached."""
+
+import abc
+import math
+from typing import Any, Self, TypeAlias
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxkern._errors import InputError
+
+Point: TypeAlias = PyTree
+Points: TypeAlias = PyTree
+
+
+class PointSet(eqx.Module):
+    """A set whose arrays have no common leading axis, such as encoded strings.
+
+    The core never looks inside one. It may stand alone, or in a tuple or dict beside arrays.
+    """
+
+    @abc.abstractmethod
+    def __len__(self) -> int:
+        """The number of rows."""
+
+    @abc.abstractmethod
+    def __getitem__(self, rows: Any) -> Self:
+        """Index as NumPy does, also by traced integers.
+
+        A scalar picks one point, and `point[None]` is the set of that point alone.
+        """
+
+
+def is_point_set(node: Any) -> bool:
+    return isinstance(node, PointSet)
+
+
+def parts(X: Points) -> list[Any]:
+    """The arrays and opaque sets that make up a point or a set of points."""
+    return jax.tree.leaves(X, is_leaf=is_point_set)
+
+
+def count(X: Points) -> int:
+    return len(parts(X)[0])
+
+
+def take(X: Points, rows: Any) -> Points:
+    """The given rows of a set; one point if `rows` is a scalar."""
+    return jax.tree.map(lambda part: part[rows], X, is_leaf=is_point_set)
+
+
+def singleton(x: Point) -> Points:
+    """The set that holds just the point `x`."""
+    return take(x, None)
+
+
+def is_concrete(tree: PyTree) -> bool:
+    """Whether Python can read every value in `tree` now."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def conform(X: Points, like: Points, name: str, like_name: str) -> Points:
+    """`X` with points shaped as those of `like`; on a line, `(m,)` and `(m, 1)` are alike."""
+    if is_point_set(X) or is_point_set(like):
+        return X
+    layout, expected = (jax.tree.structure(tree, is_leaf=is_point_set) for tree in (X, like))
+    if layout != expected:
+        raise InputError(
+            f"The points of {name} are laid out as {layout}, but those of {like_name} as "
+            f"{expected}. Give both the same tuple, dict or array layout."
+        )
+
+    def reshape(part: Any, model: Any) -> Any:
+        if is_point_set(part) or is_point_set(model) or part.shape[1:] == model.shape[1:]:
+            return part
+        if math.prod(part.shape[1:]) == math.prod(model.shape[1:]) == 1:
+            return part.reshape(len(part), *model.shape[1:])
+        hint = " For a single point, pass [x]." if part.shape == model.shape[1:] else ""
+        raise InputError(
+            f"{name} has {_width(part)} (shape {part.shape}), but {like_name} has "
+            f"{_width(model)}. Both need the same columns.{hint}"
+        )
+
+    return jax.tree.map(reshape, X, like, is_leaf=is_point_set)
+
+
+def _width(part: np.ndarray | jax.Array) -> str:
+    if part.ndim > 2:
+        return f"points of shape {part.shape[1:]}"
+    columns = math.prod(part.shape[1:])
+    return "1 column" if columns == 1 else f"{columns} columns"
