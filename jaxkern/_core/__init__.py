@@ -1,0 +1,1 @@
+"""`Kernel` and its operators, parameters, measurements, `gram`, `matvec` and `Function`."""

@@ -1,0 +1,70 @@
+"""Fields that are stored in one form and read in another, so that formulas read as formulas."""
+
+import abc
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+from jaxtyping import PyTree
+
+
+class Stored(eqx.Module):
+    """The stored form of a field. Reading the field of a `Natural` module gives `.value`."""
+
+    @property
+    @abc.abstractmethod
+    def value(self) -> Any:
+        """What the field means."""
+
+
+class Natural(eqx.Module):
+    """A module whose attributes show natural values, and which `jax.jit` takes as a function."""
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            # Going past Equinox also leaves methods as plain, hashable bound methods.
+            found = object.__getattribute__(self, name)
+            return natural(found) if name in object.__getattribute__(self, "__dict__") else found
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+def is_unit(node: Any) -> bool:
+    """Whether `node` looks after its own leaves."""
+    return isinstance(node, Stored | Natural)
+
+
+def natural(tree: PyTree) -> PyTree:
+    """`tree` with every stored form replaced by its value."""
+    nodes, layout = jax.tree.flatten(tree, is_leaf=is_unit)
+    if not any(isinstance(node, Stored) for node in nodes):
+        return tree
+    return layout.unflatten(node.value if isinstance(node, Stored) else node for node in nodes)
+
+
+def replace(module: Any, **fields: Any) -> Any:
+    """A copy of `module` with some fields set, and the rest still in their stored form."""
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module), **fields)
+    return copy
+
+
+class Split(Stored):
+    """Anything, a network say, as array leaves and a static rest."""
+
+    _inner: PyTree
+    _rest: tuple[Any, ...] = eqx.field(static=True)
+
+    def __init__(self, thing: Any):
+        self._inner, rest = eqx.partition(
+            thing, lambda node: eqx.is_array(node) or is_unit(node), is_leaf=is_unit
+        )
+        leaves, layout = jax.tree.flatten(rest)
+        self._rest = (layout, *leaves)
+
+    @property
+    def value(self) -> Any:
+        layout, *leaves = self._rest
+        return eqx.combine(natural(self._inner), layout.unflatten(leaves), is_leaf=is_unit)

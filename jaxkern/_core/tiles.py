@@ -1,0 +1,126 @@
+"""Whole matrices and products from blocks of entries, in bounded working memory.
+
+A CPU is fastest on tiles that stay in its cache, and an accelerator on few large ones. Every tile
+is recomputed in the backward pass, so a gradient keeps nothing of the size n × m × columns.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._core.kernel import Entries
+from jaxkern._linalg.products import dot
+from jaxkern._points.blocks import Blocks
+
+
+class _Budget(NamedTuple):
+    entries: int  # in a tile
+    numbers: int  # in the largest array that the kernel makes on the way to a tile
+
+
+_CPU = _Budget(entries=2**18, numbers=2**22)
+_ACCELERATOR = _Budget(entries=2**26, numbers=2**27)
+_ALWAYS_ONE_TILE = 2**10
+_PROBE = (53, 59)  # Primes, so that an array with a value for each pair shows by its size.
+
+
+def assemble(entries: Entries, n: int, m: int) -> Float[Array, "n m"]:
+    """The whole matrix."""
+    return _on_tiles(functools.partial(_assemble, entries, False), entries, n, m)
+
+
+def assemble_symmetric(entries: Entries, n: int) -> Float[Array, "n n"]:
+    """The whole of a symmetric matrix, from the tiles on and below its diagonal."""
+    return _on_tiles(functools.partial(_assemble, entries, True), entries, n, n)
+
+
+def multiply(entries: Entries, n: int, v: Float[Array, "m q"]) -> Float[Array, "n q"]:
+    """The matrix times `v`, without the matrix."""
+    return _on_tiles(functools.partial(_multiply, entries, v), entries, n, len(v))
+
+
+def _on_tiles(work: Callable[[Blocks, Blocks], Array], entries: Entries, n: int, m: int) -> Array:
+    footprint = 1 if n * m <= _ALWAYS_ONE_TILE else numbers_per_entry(entries)
+    cpu, accelerator = (_tiling(n, m, footprint, budget) for budget in (_CPU, _ACCELERATOR))
+    if cpu == accelerator:
+        return work(*cpu)
+    return jax.lax.platform_dependent(cpu=lambda: work(*cpu), default=lambda: work(*accelerator))
+
+
+def _tiling(n: int, m: int, footprint: int, budget: _Budget) -> tuple[Blocks, Blocks]:
+    area = max(1, min(budget.entries, budget.numbers // footprint))
+    if n * m <= min(2 * area, budget.numbers // footprint):
+        return Blocks.of(n, n), Blocks.of(m, m)
+    side = math.isqrt(area)
+    return Blocks.of(n, max(side, area // m)), Blocks.of(m, max(side, area // n))
+
+
+def numbers_per_entry(entries: Entries) -> int:
+    """The size of the largest array behind one entry: its columns, quadrature nodes and so on."""
+    pairs = math.prod(_PROBE)
+    program = jax.make_jaxpr(entries)(*(jnp.zeros(size, int) for size in _PROBE))
+    return max((size // pairs for size in _array_sizes(program) if size % pairs == 0), default=1)
+
+
+def _array_sizes(node: Any) -> Iterator[int]:
+    if isinstance(node, tuple | list):
+        for item in node:
+            yield from _array_sizes(item)
+    for equation in getattr(node, "eqns", ()):
+        sizes = (math.prod(getattr(output.aval, "shape", ())) for output in equation.outvars)
+        yield from filter(None, sizes)
+        yield from _array_sizes(list(equation.params.values()))
+
+
+def _assemble(entries: Entries, symmetric: bool, rows: Blocks, columns: Blocks) -> Array:
+    @jax.checkpoint
+    def tile(top: Array | int, left: Array | int) -> Array:
+        return entries(top + jnp.arange(rows.size), left + jnp.arange(columns.size))
+
+    if rows.number == columns.number == 1:
+        return tile(0, 0)
+
+    def fill(matrix: Array, corner: Array) -> tuple[Array, None]:
+        top, left = corner
+        block = tile(top, left)
+        matrix = jax.lax.dynamic_update_slice(matrix, block, (top, left))
+        if symmetric:
+            matrix = jax.lax.dynamic_update_slice(matrix, block.T, (left, top))
+        return matrix, None
+
+    # The last tile overlaps its neighbour, where padding would force a copy of the matrix.
+    tops, lefts = (
+        np.minimum(np.arange(blocks.number) * blocks.size, blocks.total - blocks.size)
+        for blocks in (rows, columns)
+    )
+    corners = [(top, left) for top in tops for left in lefts if left <= top or not symmetric]
+    empty = jnp.zeros((rows.total, columns.total), jax.eval_shape(tile, 0, 0).dtype)
+    return jax.lax.scan(fill, empty, jnp.asarray(corners, int))[0]
+
+
+def _multiply(entries: Entries, v: Array, rows: Blocks, columns: Blocks) -> Array:
+    pieces = columns.split(v)
+
+    @jax.checkpoint
+    def tile_product(row_block: Array | int, column_block: Array | int, piece: Array) -> Array:
+        return dot(entries(rows.rows(row_block), columns.rows(column_block)), piece)
+
+    def row_product(row_block: Array | int) -> Array:
+        if columns.number == 1:
+            return tile_product(row_block, 0, v)
+
+        def accumulate(total: Array, column: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + tile_product(row_block, *column), None
+
+        zero = jnp.zeros((rows.size, v.shape[1]), v.dtype)
+        return jax.lax.scan(accumulate, zero, (jnp.arange(columns.number), pieces))[0]
+
+    if rows.number == 1:
+        return row_product(0)
+    return rows.join(jax.lax.map(jax.checkpoint(row_product), jnp.arange(rows.number)))

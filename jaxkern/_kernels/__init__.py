@@ -1,0 +1,1 @@
+"""The catalogue of kernels, their combinators and constructions, and `check`."""
