@@ -1,0 +1,73 @@
+"""Kernel methods and reproducing kernel Hilbert spaces in JAX."""
+
+from jaxkern import graphs, manifolds, objectives, solvers, strings
+from jaxkern._core.algebra import constant
+from jaxkern._core.function import Function
+from jaxkern._core.gram import diagonal, gram, matvec
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.parameter import bounded, fixed, positive, trainable
+from jaxkern._core.parameter_paths import parameters, with_parameters
+from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError
+from jaxkern._kernels.check import check
+from jaxkern._kernels.columnwise import cosine, laplace, periodic
+from jaxkern._kernels.custom import kernel
+from jaxkern._kernels.dot_product import geometric, linear, polynomial
+from jaxkern._kernels.inputs import select, tensor, warp
+from jaxkern._kernels.matern import matern
+from jaxkern._kernels.normalization import normalize
+from jaxkern._kernels.outputs import modulate, restrict
+from jaxkern._kernels.radial import gaussian, rational_quadratic
+from jaxkern._kernels.series import exp, power_series
+from jaxkern._learning.learn import learn
+from jaxkern._regression.model import Model
+from jaxkern._regression.path import penalty_path
+from jaxkern._regression.ridge import ridge
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "Function",
+    "InputError",
+    "Kernel",
+    "Model",
+    "PrecisionWarning",
+    "SolveError",
+    "bounded",
+    "check",
+    "constant",
+    "cosine",
+    "diagonal",
+    "exp",
+    "fixed",
+    "gaussian",
+    "geometric",
+    "gram",
+    "graphs",
+    "kernel",
+    "laplace",
+    "learn",
+    "linear",
+    "manifolds",
+    "matern",
+    "matvec",
+    "modulate",
+    "normalize",
+    "objectives",
+    "parameters",
+    "penalty_path",
+    "periodic",
+    "polynomial",
+    "positive",
+    "power_series",
+    "rational_quadratic",
+    "restrict",
+    "ridge",
+    "select",
+    "solvers",
+    "strings",
+    "tensor",
+    "trainable",
+    "warp",
+    "with_parameters",
+]

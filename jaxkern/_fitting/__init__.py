@@ -1,0 +1,1 @@
+"""Whole jobs that need no choices: `fit` and `classify`."""

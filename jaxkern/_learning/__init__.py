@@ -1,0 +1,1 @@
+"""`learn`, and the searches that drive it."""

@@ -1,0 +1,1 @@
+"""`ridge`, `Model` and `penalty_path`."""

@@ -1,0 +1,72 @@
+"""Solutions for many penalties from one eigendecomposition."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxkern._core.compilation import compiled
+from jaxkern._core.evaluation import gram_matrix
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.stored import replace
+from jaxkern._errors import InputError
+from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.spectral import SpectralFactors
+from jaxkern._points.conversion import as_numbers
+from jaxkern._points.sets import is_concrete
+from jaxkern._regression.posing import per_row, pose
+from jaxkern.solvers import Eigen
+from jaxkern.solvers._diagnosis import raise_if_failed
+from jaxkern.solvers._problem import Problem
+from jaxkern.solvers._protocol import direct_report
+
+
+class PenaltyPath(eqx.Module):
+    """The result of `jk.penalty_path`, with one row for each penalty."""
+
+    coefficients: Float[Array, "penalties n ..."]
+    leave_one_out: Float[Array, " penalties"]
+    best_penalty: Float[Array, ""]
+
+
+def penalty_path(k: Kernel, X: Any, y: Any, penalties: Any) -> PenaltyPath:
+    """Ridge for each of `penalties`, in O(n³) once and O(n²) for each.
+
+    The result has `.coefficients`, of shape `(len(penalties), *y.shape)`; `.leave_one_out`, the
+    mean squared leave-one-out error of each; and `.best_penalty`, where that is least.
+
+    >>> path = jk.penalty_path(jk.gaussian(), [0, 1, 2, 3], [0, 1, 2, 3], [0.125, 100.0])
+    >>> float(path.best_penalty)
+    0.125
+    """
+    penalties = as_numbers(penalties, "penalties")
+    if penalties.ndim != 1 or not penalties.size:
+        raise InputError(f"penalties must be a list of numbers, not of shape {penalties.shape}.")
+    penalties = per_row(penalties, "penalties", len(penalties))
+    problem = pose(k, X, y, 0.0)
+    solver = Eigen()._settled(problem)
+    path, ok = _path(problem, penalties)
+    if is_concrete(ok):
+        failed = replace(problem, penalty=np.min(np.asarray(penalties)))
+        raise_if_failed(solver, failed, direct_report(np.all(np.asarray(ok)), jnp.zeros(())))
+    return path
+
+
+@compiled
+def _path(problem: Problem, penalties: Array) -> tuple[PenaltyPath, Bool[Array, " penalties"]]:
+    system, penalties = problem.system(), penalties.astype(problem.dtype)
+    spectrum = SpectralFactors.of(gram_matrix(system.kernel, system.points, None, system.dtype))
+
+    @jax.checkpoint
+    def at_penalty(penalty: Array) -> tuple[Array, Array, Array]:
+        factors = spectrum.shifted(penalty)
+        coefficients = poisoned(factors.solve(system.residuals), factors.is_definite())
+        error = jnp.mean((coefficients / factors.inverse_diagonal()[:, None]) ** 2)
+        return coefficients.reshape(problem.targets.shape), error, jnp.isfinite(error)
+
+    coefficients, errors, ok = jax.lax.map(at_penalty, penalties)
+    best = penalties[jnp.argmin(jnp.where(ok, errors, jnp.inf))]
+    return PenaltyPath(coefficients, errors, poisoned(best, ok.any())), ok

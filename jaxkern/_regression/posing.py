@@ -1,0 +1,76 @@
+"""From the arguments of `ridge` to a checked problem."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxkern._core.kernel import Kernel, require_kernel
+from jaxkern._core.stored import Split, natural
+from jaxkern._errors import InputError
+from jaxkern._points.conversion import Numbers, as_numbers, as_points
+from jaxkern._points.frames import column_names
+from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
+from jaxkern._points.sets import count, is_concrete
+from jaxkern.solvers._problem import Problem
+
+
+def pose(k: Kernel, X: Any, y: Any, penalty: Any, weights: Any = None, mean: Any = 0.0) -> Problem:
+    require_kernel(k)
+    points = as_points(X)
+    rows = count(points)
+    targets = as_targets(y, "y", rows, "X")
+    dtype = working_dtype((points, targets))
+    warn_of_lost_digits(points, dtype, "X")
+    warn_of_lost_digits(targets, dtype, "y")
+    if weights is not None:
+        weights = per_row(weights, "weights", rows)
+        if not weights.ndim:
+            weights = (np if is_concrete(weights) else jnp).broadcast_to(weights, (rows,))
+        if is_concrete(weights) and not np.any(np.asarray(weights)):
+            raise InputError("All weights are 0, so there is no row to fit.")
+    penalty = per_row(penalty, "penalty", rows)
+    return Problem(
+        k, points, as_real(targets), penalty, weights, Split(_as_mean(mean)), dtype, column_names(X)
+    )
+
+
+def as_targets(y: Any, name: str, rows: int, points_name: str) -> Numbers:
+    targets = as_numbers(y, name)
+    if targets.ndim not in (1, 2) or len(targets) != rows or not targets.size:
+        raise InputError(
+            f"{points_name} has {rows} rows, so {name} must have shape ({rows},) or "
+            f"({rows}, outputs), but it has shape {targets.shape}."
+        )
+    return targets
+
+
+def per_row(value: Any, name: str, rows: int) -> Numbers:
+    """A non-negative number, or one for each row."""
+    values = as_numbers(natural(value), name)
+    if values.shape == (rows, 1):
+        values = values[:, 0]
+    if values.shape not in ((), (rows,)):
+        raise InputError(
+            f"{name} must be one number or one for each of the {rows} rows, but it has shape "
+            f"{values.shape}."
+        )
+    if is_concrete(values) and (least := np.min(np.asarray(values))) < 0:
+        raise InputError(f"{name} must not be negative, but holds {least:g}.")
+    return as_real(values)
+
+
+def as_real(values: Numbers) -> Numbers:
+    """With x64 off, a large integer would wrap around on its way to the device."""
+    return values.astype(float) if is_integral(values) else values
+
+
+def _as_mean(mean: Any) -> Any:
+    if callable(mean):
+        return mean
+    values = as_numbers(natural(mean), "mean")
+    if values.ndim > 1:
+        raise InputError(
+            f"mean must be a number, one for each output, or a function; not shape {values.shape}."
+        )
+    return as_real(values)

@@ -1,0 +1,53 @@
+"""Kernel ridge regression."""
+
+from typing import Any
+
+from jaxkern._core.kernel import Kernel
+from jaxkern._regression.model import Model
+from jaxkern._regression.posing import pose
+from jaxkern.solvers._choice import choose
+from jaxkern.solvers._diagnosis import raise_if_failed
+from jaxkern.solvers._problem import Problem
+from jaxkern.solvers._protocol import Solver
+
+
+def ridge(
+    k: Kernel,
+    X: Any,
+    y: Any,
+    penalty: Any,
+    *,
+    weights: Any = None,
+    mean: Any = 0.0,
+    solver: Solver | None = None,
+) -> Model:
+    """The function f that minimises Σᵢ wᵢ (f(xᵢ) − yᵢ)² + penalty ‖f − mean‖², as a `Model`.
+
+    It can be traced, and differentiated in the kernel, the data and the penalty.
+
+    Args:
+        k: The kernel, used as it is.
+        X: n points, or measurements.
+        y: Targets, of shape `(n,)` or `(n, outputs)`.
+        penalty: A number, or one for each row; 0 interpolates. It is scikit-learn's `alpha`, and
+            the noise variance of the matching Gaussian process.
+        weights: One for each row. A row of weight 0 is absent.
+        mean: The prior mean: a number, one for each output, or a function of a point.
+        solver: One from `jk.solvers`. `None` picks an exact one for the size.
+
+    Raises:
+        InputError: For bad input.
+        SolveError: If the solve fails. When traced, it gives `report.ok == False` and NaN instead.
+
+    >>> model = jk.ridge(jk.linear(), [1.0, 2.0], [2.0, 4.0], penalty=5.0)
+    >>> round(float(model(3.0)), 4)
+    3.0
+    """
+    return solve(pose(k, X, y, penalty, weights, mean), solver)
+
+
+def solve(problem: Problem, solver: Solver | None) -> Model:
+    solver = choose(solver, problem)
+    solution = solver._run(problem)
+    raise_if_failed(solver, problem, solution.report)
+    return Model(problem, solver, solution)

@@ -1,0 +1,76 @@
+"""The error on validation data, as an objective."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxkern._core.kernel import Kernel, Scalar
+from jaxkern._core.stored import Natural, replace
+from jaxkern._core.user_functions import hold_function, one_number
+from jaxkern._errors import InputError
+from jaxkern._points.conversion import Numbers, as_points
+from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.sets import Points, count
+from jaxkern._regression.posing import as_real, as_targets
+from jaxkern._regression.ridge import ridge
+from jaxkern.solvers._protocol import Solver
+
+
+class Holdout(Natural):
+    points: Points
+    targets: Numbers
+    loss: Any
+    columns: ColumnNames = eqx.field(static=True)
+
+    def matched_to(self, columns: ColumnNames) -> "Holdout":
+        """This objective with its columns in the order of a training frame's."""
+        points = match_columns(self.points, self.columns, columns, "X_val")
+        return replace(self, points=points, columns=columns)
+
+    def __call__(
+        self,
+        k: Kernel,
+        X: Any,
+        y: Any,
+        penalty: Any,
+        *,
+        weights: Any = None,
+        mean: Any = 0.0,
+        solver: Solver | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> Scalar:
+        model = ridge(k, X, y, penalty, weights=weights, mean=mean, solver=solver)
+        predicted = model.predict(self.matched_to(column_names(X)).points)
+        if predicted.size != self.targets.size:
+            raise InputError(
+                f"y has {predicted[0].size} outputs, but y_val has {np.prod(self.targets.shape[1:], dtype=int)}."
+            )
+        targets = jnp.asarray(self.targets, predicted.dtype)
+        losses = self.loss(predicted.reshape(targets.shape), targets)
+        return one_number(jnp.mean(losses), predicted.dtype, "The loss")
+
+
+def _squared_error(predicted: Array, targets: Array) -> Array:
+    return (predicted - targets) ** 2
+
+
+def holdout(
+    X_val: Any, y_val: Any, *, loss: Callable[[Array, Array], Array] | None = None
+) -> Callable[..., Scalar]:
+    """An objective: fit on the training data, and score the predictions at `X_val`.
+
+    `loss(predictions, y_val)` returns a scalar, or values that are averaged, as optax's losses do.
+    The default is the mean squared error.
+
+    >>> objective = jk.objectives.holdout([3.0], [5.0])
+    >>> round(float(objective(jk.linear(), [1.0, 2.0], [2.0, 4.0], 5.0)), 4)
+    4.0
+    """
+    points = as_points(X_val, "X_val")
+    targets = as_real(as_targets(y_val, "y_val", count(points), "X_val"))
+    held = hold_function(_squared_error if loss is None else loss, "loss")
+    return Holdout(points, targets, held, column_names(X_val))

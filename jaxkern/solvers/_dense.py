@@ -1,0 +1,147 @@
+"""The solvers that store and factorise the Gram matrix."""
+
+import abc
+import math
+from typing import ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxkern._core.evaluation import gram_matrix
+from jaxkern._core.kernel import Kernel
+from jaxkern._linalg.cholesky import CholeskyFactors
+from jaxkern._linalg.factorization import Factorization, InverseForm, poisoned, relative_residual
+from jaxkern._linalg.memory import require_memory
+from jaxkern._linalg.products import dot
+from jaxkern._linalg.spectral import PseudoInverse, SpectralFactors
+from jaxkern._points.sets import Points
+from jaxkern.solvers._diagnosis import NOT_A_KERNEL, singular_system
+from jaxkern.solvers._problem import Problem, System
+from jaxkern.solvers._protocol import Report, Solution, Solver, direct_report
+
+_LARGEST_RESIDUAL = 0.1  # Past this, rounding has left the solution hardly one right digit.
+
+
+class DenseSolution(Solution):
+    roots: Float[Array, " n"]
+    form: InverseForm
+
+    def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
+        cross = gram_matrix(k, Z, self.points, self.roots.dtype) * self.roots[None, :]
+        return self.form.halves(cross.T)
+
+
+class _Solved(NamedTuple):
+    factors: Factorization
+    scaled_coefficients: Float[Array, "n q"]
+    report: Report
+
+
+class Dense(Solver):
+    _matrices: ClassVar[int]  # How many n × n arrays a solve and its gradient hold at once.
+
+    @abc.abstractmethod
+    def _factorize(self, matrix: Array, system: System) -> _Solved: ...
+
+    def _bytes(self, problem: Problem) -> float:
+        return self._matrices * problem.rows**2 * problem.dtype.itemsize
+
+    def _settled(self, problem: Problem) -> Self:
+        require_memory(
+            self._bytes(problem),
+            f"A dense solve of {problem.rows:,} rows",
+            "Use jk.solvers.ConjugateGradient(), or jk.solvers.Nystrom(centers) to approximate.",
+        )
+        return self
+
+    def _solved(self, system: System) -> _Solved:
+        matrix = gram_matrix(system.kernel, system.points, None, system.dtype)
+        shifts = system.shifts()
+        if system.weights is not None:
+            matrix = matrix * (system.roots()[:, None] * system.roots()[None, :])
+            # Absent rows get a typical entry, so that they do not sway the test for singularity.
+            typical = jnp.max(jnp.diagonal(matrix) + system.shifts(0.0))
+            shifts = system.shifts(jax.lax.stop_gradient(typical))
+        return self._factorize(matrix + jnp.diag(shifts), system)
+
+    def _solved_regular(self, system: System) -> _Solved:
+        """For what exists only if the system is not singular."""
+        factors, b, report = self._solved(system)
+        return _Solved(
+            factors, b, eqx.tree_at(lambda r: r.ok, report, report.ok & factors.is_definite())
+        )
+
+    def _solve(self, system: System) -> Solution:
+        factors, b, report = self._solved(system)
+        coefficients = poisoned(system.roots()[:, None] * b, report.ok)
+        return DenseSolution(
+            system.points, coefficients, report, system.roots(), factors.inverse_form()
+        )
+
+    def _negative_log_likelihood(self, system: System, key: PRNGKeyArray) -> tuple[Array, Report]:
+        factors, b, report = self._solved_regular(system)
+        absent = jnp.where(system.present(), 1, jax.lax.stop_gradient(jnp.diagonal(factors.matrix)))
+        log_determinant = factors.log_determinant() - jnp.sum(jnp.log(absent))
+        return system.negative_log_likelihood(
+            jnp.sum(b * system.right_side()), log_determinant
+        ), report
+
+    def _leave_one_out(self, system: System) -> tuple[Array, Array, Report]:
+        factors, b, report = self._solved_regular(system)
+        return b, factors.inverse_diagonal(), report
+
+
+class Cholesky(Dense):
+    """The exact dense solver, in O(n³) time and O(n²) memory. It adds no jitter.
+
+    >>> jk.ridge(jk.gaussian(), [0, 1], [1, 2], 0.1, solver=jk.solvers.Cholesky()).solver
+    Cholesky()
+    """
+
+    _matrices = 4
+
+    def _factorize(self, matrix: Array, system: System) -> _Solved:
+        factors = CholeskyFactors(matrix)
+        b = factors.solve(system.right_side())
+        residual = relative_residual(dot(matrix, b), system.right_side())
+        ok = _pivots_are_sound(factors, system) & (residual < _LARGEST_RESIDUAL)
+        return _Solved(factors, b, direct_report(ok, residual))
+
+    def _failure(self, problem: Problem, report: Report) -> str:
+        return singular_system(problem)
+
+
+def _pivots_are_sound(factors: CholeskyFactors, system: System) -> Bool[Array, ""]:
+    """Without a penalty, the pivot of a dependent row is rounding, which may well be positive."""
+    rounding = jnp.where(system.shifts() > 0, 1, 4 * math.sqrt(system.rows))
+    return jnp.all(factors.pivot_shares() > rounding.astype(system.dtype))
+
+
+class Eigen(Dense):
+    """The exact dense solver for singular systems: the least-squares solution of least norm.
+
+    Eigenvalues below max(4, √n/2) eps times the largest count as 0. It is several times slower
+    than `Cholesky`.
+
+    >>> model = jk.ridge(jk.gaussian(), [0, 0, 1], [1, 3, 0], 0, solver=jk.solvers.Eigen())
+    >>> round(float(model(0.0)), 4)
+    2.0
+    """
+
+    _matrices = 7
+
+    def _factorize(self, matrix: Array, system: System) -> _Solved:
+        spectrum = SpectralFactors.of(matrix)
+        factors = PseudoInverse(spectrum)
+        b = factors.solve(system.right_side())
+        residual = relative_residual(dot(matrix, b), system.right_side())
+        ok = spectrum.is_semidefinite() & jnp.isfinite(residual)
+        return _Solved(factors, b, direct_report(ok, residual))
+
+    def _failure(self, problem: Problem, report: Report) -> str:
+        return (
+            "The system has negative eigenvalues, or it is singular, where predictions exist but "
+            f"likelihoods and leave-one-out errors do not. Raise the penalty. {NOT_A_KERNEL}"
+        )

@@ -1,0 +1,48 @@
+import os
+import pathlib
+
+# Test processes share one GPU, so none may reserve most of it.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+# Most of the time goes into compiling small programs that then run once.
+jax.config.update("jax_disable_most_optimizations", True)
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=15, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def x64_off():
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture
+def data():
+    """The folder of public data sets. Tests that need it skip without it."""
+    default = pathlib.Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = pathlib.Path(os.environ.get("JAXKERN_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("the data sets are not here; set JAXKERN_DATA")
+    return folder
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_compiled_programs():
+    """Thousands of live programs exhaust the memory maps that a process may have."""
+    yield
+    jax.clear_caches()
