@@ -8,6 +8,8 @@ from jaxkern._core.kernel import Kernel
 from jaxkern._core.parameter import bounded, fixed, positive, trainable
 from jaxkern._core.parameter_paths import parameters, with_parameters
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError
+from jaxkern._fitting.classify import Classifier, classify
+from jaxkern._fitting.fit import fit
 from jaxkern._kernels.check import check
 from jaxkern._kernels.columnwise import cosine, laplace, periodic
 from jaxkern._kernels.custom import kernel
@@ -26,6 +28,7 @@ from jaxkern._regression.ridge import ridge
 __version__ = "0.1.0"
 
 __all__ = [
+    "Classifier",
     "ConvergenceWarning",
     "Function",
     "InputError",
@@ -35,10 +38,12 @@ __all__ = [
     "SolveError",
     "bounded",
     "check",
+    "classify",
     "constant",
     "cosine",
     "diagonal",
     "exp",
+    "fit",
     "fixed",
     "gaussian",
     "geometric",

@@ -82,7 +82,7 @@ def _pole_radius(pole: Any, dtype: np.dtype) -> Array:
 
 
 def _any_order(z: Array, nu: Array, in_t: int, shift: Array) -> Array:
-    """The derivative of order `in_t` in t of the profile of order `nu + shift`, around shift = 0."""
+    """Derivative number `in_t` in t of the profile of order `nu + shift`, around shift = 0."""
     eps = float(jnp.finfo(z.dtype).eps)
     mu = nu - in_t
     is_pole = (mu <= 0) & (z < _pole_radius(jnp.maximum(-2 * mu, eps), z.dtype))

@@ -52,6 +52,7 @@ class Model(Natural):
     solver: Solver
     history: Float[Array, " steps"] | None
     _solution: Solution
+    _units: Float[Array, " q"]  # The prior deviation of each output, over the kernel's.
     _outputs: tuple[int, ...] = eqx.field(static=True)  # The shape of one target.
     _columns: ColumnNames = eqx.field(static=True)
 
@@ -60,6 +61,7 @@ class Model(Natural):
         self.penalty = jnp.asarray(problem.penalty)
         self.mean = Split(problem.mean if callable(problem.mean) else jnp.asarray(problem.mean))
         self.history = None
+        self._units = jnp.asarray(np.ones(solution.coefficients.shape[1], problem.dtype))
         self._outputs, self._columns = problem.targets.shape[1:], problem.columns
 
     @property
@@ -123,10 +125,8 @@ class Model(Natural):
         return self._solution.coefficients.dtype
 
     def _shaped(self, values: Array) -> Array:
-        """From a last axis of outputs, or of length 1 for all alike, to the shape of a target."""
-        if not self._outputs:
-            return values[..., 0]
-        return jnp.broadcast_to(values, (*values.shape[:-1], *self._outputs))
+        """From a last axis of outputs to the shape of a target."""
+        return values if self._outputs else values[..., 0]
 
     def _query(self, X: Any) -> Points:
         Z = match_columns(as_points(X), column_names(X), self._columns, "X")
@@ -168,17 +168,22 @@ def _variance(model: Model, Z: Points) -> Array:
     values = map_blocks(
         lambda rows: solution.variance(model.kernel, take(Z, rows)), count(Z), block
     )
-    return jnp.maximum(values, 0)[:, None]  # Rounding alone can make a variance of 0 negative.
+    # Rounding alone can make a variance of 0 negative.
+    return jnp.maximum(values, 0)[:, None] * model._units[None, :] ** 2
 
 
 def _covariance(model: Model, Z: Points) -> Array:
     matrix = model._solution.covariance(model.kernel, Z)
     matrix = (matrix + matrix.T) / 2
-    return (matrix - jnp.diag(jnp.minimum(jnp.diagonal(matrix), 0)))[:, :, None]
+    matrix = matrix - jnp.diag(jnp.minimum(jnp.diagonal(matrix), 0))
+    return matrix[:, :, None] * model._units[None, None, :] ** 2
 
 
 def _sample(model: Model, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
     centre = _predict(model, Z)
     m, outputs = centre.shape
     deviations = model._solution.deviations(model.kernel, Z, draws * outputs, key)
-    return centre[None] + deviations.reshape(m, draws, outputs).swapaxes(0, 1)
+    return (
+        centre[None]
+        + deviations.reshape(m, draws, outputs).swapaxes(0, 1) * model._units[None, None]
+    )

@@ -5,7 +5,6 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxkern._core.kernel import Kernel, Scalar
@@ -47,7 +46,7 @@ class Holdout(Natural):
         predicted = model.predict(self.matched_to(column_names(X)).points)
         if predicted.size != self.targets.size:
             raise InputError(
-                f"y has {predicted[0].size} outputs, but y_val has {np.prod(self.targets.shape[1:], dtype=int)}."
+                f"y has {predicted[0].size} outputs, but y_val has {self.targets[0].size}."
             )
         targets = jnp.asarray(self.targets, predicted.dtype)
         losses = self.loss(predicted.reshape(targets.shape), targets)

@@ -20,7 +20,7 @@ from jaxkern._points.sets import Point, Points, count, take
 
 
 class System(eqx.Module):
-    """B b = S r, with B = S K S + diag(penalty), S = diag(√weights) and r the targets less the mean.
+    """B b = S r, with B = S K S + diag(penalty), S = diag(√weights) and r = y − mean.
 
     The coefficients are a = S b. In this form a row of weight 0 just drops out, where in
     K + diag(penalty / weights) it would be infinite. Everything is in the working dtype.

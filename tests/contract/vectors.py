@@ -18,6 +18,10 @@ def line():
     return vectors(1)[:, 0]
 
 
+def named():
+    return {"x": vectors(), "t": line()}
+
+
 class Cauchy(jk.Kernel):
     width: float
 
@@ -59,7 +63,7 @@ CASES = {
     "warp": lambda: (jk.warp(jk.matern(2.5), network()), vectors()),
     "select": lambda: (jk.select(jk.gaussian([1.0, 2.0]), [2, 0]), vectors()),
     "tensor": lambda: (jk.tensor(jk.gaussian(), jk.polynomial(2)), (vectors(), line())),
-    "dict points": lambda: (jk.gaussian() + jk.select(jk.linear(), "t"), {"x": vectors(), "t": line()}),
+    "dict points": lambda: (jk.gaussian() + jk.select(jk.linear(), "t"), named()),
     "restrict": lambda: (jk.restrict(jk.gaussian(), lambda x: x @ x < 9), vectors()),
     "normalize": lambda: (jk.normalize(jk.exp(jk.linear()) + jk.polynomial(3)), vectors()),
     "modulate": lambda: (jk.modulate(jk.gaussian(), lambda x: jnp.sin(x[0])), vectors()),

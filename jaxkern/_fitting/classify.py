@@ -1,0 +1,123 @@
+"""Classification by least squares on class indicators."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.stored import Natural, replace
+from jaxkern._errors import InputError
+from jaxkern._fitting.calibration import calibrate, probabilities
+from jaxkern._fitting.fit import fit
+from jaxkern._fitting.kernel_choice import choose_kernel
+from jaxkern._learning.learn import learn
+from jaxkern._points.conversion import as_points
+from jaxkern._points.precision import working_dtype
+from jaxkern._points.sets import count
+from jaxkern._regression.model import Model
+from jaxkern._regression.posing import per_row, pose
+from jaxkern.objectives._holdout import Holdout
+
+
+class Classifier(Natural):
+    """What `classify` returns.
+
+    Attributes:
+        model: The regression of the class indicators, +1 for a row's class and −1 for the others.
+
+    >>> classifier = jk.classify(jk.gaussian(), [0, 1, 5, 6], ["low", "low", "high", "high"])
+    >>> classifier.classes.tolist(), classifier.probabilities([0.5, 2, 7]).shape
+    (['high', 'low'], (3, 2))
+    """
+
+    model: Model
+    _link: Float[Array, "2"]
+    _classes: tuple[Any, ...] = eqx.field(static=True)
+    _label_dtype: str = eqx.field(static=True)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The sorted labels, in the order of the columns of `scores` and `probabilities`."""
+        return np.fromiter(self._classes, self._label_dtype, len(self._classes))
+
+    def scores(self, X: Any) -> Float[Array, "m classes"]:
+        """The predicted indicator of each class."""
+        return self.model.predict(X)
+
+    def probabilities(self, X: Any) -> Float[Array, "m classes"]:
+        """The probability of each class, calibrated on held-out predictions."""
+        return probabilities(self.scores(X), self._link)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label with the best score for each point, as a NumPy array."""
+        return self.classes[np.argmax(np.asarray(self.scores(X)), axis=1)]
+
+    def __repr__(self) -> str:
+        return f"Classifier(classes={self.classes.tolist()}, model={self.model})"
+
+
+def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> Classifier:
+    """Learn to tell two or more classes apart. Labels are of any sortable type.
+
+    `k=None` chooses a kernel as `fit` does. The options go to `learn`; unless set, `mean` is the
+    average indicator of each class.
+
+    >>> classifier = jk.classify(jk.gaussian(), [0, 1, 5, 6], ["low", "low", "high", "high"])
+    >>> classifier.predict([0.5, 5.5]).tolist()
+    ['low', 'high']
+    """
+    options, points = dict(options_of_learn), as_points(X)
+    labels = _as_labels(labels, count(points))
+    try:
+        classes, members = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError(f"The labels cannot be sorted: {error}. Use one type.") from error
+    if len(classes) < 2:
+        raise InputError(f"Every label is {classes[0]!r}; at least 2 classes are needed.")
+    targets = _indicators(members, np.arange(len(classes))).astype(working_dtype(points))
+
+    weights = options.get("weights")
+    if k is None and options.keys() <= {"key", "progress"}:
+        model = fit(X, targets, **options)
+    else:
+        shares = np.broadcast_to(
+            per_row(1 if weights is None else weights, "weights", len(labels)), len(labels)
+        )
+        options.setdefault("mean", shares @ targets / max(shares.sum(), np.finfo(float).tiny))
+        if (
+            isinstance(objective := options.get("objective"), Holdout)
+            and objective.targets.ndim == 1
+        ):
+            options["objective"] = replace(
+                objective, targets=_indicators(objective.targets, classes)
+            )
+        if k is None:
+            k = choose_kernel(points, targets, options.get("key"), options.get("progress")).kernel
+        model = learn(k, X, targets, **options)
+    problem = pose(model.kernel, X, targets, model.penalty, weights, model.mean)
+    link = calibrate(model, problem, options.get("key"))
+    return Classifier(model, link, tuple(classes.tolist()), classes.dtype.str)
+
+
+def _indicators(labels: Any, classes: np.ndarray) -> np.ndarray:
+    return np.where(np.asarray(labels)[:, None] == classes[None, :], 1.0, -1.0)
+
+
+def _as_labels(labels: Any, rows: int) -> np.ndarray:
+    if hasattr(labels, "__array__"):
+        array = np.asarray(labels)
+    else:
+        # NumPy would turn tuples into columns, and numbers among strings into strings.
+        array = np.fromiter(labels, object)
+        kinds = {isinstance(label, str) for label in array}
+        if len(kinds) == 1 and not any(isinstance(label, tuple) for label in array):
+            array = np.asarray(array.tolist())
+    if array.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"X has {rows} rows, but the labels have shape {array.shape}.")
+    array = array.reshape(rows)
+    for row, label in enumerate(array.tolist()):
+        if label is None or str(label != label) != "False":  # NaN, NaT and pandas.NA.
+            raise InputError(f"The label of row {row} is missing. Drop such rows.")
+    return array
