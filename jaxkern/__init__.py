@@ -1,6 +1,6 @@
 """Kernel methods and reproducing kernel Hilbert spaces in JAX."""
 
-from jaxkern import graphs, manifolds, objectives, solvers, strings
+from jaxkern import features, graphs, manifolds, measures, objectives, rkhs, solvers, strings
 from jaxkern._core.algebra import constant
 from jaxkern._core.function import Function
 from jaxkern._core.gram import diagonal, gram, matvec
@@ -10,16 +10,20 @@ from jaxkern._core.parameter_paths import parameters, with_parameters
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError
 from jaxkern._fitting.classify import Classifier, classify
 from jaxkern._fitting.fit import fit
+from jaxkern._kernels.centering import center
 from jaxkern._kernels.check import check
 from jaxkern._kernels.columnwise import cosine, laplace, periodic
+from jaxkern._kernels.constructions import from_hilbert_space, from_integral, from_spectrum
 from jaxkern._kernels.custom import kernel
 from jaxkern._kernels.dot_product import geometric, linear, polynomial
+from jaxkern._kernels.featured import from_features
 from jaxkern._kernels.inputs import select, tensor, warp
 from jaxkern._kernels.matern import matern
 from jaxkern._kernels.normalization import normalize
 from jaxkern._kernels.outputs import modulate, restrict
 from jaxkern._kernels.radial import gaussian, rational_quadratic
 from jaxkern._kernels.series import exp, power_series
+from jaxkern._kernels.sobolev import bessel_potential, sobolev
 from jaxkern._learning.learn import learn
 from jaxkern._regression.model import Model
 from jaxkern._regression.path import penalty_path
@@ -36,15 +40,22 @@ __all__ = [
     "Model",
     "PrecisionWarning",
     "SolveError",
+    "bessel_potential",
     "bounded",
+    "center",
     "check",
     "classify",
     "constant",
     "cosine",
     "diagonal",
     "exp",
+    "features",
     "fit",
     "fixed",
+    "from_features",
+    "from_hilbert_space",
+    "from_integral",
+    "from_spectrum",
     "gaussian",
     "geometric",
     "gram",
@@ -56,6 +67,7 @@ __all__ = [
     "manifolds",
     "matern",
     "matvec",
+    "measures",
     "modulate",
     "normalize",
     "objectives",
@@ -68,7 +80,9 @@ __all__ = [
     "rational_quadratic",
     "restrict",
     "ridge",
+    "rkhs",
     "select",
+    "sobolev",
     "solvers",
     "strings",
     "tensor",

@@ -1,0 +1,155 @@
+"""The spectra of the basic stationary kernels, each as a probability distribution."""
+
+import abc
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxkern._kernels.matern_profile import _bessel_integral, matern_profile
+
+_QUANTILE_NODES = 4096
+_MIXTURE_NODES = 192
+
+# The weights of J normal distributions, and their means and variances in each column.
+Mixture = tuple[Float[Array, " J"], Float[Array, "J c"], Float[Array, "J c"]]
+
+
+@dataclasses.dataclass
+class Factor(abc.ABC):
+    columns: tuple[int, ...]
+
+    @abc.abstractmethod
+    def draws(self, key: PRNGKeyArray, n: int) -> tuple[Array, ...]:
+        """The random numbers behind n frequencies. They stay fixed when the parameters move."""
+
+    @abc.abstractmethod
+    def sample(self, *draws: Array) -> tuple[Float[Array, "n c"], Float[Array, " n"] | float]:
+        """Frequencies, and their weights of mean 1, as smooth functions of the parameters."""
+
+    def density(self, omega: Float[Array, " c"]) -> Float[Array, ""]:
+        raise NotImplementedError
+
+    def mixture(self) -> Mixture:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass
+class Normal(Factor):
+    """The spectrum of the Gaussian kernel."""
+
+    scales: Float[Array, " c"]
+
+    def draws(self, key: PRNGKeyArray, n: int) -> tuple[Array, ...]:
+        return (jax.random.normal(key, (n, len(self.columns)), self.scales.dtype),)
+
+    def sample(self, *draws: Array) -> tuple[Array, Array | float]:
+        return draws[0] * self.scales[None, :], 1.0
+
+    def density(self, omega: Array) -> Array:
+        log_volume = jnp.sum(jnp.log(self.scales * math.sqrt(2 * math.pi)))
+        return jnp.exp(self._log_profile(jnp.sum((omega / self.scales) ** 2)) - log_volume)
+
+    def _log_profile(self, square: Array) -> Array:
+        return -square / 2
+
+    def mixture(self) -> Mixture:
+        variances = self.scales[None, :] ** 2
+        return jnp.ones(1, variances.dtype), jnp.zeros_like(variances), variances
+
+
+@dataclasses.dataclass
+class GammaMixed(Normal):
+    """Normal, with its variance times g (rational quadratic) or over g (Matérn), g ~ Gamma."""
+
+    shape: Float[Array, ""]  # And rate, so that g has mean 1.
+    power: int
+
+    def draws(self, key: PRNGKeyArray, n: int) -> tuple[Array, ...]:
+        first, second = jax.random.split(key)
+        return (*super().draws(first, n), jax.random.uniform(second, (n,), self.scales.dtype))
+
+    def sample(self, *draws: Array) -> tuple[Array, Array | float]:
+        logs, shares = self._log_gamma(_QUANTILE_NODES)
+        quantiles = jnp.interp(draws[1], jnp.cumsum(shares) - shares / 2, logs)
+        return super().sample(draws[0])[0] * jnp.exp(self.power * quantiles / 2)[:, None], 1.0
+
+    def mixture(self) -> Mixture:
+        logs, shares = self._log_gamma(_MIXTURE_NODES)
+        variances = jnp.exp(self.power * logs)[:, None] * self.scales[None, :] ** 2
+        return shares, jnp.zeros_like(variances), variances
+
+    def _log_gamma(self, nodes: int) -> tuple[Array, Array]:
+        """An even grid for log g, and the probability of each node."""
+        depth = 25 / self.shape
+        width = jnp.sqrt(2 * depth)
+        grid = jnp.linspace(0, 1, nodes, dtype=depth.dtype)
+        logs = jnp.log1p(depth + width) * grid - (depth + jnp.minimum(width, 1)) * (1 - grid)
+        shares = jax.nn.softmax(self.shape * (logs - jnp.expm1(logs)))
+        # Beyond this a frequency is as good as 0 or infinite, and its variance would overflow.
+        return jnp.maximum(logs, 0.6 * math.log(jnp.finfo(logs.dtype).tiny)), shares
+
+    def _log_profile(self, square: Array) -> Array:
+        shape, half = self.shape, len(self.columns) / 2
+        if self.power < 0:
+            log_peak = gammaln(shape + half) - gammaln(shape) - half * jnp.log(shape)
+            return log_peak - (shape + half) * jnp.log1p(square / (2 * shape))
+        # 2 (z/2)^μ K_μ(z): a Matérn profile if μ is positive, and else infinite at 0.
+        mu, t = shape - half, 2 * shape * square
+        above, below = jnp.where(mu > 0, mu, 1), jnp.where(mu > 0, 0, mu)
+        held = jax.lax.stop_gradient(below)
+        log_scale, integral = _bessel_integral(jnp.sqrt(jnp.where(t > 0, t, 1)), held, below - held)
+        value = jnp.where(mu > 0, matern_profile(t, above), jnp.where(t > 0, integral, jnp.inf))
+        log_value = jnp.where(value > 0, jnp.log(jnp.where(value > 0, value, 1)), -jnp.inf)
+        log_scale = jnp.where(mu > 0, gammaln(above), log_scale)
+        return log_value + log_scale + half * jnp.log(shape) - gammaln(shape)
+
+
+@dataclasses.dataclass
+class Atoms(Factor):
+    """Point masses at plus and minus each frequency."""
+
+    frequencies: Float[Array, "J c"]
+    shares: Float[Array, " J"]
+
+    def draws(self, key: PRNGKeyArray, n: int) -> tuple[Array, ...]:
+        first, second = jax.random.split(key)
+        picked = jax.random.choice(first, len(self.shares), (n,), p=self.shares)
+        signs = jax.random.rademacher(second, (n,), self.shares.dtype)
+        return picked.astype(signs.dtype), signs, self.shares[picked]
+
+    def sample(self, *draws: Array) -> tuple[Array, Array | float]:
+        picked, signs, chances = draws[0].astype(int), *draws[1:]
+        return signs[:, None] * self.frequencies[picked], self.shares[picked] / chances
+
+    def mixture(self) -> Mixture:
+        means = jnp.concatenate([self.frequencies, -self.frequencies])
+        return jnp.tile(self.shares / 2, 2), means, jnp.zeros_like(means)
+
+
+@dataclasses.dataclass
+class Rational(Factor):
+    """The spectrum of `sobolev` on the line, in proportion to 1 / Σⱼ ω²ʲ."""
+
+    order: int
+    mass: float
+    dtype: np.dtype
+
+    def draws(self, key: PRNGKeyArray, n: int) -> tuple[Array, ...]:
+        edges = np.linspace(-np.pi / 2, np.pi / 2, _QUANTILE_NODES + 1)  # ω is the tangent.
+        sines, cosines = (f((edges[1:] + edges[:-1]) / 2) ** 2 for f in (np.sin, np.cos))
+        terms = sum(sines**j * cosines ** (self.order - j) for j in range(self.order + 1))
+        cumulative = np.cumsum([0, *(cosines ** (self.order - 1) / terms)])
+        table = (jnp.asarray(part, self.dtype) for part in (cumulative / cumulative[-1], edges))
+        return (jnp.tan(jnp.interp(jax.random.uniform(key, (n, 1), self.dtype), *table)),)
+
+    def sample(self, *draws: Array) -> tuple[Array, Array | float]:
+        return draws[0], 1.0
+
+    def density(self, omega: Array) -> Array:
+        total = sum(omega[0] ** (2 * j) for j in range(self.order + 1))
+        return jnp.reciprocal(2 * math.pi * self.mass * total)

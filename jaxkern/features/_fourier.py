@@ -1,0 +1,123 @@
+"""Random Fourier features."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxkern._core.compilation import compiled
+from jaxkern._core.formula import call
+from jaxkern._core.kernel import Kernel, require_kernel
+from jaxkern._core.parameter import fixed, whole_number
+from jaxkern._errors import InputError
+from jaxkern._kernels.constructions import phases, waves
+from jaxkern._kernels.coordinates import as_vector
+from jaxkern._kernels.featured import FeatureMap, Features
+from jaxkern._kernels.inputs import Selected
+from jaxkern._linalg.eigenpairs import safe_sqrt
+from jaxkern._points.precision import cast
+from jaxkern._points.sets import Point, is_concrete, parts
+from jaxkern.features._spectrum import SHORTEST_PERIODIC_LENGTHSCALE, Term, terms
+
+
+Draws = tuple[tuple[tuple[Array, ...], ...], ...]  # For each term, for each of its factors.
+
+
+class Fourier(FeatureMap):
+    count: int = eqx.field(static=True)
+    dimension: int = eqx.field(static=True)
+    _draws: Draws
+    _smoothness = math.inf
+
+    def _features(self, dtype: np.dtype) -> Features:
+        spectrum = terms(self.kernel, tuple(range(self.dimension)), dtype)
+        each = zip(spectrum, self._draws, _allot(spectrum, self.count), strict=True)
+        samples = [self._sample(*term, dtype) for term in each]
+        frequencies, masses = map(jnp.concatenate, zip(*samples, strict=True))
+        amplitudes, pairs = safe_sqrt(masses), self.count // 2
+
+        def features(x: Point) -> Array:
+            self._require_columns(x)
+            angles = phases(frequencies, as_vector(x))
+            # An odd count leaves one frequency with one feature. Spectra are even, so this serves.
+            odd = amplitudes[pairs:] * (jnp.cos(angles[pairs:]) + jnp.sin(angles[pairs:]))
+            return jnp.concatenate([waves(angles[:pairs], amplitudes[:pairs]), odd])
+
+        return features
+
+    def _sample(self, term: Term, draws: Any, n: int, dtype: np.dtype) -> tuple[Array, Array]:
+        frequencies, masses = jnp.zeros((n, self.dimension), dtype), jnp.full(n, 1 / n, dtype)
+        for factor, numbers in zip(term.factors, draws, strict=True):
+            own, weights = factor.sample(*numbers)
+            frequencies = frequencies.at[:, np.array(factor.columns)].add(own)
+            masses = masses * weights
+        return frequencies, term.mass * masses
+
+    def _require_columns(self, x: Point) -> None:
+        is_flat = x.ndim <= 1 if eqx.is_array(x) else all(np.size(p) == 1 for p in parts(x))
+        if not is_flat and _selects(self.kernel):
+            raise InputError(
+                "Fourier features read select as a choice of columns, so each point must be one "
+                "vector. Join its parts, or use jk.features.nystrom."
+            )
+
+    def __repr__(self) -> str:
+        return call("fourier", self.kernel, count=self.count, dimension=self.dimension)
+
+
+def _selects(k: Kernel) -> bool:
+    return isinstance(k, Selected) or any(map(_selects, k._children()))
+
+
+def _allot(spectrum: list[Term], count: int) -> list[int]:
+    """The frequencies of each term: one for a constant, and equal shares of the rest."""
+    spare = math.ceil(count / 2) - len(spectrum)
+    if spare < 0:
+        raise InputError(
+            f"The kernel is a sum of {len(spectrum)} terms, so count must be at least "
+            f"{2 * len(spectrum) - 1}, but is {count}."
+        )
+    sizes = [1] * len(spectrum)
+    varying = [i for i, term in enumerate(spectrum) if term.factors] or [0]
+    for rank, i in enumerate(varying):
+        sizes[i] += len(range(rank, spare, len(varying)))
+    return sizes
+
+
+@compiled
+def _draw(k: Kernel, count: int, dimension: int, key: PRNGKeyArray) -> Draws:
+    dtype = np.dtype(jnp.result_type(float))
+    spectrum = terms(cast(k, dtype), tuple(range(dimension)), dtype)
+    keys = iter(jax.random.split(key, sum(len(term.factors) for term in spectrum)))
+    return tuple(
+        tuple(factor.draws(next(keys), n) for factor in term.factors)
+        for term, n in zip(spectrum, _allot(spectrum, count), strict=True)
+    )
+
+
+def fourier(
+    k: Kernel, count: int, dimension: int, *, key: PRNGKeyArray | None = None
+) -> FeatureMap:
+    """`count` features cos(ω·x) and sin(ω·x), with ω drawn from the spectrum of `k`.
+
+    Their inner product has the mean k(x, y), and an error that falls as 1/√count. `k` is any
+    built-in stationary kernel on `dimension` columns, or their sums, products, multiples and
+    `select`; the terms of a sum share the frequencies equally. The draws are fixed, and the
+    features are differentiable in the kernel's parameters, which can still be learned.
+
+    >>> phi = jk.features.fourier(jk.gaussian(), 20_000, 1)
+    >>> round(float(phi(0.0) @ phi(1.0)), 1)
+    0.6
+    """
+    count, dimension = whole_number(count, "count", 1), whole_number(dimension, "dimension", 1)
+    draws = _draw(require_kernel(k), count, dimension, jax.random.key(0) if key is None else key)
+    if is_concrete(draws) and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(draws)):
+        raise InputError(
+            f"The spectrum of {k} cannot be sampled: it is 0 or negative, or a periodic kernel has "
+            f"a lengthscale below {SHORTEST_PERIODIC_LENGTHSCALE}. Use jk.features.nystrom."
+        )
+    return Fourier(k, count, dimension, jax.tree.map(fixed, draws))

@@ -1,0 +1,104 @@
+"""Sharp constants: between the norms of two kernels, and in the error of interpolation."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._core.compilation import compiled
+from jaxkern._core.evaluation import gram_diagonal, gram_matrix
+from jaxkern._core.gram import check_domain, checked_sets, gram
+from jaxkern._core.kernel import Kernel, Scalar
+from jaxkern._errors import InputError
+from jaxkern._linalg.eigenpairs import inverse_root, safe_sqrt
+from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.memory import require_memory
+from jaxkern._linalg.products import dot
+from jaxkern._linalg.spectral import SpectralFactors
+from jaxkern._points.blocks import map_blocks
+from jaxkern._points.precision import cast
+from jaxkern._points.sets import Points, count, is_concrete, take
+
+_MATRICES = 10  # How many n × n arrays are held at once.
+_NUMBERS_PER_BLOCK = 2**22
+
+
+def inclusion(k1: Kernel, k2: Kernel, X: Any) -> Scalar:
+    """The least c for which c k₂ − k₁ is positive semidefinite on the points `X`.
+
+    There, every function of k₁ belongs to k₂, with ‖f‖₂² ≤ c ‖f‖₁². It is infinite if k₁ has a
+    function that k₂ lacks, at this precision. More points can only raise it.
+
+    >>> round(float(jk.rkhs.inclusion(3.0 * jk.linear(), jk.linear(), [1.0, 2.0])), 4)
+    3.0
+    >>> float(jk.rkhs.inclusion(jk.gaussian(), jk.linear(), [1.0, 2.0]))
+    inf
+    """
+    X, _, dtype = checked_sets(k1, X, None)
+    _require_room(X, dtype)
+    return _semidefinite(_least_multiple(gram(k1, X), gram(k2, X)), f"{k1} or {k2}")
+
+
+@compiled
+def _least_multiple(first: Float[Array, "n n"], second: Float[Array, "n n"]) -> Scalar:
+    small, large = map(SpectralFactors.of, jax.lax.stop_gradient((first, second)))
+    # Rounding is taken off one matrix and added to the other, so it cannot win the ratio.
+    slack, floor = 2 * small.noise_floor(), 2 * large.noise_floor()
+    basis = large.eigenvectors / jnp.sqrt(jnp.maximum(large.eigenvalues, 0) + floor)[None, :]
+    whitened = dot(basis.T, dot(small.shifted(-slack).matrix, basis))
+    worst = dot(basis, jnp.linalg.eigh(whitened)[1][:, -1])
+    # At its peak the ratio is flat in the vector, so only the matrices need a derivative.
+    worst = worst / jnp.linalg.norm(worst)
+    above, below = (dot(worst, dot(matrix, worst)) for matrix in (first, second))
+    ratio = jnp.where(below > floor, above / jnp.where(below > floor, below, 1), jnp.inf)
+    ok = small.is_semidefinite() & large.is_semidefinite()
+    return poisoned(jnp.where(above > slack, ratio, 0), ok)
+
+
+def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, " m"]:
+    """P(x) at m new points: the interpolant of any f at `X` errs by at most P(x) ‖f‖.
+
+    P² is k(x, x) − kₓᵀK⁺kₓ, the posterior variance at a penalty of 0. K may be singular. P is a
+    square root, so it has about half the digits of the working precision.
+
+    >>> round(float(jk.rkhs.power_function(jk.gaussian(), [0.0], [1.0])[0]) ** 2, 4)  # 1 − 1/e
+    0.6321
+    """
+    X, Z, dtype = checked_sets(k, X, X_new)
+    _require_room(X, dtype)
+    values = _power_function(k, X, Z, dtype)
+    if is_concrete(values) and np.isnan(values).any():
+        check_domain(k, X=X, X_new=Z)
+    return _semidefinite(values, repr(k))
+
+
+@compiled
+def _power_function(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Array:
+    k, X, Z = cast((k, X, Z), dtype)
+    whitening = inverse_root(gram_matrix(k, X, None, dtype))
+
+    def squares(rows: Array) -> Array:
+        new = take(Z, rows)
+        projected = dot(gram_matrix(k, new, X, dtype), whitening)
+        return gram_diagonal(k, new, dtype) - jnp.sum(projected**2, axis=1)
+
+    return safe_sqrt(jnp.maximum(map_blocks(squares, count(Z), _NUMBERS_PER_BLOCK // count(X)), 0))
+
+
+def _require_room(X: Points, dtype: np.dtype) -> None:
+    require_memory(
+        _MATRICES * count(X) ** 2 * dtype.itemsize,
+        f"The eigendecomposition on {count(X):,} points",
+        "Use fewer points.",
+    )
+
+
+def _semidefinite(values: Array, kernels: str) -> Array:
+    if is_concrete(values) and np.isnan(values).any():
+        raise InputError(
+            f"{kernels} is not finite and positive definite on these points. jk.check(k, X) "
+            "shows why."
+        )
+    return values

@@ -1,0 +1,78 @@
+"""Functions in the spaces of a kernel, of a sum and of a tensor product."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxkern._core.algebra import Scaled, Sum
+from jaxkern._core.function import Function
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.stored import replace
+from jaxkern._errors import InputError
+from jaxkern._kernels import inputs
+from jaxkern._linalg.memory import require_memory
+from jaxkern._points.conversion import as_point
+from jaxkern._points.precision import cast, working_dtype
+from jaxkern._points.sets import Point, parts, singleton, take
+
+
+def section(k: Kernel, x: Point) -> Function:
+    """The function k(x, ·), whose inner product with any f is f(x).
+
+    >>> f = jk.Function(jk.linear(), [2.0], [1.0])
+    >>> float(f.inner(jk.rkhs.section(jk.linear(), 3.0))), float(f(3.0))
+    (6.0, 6.0)
+    """
+    return Function(k, singleton(as_point(x, "x")), [1])
+
+
+def components(f: Function) -> tuple[Function, ...]:
+    """A function of the kernel k₁ + k₂ + …, split into one function for each term.
+
+    Of all the splits f = f₁ + f₂ + …, this one has the least Σ ‖fᵢ‖ᵢ², which is ‖f‖². A multiple
+    of a sum is split too. Any other kernel gives one component.
+
+    >>> f = jk.Function(jk.linear() + jk.constant(), [2.0], [1.0])
+    >>> [float(part(3.0)) for part in jk.rkhs.components(f)]
+    [6.0, 1.0]
+    """
+    return tuple(replace(f, kernel=term) for term in _terms(_require_function(f, "f").kernel))
+
+
+def _terms(k: Kernel) -> list[Kernel]:
+    if isinstance(k, Scaled):
+        return [replace(k, kernel=term) for term in _terms(k.kernel)]
+    return list(k.terms) if isinstance(k, Sum) else [k]
+
+
+def tensor(f: Function, g: Function) -> Function:
+    """(x, y) ↦ f(x) g(y), in the space of `jk.tensor` of their kernels. Its norm is ‖f‖ ‖g‖.
+
+    Its points are all n m pairs of theirs. Several outputs are multiplied one by one.
+
+    >>> f = jk.Function(jk.linear(), [2.0], [1.0])
+    >>> float(jk.rkhs.tensor(f, f)((1.0, 3.0)))
+    12.0
+    """
+    a, b = _require_function(f, "f").coefficients, _require_function(g, "g").coefficients
+    if a.shape[1:] != b.shape[1:]:
+        raise InputError(f"The functions have outputs of shapes {a.shape[1:]} and {b.shape[1:]}.")
+    width = sum(getattr(part, "size", 0) / len(part) for part in parts((f.points, g.points, a)))
+    require_memory(
+        8 * len(a) * len(b) * (width + 4),
+        f"The tensor product of {len(a):,} by {len(b):,} points",
+        "Multiply the values f(x) and g(y) instead.",
+    )
+    left, right = np.divmod(np.arange(len(a) * len(b)), len(b))
+    a, b = cast((a, b), working_dtype((a, b)))
+    points = (take(f.points, left), take(g.points, right))
+    return Function(inputs.tensor(f.kernel, g.kernel), points, a[left] * b[right])
+
+
+def _require_function(f: Any, name: str) -> Function:
+    if not isinstance(f, Function):
+        raise InputError(
+            f"{name} must be a jk.Function, but is a {type(f).__name__}. For a model, use "
+            "model.function."
+        )
+    return f
