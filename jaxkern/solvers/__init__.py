@@ -1,5 +1,6 @@
 """Ways to solve a kernel system. Pass one as `solver=` to `ridge`, `learn` or an objective."""
 
 from jaxkern.solvers._dense import Cholesky, Eigen
+from jaxkern.solvers._primal import Primal
 
-__all__ = ["Cholesky", "Eigen"]
+__all__ = ["Cholesky", "Eigen", "Primal"]
