@@ -1,0 +1,82 @@
+"""Counts of (label, label, distance), made on the host when graphs are encoded."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import dijkstra
+
+from jaxkern._kernels.hashing import Key
+from jaxkern._points.ragged import Ragged
+
+MOST_WORK = 2e8  # nodes × (nodes + 2 edges) of one graph
+MOST_TRIPLES = 2**22  # that are distinct, in one graph
+_NODES_PER_BATCH = 192  # Small graphs share a call to SciPy, whose result is dense.
+_DISTANCES_AT_ONCE = 2**21
+
+
+def path_counts(
+    union: scipy.sparse.csr_array,
+    node_counts: np.ndarray,
+    edge_counts: np.ndarray,
+    kinds: np.ndarray,
+    words: np.ndarray,
+) -> Ragged:
+    """For each graph, rows (high word, low word, count) of its hashed triples, in ascending order.
+
+    A graph that is past the limits gets one row of count 0. `union` holds all the graphs.
+    """
+    is_too_large = node_counts * (node_counts + edge_counts) > MOST_WORK
+    starts = np.concatenate([[0], np.cumsum(node_counts)])
+    owners = np.repeat(np.arange(len(node_counts)), node_counts)
+    found, sizes = [np.zeros((0, 3), np.uint32)], np.zeros(len(node_counts), int)
+    for first, last in _batches(node_counts):
+        nodes = slice(starts[first], starts[last])
+        if nodes.start == nodes.stop:
+            continue
+        # A node's class is its graph and its label.
+        classes, of_node = np.unique(owners[nodes] * len(words) + kinds[nodes], return_inverse=True)
+        triples = None if is_too_large[first] else _triples(union[nodes, nodes], of_node)
+        if triples is None:
+            found.append(np.zeros((1, 3), np.uint32))
+            sizes[first] = 1
+            continue
+        source, target, distance, count = triples
+        graph, kind = np.divmod(classes, len(words))
+        key = Key(*words[kind[source]].T).absorb(distance.astype(np.uint32))
+        key = key.absorb(*words[kind[target]].T)
+        order = np.argsort((graph[source] << 32) | key.high)
+        found.append(np.stack([*key, count.astype(np.uint32)], axis=1)[order])
+        sizes[first:last] = np.bincount(graph[source] - first, minlength=last - first)
+    return Ragged.of(np.concatenate(found), sizes)
+
+
+def _batches(node_counts: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Runs of small graphs. A large graph is in a run of its own."""
+    first, filled = 0, 0
+    for graph, nodes in enumerate(node_counts.tolist()):
+        if filled + nodes > _NODES_PER_BATCH:
+            yield first, graph
+            first, filled = graph, 0
+        filled += nodes
+    yield first, len(node_counts)
+
+
+def _triples(matrix: scipy.sparse.csr_array, classes: np.ndarray) -> tuple[np.ndarray, ...] | None:
+    """The distinct (class, class, distance) and their counts; `None` if there are too many."""
+    n = len(classes)
+    step, by_class = max(1, _DISTANCES_AT_ONCE // n), np.argsort(classes)
+    codes, counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
+    for first in range(0, n, step):
+        sources = by_class[first : first + step]
+        distances = dijkstra(matrix, indices=sources)
+        is_path = (distances > 0) & (distances < np.inf)
+        pairs = (classes[sources, None] * n + classes[None, :])[is_path]
+        new, times = np.unique(pairs * n + distances[is_path].astype(np.int64), return_counts=True)
+        if first:
+            new, places = np.unique(np.concatenate([codes, new]), return_inverse=True)
+            times = np.bincount(places, np.concatenate([counts, times])).astype(np.int64)
+        codes, counts = new, times
+        if len(codes) > MOST_TRIPLES:
+            return None
+    return *np.unravel_index(codes, (n, n, n)), counts

@@ -1,0 +1,69 @@
+"""Kernels between the nodes of one graph."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import Array
+
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.parameter import Parameter, constrained, scalar
+from jaxkern._errors import InputError
+from jaxkern._kernels.eigenpairs import (
+    EigenpairMatern,
+    Eigenpairs,
+    checked_terms,
+    lowest_eigenpairs,
+    stored_lengthscale,
+    stored_order,
+)
+from jaxkern.graphs._reading import weight_matrix
+
+
+class Diffusion(Eigenpairs):
+    time: Any
+    _name = "diffusion"
+
+    def _weights(self) -> Array:
+        return jnp.exp(-self.time * self._eigenvalues) / len(self._eigenvectors)
+
+
+class GraphMatern(EigenpairMatern):
+    _name = "graphs.matern"
+
+
+def _spectrum(graph: Any, terms: int | None) -> tuple[Parameter, Parameter]:
+    weights = weight_matrix(graph, "graph")
+    if not weights.shape[0]:
+        raise InputError("graph has no nodes, so a kernel between its nodes has no points.")
+    laplacian = scipy.sparse.diags_array(weights.sum(axis=1)) - weights
+    return lowest_eigenpairs(laplacian, np.ones(weights.shape[0]), terms)
+
+
+def diffusion(graph: Any, time: Any = 1.0) -> Kernel:
+    """The entries of exp(−time L), with L = D − A the Laplacian of an undirected graph.
+
+    `graph` is an adjacency matrix of edge weights, dense or SciPy sparse, or a NetworkX graph. A
+    point is the index of a node: its row in the matrix, or its position in `list(graph)`. `time`
+    is learnable. L is diagonalised here, once, in O(nodes³) time.
+
+    >>> round(float(jk.graphs.diffusion([[0, 1], [1, 0]])(0, 1)), 4)  # (1 − e⁻²)/2
+    0.4323
+    """
+    time = scalar(constrained(time, "time", 0.0), "time")
+    return Diffusion(*_spectrum(graph, None), time)
+
+
+def matern(graph: Any, nu: Any, lengthscale: Any = 1.0, *, terms: int | None = None) -> Kernel:
+    """The entries of (2ν/lengthscale² + L)^(−ν), scaled so that the mean variance is 1.
+
+    `graph`, L and the points are as for `diffusion`, and `nu=inf` gives exp(−lengthscale² L/2).
+    `terms` keeps only that many of the lowest eigenpairs, which suits a large sparse graph.
+
+    >>> round(float(jk.graphs.matern([[0, 1], [1, 0]], 1.0)(0, 1)), 4)
+    0.3333
+    """
+    order, scale = stored_order(nu), stored_lengthscale(lengthscale)
+    values, vectors = _spectrum(graph, checked_terms(terms))
+    return GraphMatern(values, vectors, order, scale, len(values.raw), 0)

@@ -1,0 +1,109 @@
+"""The random walk kernel, by walking on the product of two packs of graphs."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.parameter import constrained, scalar, whole_number
+from jaxkern._kernels.counts import Counting, LevelEntries
+from jaxkern._kernels.packing import Packing, member_lists, one_at_a_time
+from jaxkern._linalg.memory import require_memory
+from jaxkern._points.ragged import Ragged, spread
+from jaxkern.graphs._encoding import Graphs
+
+_NODES_PER_PACK = 256
+
+
+class RandomWalk(Counting):
+    decay: Any
+    steps: int = eqx.field(static=True)
+    _name = "random_walk"
+    _kind = Graphs
+
+    def _weights(self) -> Array:
+        return self.decay ** jnp.arange(self.steps + 1, dtype=self.decay.dtype)
+
+    def _counts(self, X: Graphs, Z: Graphs, dtype: np.dtype) -> LevelEntries:
+        x, z = X.labels.longest, Z.labels.longest
+        require_memory(
+            (3 * x * z + max(x * Z.edges.longest, z * X.edges.longest)) * dtype.itemsize,
+            f"random_walk on graphs of up to {x:,} and {z:,} nodes",
+            "Use weisfeiler_lehman, whose cost is linear in the size of a graph.",
+        )
+        stores = [X.labels, X.edges], [Z.labels, Z.edges]
+        return lambda left, right: one_at_a_time(_walks, (*stores, left, right), self.steps, dtype)
+
+
+class _Union(NamedTuple):
+    """A pack of graphs as one graph. Sums drop what is spare, as its index is out of range."""
+
+    labels: Int[Array, "nodes 2"]
+    owners: Int[Array, " nodes"]
+    nodes: Int[Array, " edges"]
+    neighbours: Int[Array, " edges"]
+
+    @classmethod
+    def of(cls, stores: list[Ragged], items: Array, room: tuple[int, ...], members: Array) -> Any:
+        labels, edges = stores
+        starts, sizes = member_lists(labels, items, members)
+        owners, places, is_node = spread(starts, sizes, room[0])
+        graphs, edge_places, is_edge = spread(*member_lists(edges, items, members), room[1])
+        firsts = jnp.cumsum(sizes, dtype=jnp.int32) - sizes
+        nodes, neighbours = (edges.values[edge_places] + firsts[graphs][:, None]).T
+        owners = jnp.where(is_node, owners, len(members))
+        return cls(labels.values[places], owners, jnp.where(is_edge, nodes, room[0]), neighbours)
+
+    def step(self, walks: Float[Array, "nodes other"]) -> Float[Array, "other nodes"]:
+        return jax.ops.segment_sum(walks[self.neighbours], self.nodes, len(walks)).T
+
+
+def _walks(
+    x: list[Ragged], z: list[Ragged], left: Array, right: Array, steps: int, dtype: np.dtype
+) -> Float[Array, "levels b c"]:
+    def row_pack(room: tuple[int, ...], rows: Array, result: Array) -> Array:
+        ours = _Union.of(x, left, room, rows)
+
+        def column_pack(room: tuple[int, ...], columns: Array, strip: Array) -> Array:
+            theirs = _Union.of(z, right, room, columns)
+            high, low = (ours.labels[:, None, i] == theirs.labels[None, :, i] for i in range(2))
+            is_alike = high & low
+
+            def totals(walks: Array) -> Array:
+                by_row = jax.ops.segment_sum(walks, ours.owners, len(rows))
+                return jax.ops.segment_sum(by_row.T, theirs.owners, len(columns)).T
+
+            def extend(walks: Array, _: None) -> tuple[Array, Array]:
+                walks = jnp.where(is_alike, theirs.step(ours.step(walks)), 0)
+                return walks, totals(walks)
+
+            start = is_alike.astype(dtype)
+            longer = jax.lax.scan(extend, start, length=steps)[1]
+            counts = jnp.concatenate([totals(start)[None], longer])
+            return strip.at[:, :, columns].set(counts, mode="drop")
+
+        strip = jnp.zeros((steps + 1, len(rows), len(right)), dtype)
+        strip = Packing.of(z, right, _NODES_PER_PACK).fold(column_pack, strip)
+        return result.at[:, rows].set(strip, mode="drop")
+
+    empty = jnp.zeros((steps + 1, len(left), len(right)), dtype)
+    return Packing.of(x, left, _NODES_PER_PACK).fold(row_pack, empty)
+
+
+def random_walk(decay: Any, *, steps: int) -> Kernel:
+    """Σ_{t ≤ steps} decayᵗ × the number of pairs of walks of t steps that read the same labels.
+
+    `decay` is positive and learnable; the sum is finite so that no value of it can diverge. A pair
+    of graphs costs `steps` times the nodes of each times the edges of the other.
+
+    >>> X = jk.graphs.encode([([[0, 1], [1, 0]], ["C", "O"])])
+    >>> float(jk.graphs.random_walk(0.5, steps=2)(X[0], X[0]))  # 2 + 2/2 + 2/4
+    3.5
+    """
+    return RandomWalk(
+        scalar(constrained(decay, "decay", 0.0), "decay"), whole_number(steps, "steps")
+    )

@@ -1,0 +1,55 @@
+"""The shortest path kernel."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern._core.kernel import Kernel
+from jaxkern._errors import InputError
+from jaxkern._kernels.counts import FeatureCounting
+from jaxkern._kernels.hashing import Key
+from jaxkern._kernels.tallies import Tally
+from jaxkern._points.sets import Points
+from jaxkern.graphs._distances import MOST_TRIPLES, MOST_WORK
+from jaxkern.graphs._encoding import Graphs
+
+
+class ShortestPath(FeatureCounting):
+    _name = "shortest_path"
+    _kind = Graphs
+
+    def _tallies(self, X: Graphs) -> Tally:
+        (high, low, counts), starts = X.paths.values.T, X.paths.starts
+        counted = Tally(Key(high, low), counts.astype(jnp.int32), starts[:-1], starts[1:])
+        return jax.tree.map(lambda array: array[None], counted)
+
+    def _sizes(self, X: Graphs) -> tuple[float, int]:
+        return X.paths.mean_size, X.labels.longest**2
+
+    def _admitted(self, X: Graphs, dtype: np.dtype) -> Array:
+        first_counts = X.paths.values[X.paths.starts[X.rows], 2]
+        is_skipped = (X.paths.sizes(X.rows) > 0) & (first_counts == 0)
+        return jnp.where(is_skipped, jnp.nan, 1).astype(dtype)
+
+    def _check_domain(self, X: Points, name: str) -> None:
+        X = self._own(X)
+        for row in np.flatnonzero(np.isnan(self._admitted(X, np.dtype("float32"))))[:1]:
+            raise InputError(
+                f"Row {row} of {name}, a graph of {int(X.labels.sizes(X.rows[row])):,} nodes, is "
+                f"too large for shortest_path: nodes × (nodes + 2 edges) may be {MOST_WORK:.0e}, "
+                f"with {MOST_TRIPLES:,} distinct (label, label, distance). Use weisfeiler_lehman."
+            )
+
+
+def shortest_path() -> Kernel:
+    """The inner product of counts of (label, label, distance) over ordered pairs of nodes.
+
+    The two nodes are distinct and connected, and a distance is a number of edges. A graph may have
+    nodes × (nodes + 2 edges) up to 2e8, which is about 8,000 nodes if it is sparse.
+
+    >>> X = jk.graphs.encode([[[0, 1], [1, 0]], 1 - np.eye(3)])  # an edge and a triangle
+    >>> jk.gram(jk.graphs.shortest_path(), X).tolist()
+    [[4.0, 12.0], [12.0, 36.0]]
+    """
+    return ShortestPath()

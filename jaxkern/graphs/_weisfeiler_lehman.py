@@ -1,0 +1,53 @@
+"""The Weisfeiler-Lehman subtree kernel."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.parameter import constrained, whole_number
+from jaxkern._kernels.counts import FeatureCounting
+from jaxkern._kernels.hashing import Key
+from jaxkern._kernels.tallies import Tally, tally
+from jaxkern.graphs._encoding import Graphs
+
+
+class WeisfeilerLehman(FeatureCounting):
+    depth: int = eqx.field(static=True)
+    weights: Any
+    _name = "weisfeiler_lehman"
+    _kind = Graphs
+
+    def _weights(self) -> Array:
+        return self.weights
+
+    def _tallies(self, X: Graphs) -> Tally:
+        # Padding edges start at or past the last real node, so they reach no graph.
+        nodes, neighbours = (X.edges.values + X.labels.starts[X.edges.owners()][:, None]).T
+        owners = X.labels.owners()
+
+        def refine(labels: Key, _: None) -> tuple[Key, Tally]:
+            # A sum of hashes is a hash of the multiset of the neighbours' labels.
+            sums = (jnp.zeros_like(w).at[nodes].add(w[neighbours], mode="drop") for w in labels)
+            return labels.absorb(1).absorb(*sums), tally(labels, owners, X.labels.lists)
+
+        return jax.lax.scan(refine, Key(*X.labels.values.T), length=self.depth + 1)[1]
+
+
+def weisfeiler_lehman(depth: int) -> Kernel:
+    """Σ_{i ≤ depth} wᵢ × the inner product of the counts of node labels after i refinements.
+
+    A refinement replaces each label by that label together with those of its neighbours. The
+    `weights` w, of shape `(depth + 1,)`, start at 1 and are learnable.
+
+    >>> bond = [[0, 1], [1, 0]]
+    >>> X = jk.graphs.encode([(bond, ["C", "O"]), (bond, ["C", "C"])])
+    >>> jk.gram(jk.graphs.weisfeiler_lehman(1), X).tolist()
+    [[4.0, 2.0], [2.0, 8.0]]
+    """
+    depth = whole_number(depth, "depth")
+    return WeisfeilerLehman(depth, constrained(np.ones(depth + 1), "weights", 0.0))

@@ -1,0 +1,87 @@
+"""The log-Euclidean kernel between symmetric positive definite matrices."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._core.kernel import Entries, Kernel, Scalar
+from jaxkern._errors import InputError
+from jaxkern._kernels.eigenpairs import stored_lengthscale
+from jaxkern._kernels.radial import Gaussian
+from jaxkern._linalg.products import dot
+from jaxkern._points.precision import working_dtype
+from jaxkern._points.sets import Point, Points, singleton
+
+_ASYMMETRY_OF_ROUNDING = 1e-4
+
+
+class LogEuclidean(Kernel):
+    lengthscale: Any
+    _name = "spd"
+
+    def _logarithms(self, X: Points) -> Float[Array, "n p p"]:
+        if not eqx.is_array(X) or X.ndim != 3 or X.shape[1] != X.shape[2]:
+            found = f"shape {X.shape[1:]}" if eqx.is_array(X) else "another layout"
+            raise InputError(f"A point of spd is a square matrix, but these have {found}.")
+        X = jnp.asarray(X, working_dtype(X, self))
+        roots = jnp.sqrt(jnp.abs(jnp.diagonal(jax.lax.stop_gradient(X), axis1=1, axis2=2)))
+        slack = _ASYMMETRY_OF_ROUNDING * roots[:, :, None] * roots[:, None, :]
+        is_symmetric = (jnp.abs(X - X.mT) <= slack).all(axis=(1, 2), keepdims=True)
+        return jax.vmap(_logarithm)((X + X.mT) / 2) * jnp.where(is_symmetric, 1, jnp.nan)
+
+    def __call__(self, x: Point, y: Point) -> Scalar:
+        offset = self._logarithms(singleton(x)) - self._logarithms(singleton(y))
+        return jnp.exp(-0.5 * jnp.sum((offset / self.lengthscale) ** 2))
+
+    def _entries(self, X: Points, Z: Points) -> Entries:
+        logarithms = self._logarithms(X)
+        others = logarithms if Z is X else self._logarithms(Z)
+        return Gaussian(self.lengthscale)._entries(logarithms, others)
+
+    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+        return 1 + 0 * self._logarithms(X)[:, 0, 0]
+
+    def _check_domain(self, X: Points, name: str) -> None:
+        for row in np.flatnonzero(np.isnan(self._diagonal(X)))[:1]:
+            raise InputError(
+                f"Row {row} of {name} is off the manifold: a point of spd is a symmetric positive "
+                "definite matrix. If it is singular, add a multiple of the identity."
+            )
+
+
+@jax.custom_jvp
+def _logarithm(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    values, vectors = jnp.linalg.eigh(matrix)
+    # Scaled to a unit diagonal, a singular matrix shows as such whatever the units of its rows.
+    roots = jnp.sqrt(jnp.diagonal(matrix))
+    pivots = jnp.diagonal(jnp.linalg.cholesky(matrix / jnp.outer(roots, roots))) ** 2
+    is_definite = (pivots > len(matrix) * float(jnp.finfo(matrix.dtype).eps)).all() & (
+        values[0] > 0
+    )
+    return dot(vectors * jnp.log(jnp.where(is_definite, values, jnp.nan))[None, :], vectors.T)
+
+
+@_logarithm.defjvp
+def _logarithm_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By divided differences of log, which unlike eigenvectors are smooth at equal eigenvalues."""
+    values, vectors = jnp.linalg.eigh(primals[0])
+    smaller = jnp.minimum(values[:, None], values[None, :])
+    gap = jnp.abs(values[:, None] - values[None, :]) / smaller
+    slopes = jnp.where(gap > 0, jnp.log1p(gap) / jnp.where(gap > 0, gap, 1), 1) / smaller
+    rotated = dot(vectors.T, dot(tangents[0], vectors))
+    return _logarithm(primals[0]), dot(vectors, dot(slopes * rotated, vectors.T))
+
+
+def spd(lengthscale: Any = 1.0) -> Kernel:
+    """exp(−‖log X − log Y‖²/(2 lengthscale²)) between symmetric positive definite matrices.
+
+    The logarithm is that of a matrix, and the norm is Frobenius's. A set has shape `(n, p, p)`.
+
+    >>> round(float(jk.manifolds.spd()(np.eye(2), np.diag([np.e, 1.0]))), 4)
+    0.6065
+    """
+    return LogEuclidean(stored_lengthscale(lengthscale))

@@ -1,0 +1,134 @@
+"""The gap-weighted subsequence kernel.
+
+Cell (p, q) of its dynamic program needs the cells above it and to its left, so a whole
+antidiagonal is one vector operation. The letters of a pack of strings stand side by side, one to
+a lane, and those of the other strings stream past them. No string is padded to another's length.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxkern._core.kernel import Entries, Kernel, Scalar
+from jaxkern._core.parameter import constrained, scalar, whole_number
+from jaxkern._kernels.counts import Encoded
+from jaxkern._kernels.packing import Packing, member_lists, one_at_a_time
+from jaxkern._points.ragged import Ragged, spread
+from jaxkern._points.sets import Points
+from jaxkern.strings._encoding import Strings
+
+_LANES = 1024
+
+
+class Subsequence(Encoded):
+    length: int = eqx.field(static=True)
+    decay: Any
+    _name = "subsequence"
+    _kind = Strings
+
+    def _entries(self, X: Points, Z: Points) -> Entries:
+        X, Z = self._own(X), self._own(Z)
+        return lambda rows, columns: _derivative(
+            self.length, 0, self.decay, (X.letters, Z.letters, X.rows[rows], Z.rows[columns])
+        )
+
+    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+        block = self._entries(X, X)
+        return jax.lax.map(lambda row: block(row, row)[0, 0], jnp.arange(len(X))[:, None])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _derivative(length: int, order: int, decay: Scalar, strings: Any) -> Float[Array, "b c"]:
+    """A derivative of a block in the decay. Forward mode stores nothing of the loops."""
+    return one_at_a_time(
+        _forward_derivative, (jax.lax.stop_gradient(decay), strings), length, order
+    )
+
+
+@_derivative.defjvp
+def _tangent(length: int, order: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    slope = _derivative(length, order + 1, *primals)
+    return _derivative(length, order, *primals), slope * tangents[0]
+
+
+def _forward_derivative(decay: Scalar, strings: Any, length: int, order: int) -> Array:
+    if order == 0:
+        return _block(decay, length, *strings)
+    lower = lambda decay: _forward_derivative(decay, strings, length, order - 1)
+    return jax.jvp(lower, (decay,), (jnp.ones_like(decay),))[1]
+
+
+class _Wave(NamedTuple):
+    row: Array  # With `offset`, the next letter to enter the first lane.
+    offset: Array
+    stream: Array  # For each lane: its passing letter, that letter's offset, and the row it ends.
+    across: Array  # Decayed sums of matches along the lanes, for each length of subsequence.
+    sums: Array  # The same along both strings.
+    corner: Array  # `sums` of the lane before, a step earlier.
+    result: Array
+
+
+def _block(decay: Scalar, length: int, x: Ragged, z: Ragged, left: Array, right: Array) -> Array:
+    b, row_sizes = len(left), x.sizes(left)
+    # Gaps decay, except after the last letter of a subsequence.
+    fading = jnp.where(jnp.arange(length) < length - 1, decay, 1)[:, None]
+    shifted = lambda lanes: jnp.pad(lanes[:, :-1], ((0, 0), (1, 0)))
+
+    def sweep(room: tuple[int, ...], members: Array, result: Array) -> Array:
+        starts, sizes = member_lists(z, right, members)
+        owners, places, _ = spread(starts, sizes, room[0])
+        letters, has_left = z.values[places], (places > starts[owners])[None, :]
+        last_lanes = jnp.cumsum(sizes, dtype=jnp.int32) - 1
+        columns = jnp.where(sizes > 0, jnp.arange(len(members)), len(members))
+
+        def step(_: Array, wave: _Wave) -> _Wave:
+            is_letter = (wave.row < b) & (wave.offset < row_sizes[wave.row])
+            is_last = wave.offset + 1 >= row_sizes[wave.row]
+            letter = jnp.where(is_letter, x.values[x.starts[left[wave.row]] + wave.offset], -1)
+            entering = jnp.stack([letter, wave.offset, jnp.where(is_last, wave.row, b)])
+            stream = jnp.concatenate([entering[:, None], wave.stream[:, :-1]], axis=1)
+            has_above = stream[1:2] > 0
+            shorter = jnp.where(has_left & has_above, wave.corner[:-1], 0)
+            shorter = jnp.pad(shorter, ((1, 0), (0, 0)), constant_values=1)
+            across = jnp.where(stream[:1] == letters[None, :], decay**2 * shorter, 0)
+            across += jnp.where(has_left, fading * shifted(wave.across), 0)
+            sums = across + jnp.where(has_above, fading * wave.sums, 0)
+            done = stream[2, last_lanes], columns
+            return _Wave(
+                jnp.where(is_last, wave.row + 1, wave.row),
+                jnp.where(is_last, 0, wave.offset + 1),
+                stream,
+                across,
+                sums,
+                shifted(wave.sums),
+                wave.result.at[done].set(sums[-1, last_lanes], mode="drop"),
+            )
+
+        zero = jnp.zeros((length, room[0]), decay.dtype)
+        idle = jnp.tile(jnp.array([[-1], [0], [b]], jnp.int32), (1, room[0]))
+        empty = jnp.zeros((b, len(members)), decay.dtype)
+        start = _Wave(jnp.int32(0), jnp.int32(0), idle, zero, zero, zero, empty)
+        steps = jnp.sum(jnp.maximum(row_sizes, 1), dtype=jnp.int32) + last_lanes[-1]
+        values = jax.lax.fori_loop(jnp.int32(0), steps, step, start).result
+        return result.at[:, members].set(values, mode="drop")
+
+    return Packing.of([z], right, _LANES).fold(sweep, jnp.zeros((b, len(right)), decay.dtype))
+
+
+def subsequence(length: int, decay: Any = 0.5) -> Kernel:
+    """Σ decay^(span in x + span in y) over common subsequences of `length` letters, gaps allowed.
+
+    A span runs from the first letter of an occurrence to its last. `decay` is positive and
+    learnable. A pair of strings costs `length` times the product of their lengths.
+
+    >>> X = jk.strings.encode(["cat", "cart"])
+    >>> float(jk.strings.subsequence(3)(X[0], X[1]))  # "cat" spans 3 letters and 4
+    0.0078125
+    """
+    return Subsequence(
+        whole_number(length, "length", 1), scalar(constrained(decay, "decay", 0.0), "decay")
+    )
