@@ -23,7 +23,6 @@ from jaxkern._points.precision import cast
 from jaxkern._points.sets import Point, is_concrete, parts
 from jaxkern.features._spectrum import SHORTEST_PERIODIC_LENGTHSCALE, Term, terms
 
-
 Draws = tuple[tuple[tuple[Array, ...], ...], ...]  # For each term, for each of its factors.
 
 
