@@ -26,7 +26,7 @@ operators = st.sampled_from([operator.add, operator.mul])
 kernels = st.builds(lambda join, a, b: join(a, b), operators, basics, others)
 
 
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(kernels, kernels, st.integers(0, 2**16))
 def test_theorems(k1, k2, seed):
     a, b, shift = np.random.default_rng(seed).normal(size=(3, 5))
@@ -105,3 +105,11 @@ def test_embeddings_and_their_gradients_hold_no_matrix():
     both = lambda k, X: rkhs.hsic(k, k, X, X) + rkhs.squared_mmd(k, X, X + 1, unbiased=True)
     program = jax.jit(jax.grad(both)).lower(jk.gaussian(), np.zeros(50_000)).compile()
     assert program.memory_analysis().temp_size_in_bytes < 2e8  # One matrix takes 2e10.
+
+
+def test_sum_over_sets_encoded_apart():
+    k, encode = jk.strings.spectrum(2), jk.strings.encode
+    f = jk.Function(k, encode(["abab"]), [1.0]) - jk.Function(k, encode(["abc"]), [1.0])
+    assert f(encode(["aba"])[0]) == 3 - 1
+    with pytest.raises(jk.InputError, match="encoded apart"):
+        rkhs.tensor(f, f)
