@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._core.kernel import Entries
+from jaxkern._linalg.devices import Devices
 from jaxkern._linalg.products import dot
 from jaxkern._points.blocks import Blocks
 
@@ -45,6 +46,22 @@ def multiply(entries: Entries, n: int, v: Float[Array, "m q"]) -> Float[Array, "
     return _on_tiles(functools.partial(_multiply, entries, v), entries, n, len(v))
 
 
+def multiply_symmetric(entries: Entries, v: Float[Array, "n q"], devices: Devices) -> Array:
+    """A symmetric matrix times `v`, using each tile twice. Call it within `devices.run`."""
+    work = lambda rows, _: _multiply_symmetric(entries, v, rows, devices)
+    return devices.sum(_on_tiles(work, entries, len(v), len(v)))
+
+
+def entries_at_once(entries: Entries) -> int:
+    """How many entries to ask for in one block, on the default device."""
+    budget = _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
+    return _area(budget, numbers_per_entry(entries))
+
+
+def _area(budget: _Budget, footprint: int) -> int:
+    return max(1, min(budget.entries, budget.numbers // footprint))
+
+
 def _on_tiles(work: Callable[[Blocks, Blocks], Array], entries: Entries, n: int, m: int) -> Array:
     footprint = 1 if n * m <= _ALWAYS_ONE_TILE else numbers_per_entry(entries)
     cpu, accelerator = (_tiling(n, m, footprint, budget) for budget in (_CPU, _ACCELERATOR))
@@ -54,7 +71,7 @@ def _on_tiles(work: Callable[[Blocks, Blocks], Array], entries: Entries, n: int,
 
 
 def _tiling(n: int, m: int, footprint: int, budget: _Budget) -> tuple[Blocks, Blocks]:
-    area = max(1, min(budget.entries, budget.numbers // footprint))
+    area = _area(budget, footprint)
     if n * m <= min(2 * area, budget.numbers // footprint):
         return Blocks.of(n, n), Blocks.of(m, m)
     side = math.isqrt(area)
@@ -124,3 +141,30 @@ def _multiply(entries: Entries, v: Array, rows: Blocks, columns: Blocks) -> Arra
     if rows.number == 1:
         return row_product(0)
     return rows.join(jax.lax.map(jax.checkpoint(row_product), jnp.arange(rows.number)))
+
+
+def _multiply_symmetric(entries: Entries, v: Array, rows: Blocks, devices: Devices) -> Array:
+    """With the blocks on a circle, each meets itself and the half circle ahead of it."""
+    each = math.ceil(rows.number / devices.count)
+    number = each * devices.count
+    rows = Blocks.shared(rows.total, number)
+    pieces = rows.split(v)
+
+    @jax.checkpoint
+    def tile_products(own: Array, ahead: Array) -> tuple[Array, Array]:
+        other = (own + ahead) % number
+        tile = entries(rows.rows(own), rows.rows(other))
+        # The tile on the diagonal is its own mirror, and the opposite one is met from both ends.
+        mirrored = jnp.where((ahead == 0) | (2 * ahead == number), 0, pieces[own])
+        return dot(tile, pieces[other]), dot(mirrored.T, tile).T
+
+    @jax.checkpoint
+    def add_row(total: Array, own: Array) -> tuple[Array, None]:
+        def add_tile(total: Array, ahead: Array) -> tuple[Array, None]:
+            direct, mirrored = tile_products(own, ahead)
+            return total.at[own].add(direct).at[(own + ahead) % number].add(mirrored), None
+
+        return jax.lax.scan(add_tile, total, jnp.arange(number // 2 + 1))
+
+    own_blocks = jnp.asarray(devices.index(), int) * each + jnp.arange(each)
+    return rows.join(jax.lax.scan(add_row, jnp.zeros_like(pieces), own_blocks)[0])

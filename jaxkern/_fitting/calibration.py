@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jaxkern._core.compilation import compiled
 from jaxkern._errors import InputError
 from jaxkern._linalg.factorization import poisoned
+from jaxkern._points.sampling import host_generator
 from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import solve
 from jaxkern.solvers._problem import Problem
@@ -63,7 +64,7 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
             return present, jnp.asarray(scores)
     except InputError:
         pass
-    order = np.asarray(jax.random.permutation(jax.random.key(0) if key is None else key, present))
+    order = host_generator(key).permutation(present)
     held = max(1, min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * len(order))))
     rest = solve(problem.take(np.sort(order[held:])), model.solver)
     return order[:held], rest.predict(problem.take(order[:held]).points)

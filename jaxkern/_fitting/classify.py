@@ -19,6 +19,7 @@ from jaxkern._points.sets import count
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import per_row, pose
 from jaxkern.objectives._holdout import Holdout
+from jaxkern.solvers._progress import showing_progress
 
 
 class Classifier(Natural):
@@ -94,7 +95,8 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
                 objective, targets=_indicators(objective.targets, classes)
             )
         if k is None:
-            k = choose_kernel(points, targets, options.get("key"), options.get("progress")).kernel
+            with showing_progress(options.get("progress")):
+                k = choose_kernel(points, targets, options.get("key")).kernel
         model = learn(k, X, targets, **options)
     problem = pose(model.kernel, X, targets, model.penalty, weights, model.mean)
     link = calibrate(model, problem, options.get("key"))

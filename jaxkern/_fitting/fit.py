@@ -1,29 +1,46 @@
 """Regression with no choices to make."""
 
+import contextlib
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._core.algebra import constant
 from jaxkern._core.stored import Split, replace
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, SolveError
 from jaxkern._fitting.kernel_choice import choose_kernel
+from jaxkern._linalg.memory import comfortable_bytes
 from jaxkern._points.sets import is_concrete
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import pose
 from jaxkern._regression.ridge import solve
+from jaxkern.solvers._conjugate_gradient import ConjugateGradient
+from jaxkern.solvers._dense import Cholesky
+from jaxkern.solvers._nystrom import Nystrom
+from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._progress import showing_progress
+from jaxkern.solvers._protocol import Solver
+
+_MOST_EXACT_ROWS = {"cpu": 70_000, "accelerator": 1_000_000}
+_CENTRES = {"cpu": 4000, "accelerator": 10_000}
+_TOLERANCE, _MAX_STEPS = 1e-3, 200
+_PENALTY_RAISES = 4
 
 
 def fit(X: Any, y: Any, *, key: PRNGKeyArray | None = None, progress: bool | None = None) -> Model:
     """Choose a kernel, learn it and solve. The units of `X` and `y` make no difference.
 
+    The kernel is a Gaussian plus a Matérn 3/2, learned on at most 2,000 rows. The lengthscales of
+    the columns differ only as far as the data support. The solve is exact up to 70,000 rows, or a
+    million on an accelerator; past that `report.exact` is false.
+
     Args:
         X: n points made of numbers: an array, a data frame, or a tuple or dict of them.
-        y: Targets, of shape `(n,)` or `(n, outputs)`.
-        key: The source of the sample of rows on which a large problem learns its kernel.
+        y: Targets, of shape `(n,)` or `(n, outputs)`. Each output's variance is in its own units.
+        key: The source of the rows that a large problem learns from.
         progress: Whether to show bars. `None` shows them on a terminal or in a notebook.
 
     >>> X = np.linspace(0, 6000, 30)
@@ -33,14 +50,30 @@ def fit(X: Any, y: Any, *, key: PRNGKeyArray | None = None, progress: bool | Non
     if not is_concrete((X, y)):
         raise InputError("fit cannot be traced. Inside jit or grad, use ridge and jk.objectives.")
     problem = pose(constant(), X, y, 0.0)
-    choice = choose_kernel(problem.points, problem.targets, key, progress)
-    mean = np.mean(np.asarray(problem.targets), axis=0, dtype=float)
-    problem = replace(
-        problem,
-        kernel=choice.kernel,
-        penalty=np.asarray(choice.penalty),
-        mean=Split(np.asarray(mean)),
-    )
+    mean = np.asarray(np.mean(np.asarray(problem.targets), axis=0, dtype=float))
     with showing_progress(progress):
-        model = solve(problem, None)
-    return replace(model, history=choice.history, _units=jnp.asarray(choice.units, problem.dtype))
+        choice = choose_kernel(problem.points, problem.targets, key)
+        problem = replace(problem, kernel=choice.kernel, mean=Split(mean))
+        model = _solve(problem, choice.penalty, _solver_for(problem, key))
+    history, units = (
+        jnp.asarray(np.asarray(a, problem.dtype)) for a in (choice.history, choice.units)
+    )
+    return replace(model, history=history, _units=units)
+
+
+def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:
+    device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
+    if Cholesky()._bytes(problem) < comfortable_bytes():
+        return Cholesky()
+    if problem.rows <= _MOST_EXACT_ROWS[device]:
+        return ConjugateGradient(tolerance=_TOLERANCE, max_steps=_MAX_STEPS)
+    return Nystrom(_CENTRES[device], key=key)
+
+
+def _solve(problem: Problem, penalty: float, solver: Solver) -> Model:
+    """All rows may need a larger penalty than the sample did. `model.penalty` shows the one used."""
+    for _ in range(_PENALTY_RAISES):
+        with contextlib.suppress(SolveError):
+            return solve(replace(problem, penalty=np.asarray(penalty)), solver)
+        penalty *= 10
+    return solve(replace(problem, penalty=np.asarray(penalty)), solver)

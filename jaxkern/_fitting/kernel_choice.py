@@ -1,19 +1,36 @@
-"""The kernel that `fit` learns."""
+"""Learning the kernel of `fit`: from few free numbers to many, as far as the data support."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import PRNGKeyArray
 
 from jaxkern._core.kernel import Kernel
+from jaxkern._core.parameter import fixed, positive
+from jaxkern._fitting.family import Family, negative_log_posterior, smooth_plus_rough
 from jaxkern._fitting.units import Standardized, as_table
-from jaxkern._kernels.matern import matern
-from jaxkern._learning.learn import learn
+from jaxkern._kernels.radial import gaussian
+from jaxkern._learning.loss import Setting
+from jaxkern._learning.search import search
 from jaxkern._points.conversion import Numbers
 from jaxkern._points.precision import working_dtype
-from jaxkern._points.sets import Points
+from jaxkern._points.sampling import host_generator
+from jaxkern._points.sets import Points, take
+from jaxkern._regression.posing import pose
 
 _MOST_ROWS = 2000
+_FIRST_LENGTHS, _FIRST_SPREAD, _TRIAL_STEPS = (1.0, 0.1), 0.5, 8
+_IGNORED = 1e6  # The lengthscale of a constant column, over its size.
+
+
+class _Rung(NamedTuple):
+    shared: float
+    apart: float
+    price: float  # The gain in log posterior, for each column, that pays for the wider prior.
+    steps: int
+
+
+_LADDER = (_Rung(1.0, 0.0, 0.35, 25), _Rung(4.0, 0.0, 0.5, 40), _Rung(2.0, 1.0, 2.0, 80))
 
 
 class Choice(NamedTuple):
@@ -22,22 +39,56 @@ class Choice(NamedTuple):
     kernel: Kernel
     penalty: float
     units: np.ndarray  # The deviation of each output, over that which the kernel assumes.
-    history: Any
+    history: list[float]
 
 
-def choose_kernel(X: Points, y: Numbers, key: Array | None, progress: bool | None) -> Choice:
+class _Fitted(NamedTuple):
+    family: Family
+    penalty: float
+    history: list[float]
+
+    @property
+    def value(self) -> float:
+        return self.history[-1]
+
+
+def choose_kernel(X: Points, y: Numbers, key: PRNGKeyArray | None) -> Choice:
     dtype = working_dtype((X, y))
+    if len(y) > _MOST_ROWS:
+        rows = np.sort(host_generator(key).choice(len(y), _MOST_ROWS, replace=False))
+        X, y = take(X, rows), y[rows]
     inputs, outputs = Standardized.of(as_table(X)), Standardized.of(as_table(y))
-    start = 1.0 * matern(2.5, np.full(inputs.values.shape[1], 3.0))
-    model = learn(
-        start, inputs.values.astype(dtype), outputs.values.astype(dtype), progress=progress
-    )
-    variance = np.mean(outputs.deviation**2)
-    kernel = (
-        variance
-        * model.kernel.scale
-        * matern(2.5, model.kernel.kernel.lengthscale * inputs.deviation)
-    )
-    return Choice(
-        kernel, variance * model.penalty, outputs.deviation / np.sqrt(variance), model.history
-    )
+    variance = float(np.mean(outputs.deviation**2))
+    units = outputs.deviation / np.sqrt(variance) if variance else np.ones_like(outputs.deviation)
+    varies = inputs.deviation > 0
+    scales = np.where(varies, inputs.deviation, _IGNORED * np.maximum(np.abs(inputs.centre), 1))
+    if not (variance and varies.any()):  # There is nothing to learn from.
+        return Choice((variance or 1.0) * gaussian(fixed(scales)), variance or 1.0, units, [])
+
+    family, penalty, history = _climb(inputs.values.astype(dtype), outputs.values.astype(dtype))
+    lengthscales = np.tile(scales, (2, 1))
+    lengthscales[:, varies] *= np.asarray(family.lengthscales())
+    kernel = smooth_plus_rough(variance * np.asarray(family.amplitudes, float), lengthscales)
+    return Choice(kernel, variance * (penalty + float(family.least_penalty(dtype))), units, history)
+
+
+def _climb(X: np.ndarray, y: np.ndarray) -> _Fitted:
+    def improve(start: _Fitted, steps: int) -> _Fitted:
+        setting = Setting(start.family, positive(start.penalty), 0.0, None)
+        problem = pose(start.family, X, y, 0.0)
+        history, (*_, best) = search(setting, problem, negative_log_posterior, steps=steps)
+        assert isinstance(best.kernel, Family)
+        return _Fitted(best.kernel, float(best.penalty), start.history + history)
+
+    columns = X.shape[1]
+    starts = [Family.start(columns, length, _FIRST_SPREAD) for length in _FIRST_LENGTHS]
+    trials = [improve(_Fitted(family, 0.1, []), _TRIAL_STEPS) for family in starts]
+    best = improve(min(trials, key=lambda trial: trial.value), 25)
+    for rung in _LADDER:
+        family = best.family.with_spread(rung.shared, rung.apart)
+        wider = improve(best._replace(family=family), rung.steps)
+        if best.value - wider.value > rung.price * columns:
+            best = wider
+        elif rung is _LADDER[0]:  # The columns are alike, or the data too few to tell.
+            break
+    return best

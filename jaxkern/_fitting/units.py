@@ -20,7 +20,9 @@ class Standardized(NamedTuple):
         varies = np.ptp(table, axis=0) > 0
         centre = np.where(varies, table.mean(axis=0), table[0])
         deviation = np.where(varies, table.std(axis=0), 0.0)
-        return cls((table - centre)[:, varies] / deviation[varies], centre, deviation)
+        # Rounding makes the values, and so the path of a search, the same in all units.
+        values = np.round((table - centre)[:, varies] / deviation[varies], 7)
+        return cls(values, centre, deviation)
 
 
 def as_table(X: Points) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxkern._errors import InputError
 from jaxkern._points.blocks import host_blocks
 from jaxkern._points.frames import frame_values, is_frame, is_series, is_whole, series_values
+from jaxkern._points.placement import without_explicit_axes
 from jaxkern._points.sets import Point, Points, is_concrete, is_point_set, parts
 
 Numbers: TypeAlias = np.ndarray | jax.Array
@@ -66,7 +67,7 @@ def as_point(x: Any, name: str) -> Point:
 
 def _as_array(value: Any, name: str) -> Numbers:
     if isinstance(value, jax.Array):
-        return value
+        return without_explicit_axes(value)
     if is_frame(value):
         return frame_values(value, name)
     if is_series(value):

@@ -16,7 +16,7 @@ from jaxkern._core.gram import finite
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.parameter import whole_number
 from jaxkern._core.stored import Natural, Split
-from jaxkern._errors import warn
+from jaxkern._errors import SolveError, warn
 from jaxkern._linalg.factorization import poisoned
 from jaxkern._linalg.memory import require_memory
 from jaxkern._points.blocks import map_blocks
@@ -148,6 +148,10 @@ class Model(Natural):
         if is_concrete((answer, self.report)) and not self.report.ok:
             warn("This model's solve failed inside a trace, so its values are NaN.", RuntimeWarning)
             return answer
+        failure = None if question is _predict else self.solver._posterior_failure
+        if failure and is_concrete(answer) and np.isnan(answer).any():
+            self.predict(Z)  # It raises if the points are to blame.
+            raise SolveError(failure)
         return finite(answer, self.kernel, X=Z)
 
 
@@ -163,7 +167,7 @@ def _predict(model: Model, Z: Points) -> Array:
 
 
 def _variance(model: Model, Z: Points) -> Array:
-    solution = model._solution
+    solution = model._solution.prepared(model.kernel)
     block = min(_MOST_QUERIES_PER_BLOCK, max(256, _NUMBERS_PER_BLOCK // solution.numbers_per_query))
     values = map_blocks(
         lambda rows: solution.variance(model.kernel, take(Z, rows)), count(Z), block
@@ -173,7 +177,7 @@ def _variance(model: Model, Z: Points) -> Array:
 
 
 def _covariance(model: Model, Z: Points) -> Array:
-    matrix = model._solution.covariance(model.kernel, Z)
+    matrix = model._solution.prepared(model.kernel).covariance(model.kernel, Z)
     matrix = (matrix + matrix.T) / 2
     matrix = matrix - jnp.diag(jnp.minimum(jnp.diagonal(matrix), 0))
     return matrix[:, :, None] * model._units[None, None, :] ** 2
@@ -182,7 +186,9 @@ def _covariance(model: Model, Z: Points) -> Array:
 def _sample(model: Model, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
     centre = _predict(model, Z)
     m, outputs = centre.shape
-    deviations = model._solution.deviations(model.kernel, Z, draws * outputs, key)
+    deviations = model._solution.prepared(model.kernel).deviations(
+        model.kernel, Z, draws * outputs, key
+    )
     return (
         centre[None]
         + deviations.reshape(m, draws, outputs).swapaxes(0, 1) * model._units[None, None]

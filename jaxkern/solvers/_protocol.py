@@ -1,7 +1,7 @@
 """What `ridge` and the objectives ask of a solver, and what a solver gives back."""
 
 import abc
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -64,6 +64,10 @@ class Solution(eqx.Module):
         """About how many numbers `variance` holds for each new point."""
         return len(self.coefficients)
 
+    def prepared(self, k: Kernel) -> Self:
+        """This solution with whatever the posterior needs that is too large to keep."""
+        return self
+
     def predict(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
         return gram_product(k, Z, self.points, self.coefficients)
 
@@ -83,6 +87,13 @@ class Solution(eqx.Module):
 
 class Solver(Natural):
     """The base of all solvers. Methods that take a `System` run in compiled code."""
+
+    _posterior_failure: ClassVar[str | None] = None  # If a variance needs a solve that can fail.
+
+    @property
+    def _is_learned(self) -> bool:
+        """Whether `learn` moves the floating arrays of this solver."""
+        return False
 
     def _settled(self, problem: Problem) -> Self:
         """This solver with its choices made. It refuses a problem that is too large for it."""
