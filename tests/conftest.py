@@ -4,6 +4,8 @@ import pathlib
 # Test processes share one GPU, so none may reserve most of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# With a test process on each core, the threads of BLAS would only fight.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import hypothesis
 import jax

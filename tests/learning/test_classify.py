@@ -1,0 +1,57 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.special
+
+import jaxkern as jk
+from tests.truth import close
+
+X = np.array([0, 0.3, 0.6, 5, 5.3, 5.6, 10, 10.3, 10.6])
+MEMBERS = np.repeat([2, 0, 1], 3)
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [[-1, 4, 7], ["a", "b", "ç"], [0.5, 1.5, 2.5], [(0, 1), (1, 0), (1, 1)], [2**40, 2**41, 2**42]],
+)
+@pytest.mark.parametrize("container", [list, pd.Series])
+def test_labels_of_any_sortable_type(classes, container):
+    labels = [classes[member] for member in MEMBERS]
+    classifier = jk.classify(jk.gaussian(), X, container(labels), steps=3)
+    assert classifier.classes.tolist() == classes and classifier.predict(X).tolist() == labels
+    assert classifier.scores(X).shape == (9, 3)
+    close(classifier.probabilities(X).sum(axis=1), np.ones(9))
+    assert (classifier.probabilities(X).argmax(axis=1) == MEMBERS).all()
+
+
+@pytest.mark.parametrize(
+    ("k", "options"),
+    [(None, {}), (1.0 * jk.gaussian(), {"solver": jk.solvers.Nystrom(15)})],
+    ids=["left out in turn", "held out"],
+)
+def test_probabilities_are_near_the_true_ones(k, options, rng):
+    x = rng.uniform(-2, 2, 1000 if k else 500)
+    truth = lambda x: scipy.special.softmax(np.outer(x, [-1.5, 0, 1.5]) + np.array([0, 1, -1]), 1)
+    labels = (rng.uniform(size=(len(x), 1)) > truth(x).cumsum(axis=1)).sum(axis=1)
+    assert np.abs(jk.classify(k, x, labels, **options).probabilities(x) - truth(x)).mean() < 0.04
+
+
+def test_an_interpolant_of_noise_is_not_confident(rng):
+    x, labels = rng.uniform(size=200), rng.uniform(size=200) < 0.5
+    classifier = jk.classify(jk.fixed(jk.matern(0.5, 0.01)), x, labels, penalty=jk.fixed(1e-6))
+    assert (classifier.predict(x) == labels).all() and classifier.probabilities(x).max() < 0.7
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([1] * 9, "at least 2 classes"),
+        ([1, 2], "9 rows"),
+        ([1, "a"] * 4 + [1], "cannot be sorted"),
+        ([1.0, 2.0] * 4 + [np.nan], "row 8 is missing"),
+        (pd.Series(["a", "b"] * 4 + [None], dtype="string"), "row 8 is missing"),
+    ],
+)
+def test_bad_labels(labels, message):
+    with pytest.raises(jk.InputError, match=message):
+        jk.classify(jk.gaussian(), X, labels)

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_diabetes, make_friedman1
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process import kernels as sk
+
+import jaxkern as jk
+from tests.truth import close, noisy_table
+
+X, y = noisy_table(60)
+Z = noisy_table(20, seed=1)[0]
+
+
+def rmse(model, X, y):
+    return float(np.sqrt(np.mean((model.predict(X) - y) ** 2)))
+
+
+def test_units_make_no_difference():
+    model, stretch = jk.fit(X, y), np.array([1e6, 1])
+    other = jk.fit(pd.DataFrame(X * stretch + 7), y * 1e6 + 1e9)
+    close((other.predict(Z * stretch + 7) - 1e9) / 1e6, model.predict(Z), 1e-7)
+    close(other.variance(Z * stretch + 7) / 1e12, model.variance(Z), 1e-7)
+
+
+def test_each_output_has_its_own_units():
+    X, y = noisy_table(60, outputs=2)
+    model, other, units = jk.fit(X, y), jk.fit(X, y * [1, 1e4]), np.array([1, 1e4])
+    close(other.predict(Z) / units, model.predict(Z), 1e-7)
+    close(other.variance(Z) / units**2, model.variance(Z), 1e-7)
+
+
+@pytest.mark.parametrize("points", [X, X[:1], np.ones((4, 2))], ids=["many", "one", "alike"])
+def test_constant_targets(points):
+    model = jk.fit(points, np.full(len(points), 5))
+    close(model.predict(Z), np.full(20, 5.0))
+    assert np.isfinite(model.variance(Z)).all()
+
+
+def test_a_constant_column_is_ignored():
+    model = jk.fit(np.c_[X, np.full(60, 0.1)], y)
+    close(model.predict(np.c_[Z, np.full(20, 0.3)]), jk.fit(X, y).predict(Z), 1e-7)
+
+
+def test_a_fast_oscillation_is_not_taken_for_noise(rng):
+    x = rng.uniform(0, 1, 300)
+    model = jk.fit(x, np.sin(120 * x) + 0.1 * rng.normal(size=300))
+    assert rmse(model, x, np.sin(120 * x)) < 0.1
+
+
+def test_times_too_fine_for_float32_warn(x64_off):
+    with pytest.warns(jk.PrecisionWarning, match="offset"):
+        jk.fit(1.7e9 + 60.0 * np.arange(20), np.full(20, 1.0))
+
+
+def small_tables():
+    X, y = load_diabetes(return_X_y=True)
+    yield X[:200], y[:200], X[200:], y[200:]
+    for noise in 1.0, 4.0:
+        X, y = make_friedman1(1200, noise=noise, random_state=7)
+        yield X[:200], y[:200], X[200:], y[200:]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("table", small_tables(), ids=["diabetes", "friedman", "noisy friedman"])
+def test_small_noisy_tables_do_not_overfit(table):
+    X, y, X_test, y_test = table
+    errors = []
+    for lengthscale in 3.0, np.full(10, 3.0):
+        k = 1.0 * sk.RBF(lengthscale) + sk.WhiteKernel(0.1)
+        peer = GaussianProcessRegressor(k, normalize_y=True).fit(X / X.std(0), y)
+        errors.append(rmse(peer, X_test / X.std(0), y_test))
+    assert rmse(jk.fit(X, y), X_test, y_test) <= 1.03 * min(errors)
+
+
+def test_energy_in_both_precisions(data):
+    table = np.loadtxt(data / "uci/energy.csv", delimiter=",")
+    is_test = np.loadtxt(data / "uci/energy_folds.csv") == 0
+    double, single = (
+        rmse(jk.fit(rows[~is_test, :-1], rows[~is_test, -1]), rows[is_test, :-1], rows[is_test, -1])
+        for rows in (table, table.astype("f"))
+    )
+    assert double <= 0.432 and single <= 1.05 * double

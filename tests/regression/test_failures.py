@@ -1,0 +1,87 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxkern as jk
+from tests.truth import close, flat, noisy_table
+
+REPEATED = ([0, 0, 1, 2], [1, 1, 2, 0])
+
+
+def test_repeated_rows_point_to_eigen():
+    with pytest.raises(jk.SolveError, match=r"repeated rows, such as 0 and 1.*Eigen\(\)"):
+        jk.ridge(jk.gaussian(), *REPEATED, 0)
+    close(jk.ridge(jk.gaussian(), *REPEATED, 0, solver=jk.solvers.Eigen()).predict([0, 1]), [1, 2])
+
+
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_no_repeated_row_slips_through_on_rounding(dtype):
+    for seed in range(30):
+        X, y = noisy_table(12, seed=seed)
+        X[-1], y[-1] = X[seed % 11], y[seed % 11]
+        with pytest.raises(jk.SolveError, match="repeated rows"):
+            jk.ridge(1.7 * jk.matern(1.5), X.astype(dtype), y.astype(dtype), 0)
+
+
+def test_eigen_gives_weighted_least_squares_of_least_norm(rng):
+    X, y, weights = rng.normal(size=(20, 3)), rng.normal(size=20), rng.uniform(size=20)
+    model = jk.ridge(jk.linear(), X, y, 0, weights=weights, solver=jk.solvers.Eigen())
+    roots = np.sqrt(weights)
+    close(model.predict(np.eye(3)), np.linalg.lstsq(roots[:, None] * X, roots * y)[0])
+
+
+@pytest.mark.parametrize("solver", [jk.solvers.Cholesky(), jk.solvers.Eigen()], ids=repr)
+def test_an_indefinite_function_fails(solver):
+    with pytest.raises(jk.SolveError, match=r"jk\.check"):
+        jk.ridge(jk.kernel(lambda x, y: (x - y) ** 2), [0, 1], [0, 1], 0.1, solver=solver)
+
+
+def test_a_traced_failure_poisons_values_and_gradients():
+    solve = lambda k: jk.ridge(k, *REPEATED, 0)
+    model = jax.jit(solve)(jk.gaussian())
+    assert not model.report.ok
+    with pytest.warns(RuntimeWarning, match="failed inside a trace"):
+        assert np.isnan(model.variance([0.5])).all()
+    for loss in lambda k: solve(k)(0.5), lambda k: jk.objectives.leave_one_out(k, *REPEATED, 0):
+        assert np.isnan(flat(jax.jit(jax.value_and_grad(loss))(jk.gaussian()))).all()
+
+
+X, y = noisy_table()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"y": y[:29]}, r"30 rows.*\(29,\)"),
+        ({"y": np.where(np.arange(30) == 7, np.inf, y)}, "y has a NaN or infinite value in row 7"),
+        ({"y": ["a"] * 30}, "not numbers"),
+        ({"X": X[:0], "y": y[:0]}, "0 rows"),
+        ({"penalty": -1}, "penalty must not be negative"),
+        ({"penalty": [1, 2]}, r"30 rows.*\(2,\)"),
+        ({"weights": np.zeros(30)}, "All weights are 0"),
+        ({"weights": -np.ones(30)}, "weights must not be negative"),
+        ({"mean": [1, 2]}, "2 values.*1 output"),
+        ({"mean": lambda x: jnp.log(x[0])}, "mean is NaN"),
+        ({"solver": "cholesky"}, "solver must be"),
+        ({"k": jk.geometric()}, "unit ball"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_arguments_are_named(changes, message):
+    with pytest.raises(jk.InputError, match=message):
+        jk.ridge(**{"k": jk.gaussian(), "X": X, "y": y, "penalty": 0.1, **changes})
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_other_columns_at_predict(columns):
+    model = jk.ridge(jk.gaussian(), X, y, 0.1)
+    for predict in model.predict, jax.jit(model.variance):
+        with pytest.raises(jk.InputError, match=f"{columns} column.*2 columns"):
+            predict(np.zeros((4, columns)))
+
+
+def test_a_dense_solve_too_large_is_refused():
+    rows = np.zeros(1_000_000)
+    with pytest.raises(jk.InputError, match=r"1,000,000 rows.*GB.*ConjugateGradient"):
+        jk.ridge(jk.gaussian(), rows, rows, 0.1, solver=jk.solvers.Cholesky())
