@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# For a GPU, set ACCELERATOR=cuda; for a TPU, ACCELERATOR=tpu.
+ACCELERATOR ?=
+BENCH ?=
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/installed-examples
+	$(BIN)/python examples/co2.py
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed-bench
+	$(BIN)/python -m bench $(BENCH)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*$(ACCELERATOR:%=,%)]"
+	touch $@

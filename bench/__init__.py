@@ -1,0 +1,1 @@
+"""Benchmarks of jaxkern beside its peers. Run `python -m bench --help`."""

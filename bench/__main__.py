@@ -1,0 +1,29 @@
+"""The command line of the benchmarks."""
+
+import argparse
+
+from bench import fit, iterative, learn, matvec, nystrom, ridge, step
+from bench.harness import isolated, product_rate
+
+BENCHMARKS = {
+    "step": step.run,
+    "ridge": ridge.run,
+    "learn": learn.run,
+    "matvec": matvec.run,
+    "nystrom": nystrom.run,
+    "iterative": iterative.run,
+    "fit-small": fit.run_small,
+    "fit-large": fit.run_large,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m bench", description="jaxkern beside its peers.")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+    parser.add_argument("--gpu-sizes", action="store_true", help="use sizes fit for a GPU")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    machine = isolated(product_rate)
+    print(f"{machine.note}: {machine.value / 1e9:.0f} GFLOP/s in a float64 matrix product")
+    for name in arguments.names or BENCHMARKS:
+        BENCHMARKS[name](arguments.gpu_sizes, machine.value)

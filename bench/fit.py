@@ -1,0 +1,48 @@
+"""`jk.fit` on raw tables: its error, time and memory, compilation included."""
+
+import numpy as np
+
+from bench.harness import compare, has_data, jax_in_float64, rmse, timed, uci
+
+
+def small(name, dtype):
+    jax_in_float64()
+    import jaxkern as jk
+
+    def error(fold):
+        X, y, X_test, y_test = (part.astype(dtype) for part in uci(name, fold))
+        return rmse(jk.fit(X, y, progress=False).predict(X_test), y_test)
+
+    result = timed(lambda: np.mean([error(fold) for fold in range(3)]), repeats=0)
+    result.note = f"mean test RMSE {result.value:.3f}"
+    return result
+
+
+def large_table(name):
+    jax_in_float64()
+    import jaxkern as jk
+
+    X, y, X_test, y_test = uci(name, 0)
+    models = []
+
+    def fit():
+        models.append(jk.fit(X, y, progress=False))
+        return models[0].predict(X_test)
+
+    result = timed(fit, repeats=0)
+    error = rmse(result.value, y_test) / y.std()
+    result.note = f"test RMSE {error:.4f} deviations of y; {models[0].report}"
+    return result
+
+
+def run_small(large, rate):
+    if has_data("fit"):
+        for name in "airfoil", "concrete", "energy":
+            for dtype in "float64", "float32":
+                compare(f"fit on {name}, folds 0 to 2, {dtype}", {"jaxkern": small}, name, dtype)
+
+
+def run_large(large, rate):
+    if has_data("fit"):
+        for name in "pol", "elevators", "kin40k", "protein":
+            compare(f"fit on {name}, fold 0", {"jaxkern": large_table}, name)
