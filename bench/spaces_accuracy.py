@@ -34,7 +34,9 @@ def mutag():
     rows = np.arange(len(labels))
     X = jk.graphs.encode((union[owners == i][:, owners == i], atoms[owners == i]) for i in rows)
     make = lambda hold: hold(jk.graphs.weisfeiler_lehman(3))
-    fixed, learned, gains = np.array([compare(make, X, labels, rows % 10 == i) for i in range(10)]).T
+    fixed, learned, gains = np.array(
+        [compare(make, X, labels, rows % 10 == i) for i in range(10)]
+    ).T
     print(
         f"MUTAG: fixed weights {fixed.sum() / len(rows):.4f}, learned "
         f"{learned.sum() / len(rows):.4f}; the objective fell by {gains.min():.1f} or more"
@@ -76,7 +78,12 @@ def truncation():
             on_rotations = (2 * n + 1) ** 2 * weights(n * (n + 1), 3)
             on_circle = np.minimum(n + 1, 2) * weights(n**2, 1)
             # Summing over one angle of a torus leaves, far out, the spectrum of a circle.
-            cuts = (on_sphere, terms, 1), (on_rotations, terms, 1), (on_circle, 2048, 1), (on_circle, 256, 2)
+            cuts = (
+                (on_sphere, terms, 1),
+                (on_rotations, terms, 1),
+                (on_circle, 2048, 1),
+                (on_circle, 256, 2),
+            )
             shares.append([d * parts[cut:].sum() / parts.sum() for parts, cut, d in cuts])
         names = "sphere", "rotations", "circle", "torus of two angles"
         for name, row in zip(names, np.transpose(shares), strict=True):

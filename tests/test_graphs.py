@@ -44,7 +44,9 @@ def walks(graph, steps=3, decay=0.3):
 
 
 def random_graphs(rng, sizes):
-    graphs = [nx.gnm_random_graph(n, rng.integers(n, 2 * n + 1) - n // 2, n) for n in map(int, sizes)]
+    graphs = [
+        nx.gnm_random_graph(n, rng.integers(n, 2 * n + 1) - n // 2, n) for n in map(int, sizes)
+    ]
     for graph in graphs:
         nx.set_node_attributes(graph, {v: "CNO"[rng.integers(3)] for v in graph}, "label")
         graph.add_edges_from((v, v) for v in list(graph)[4:5])
@@ -75,7 +77,9 @@ def test_distances_found_in_several_steps_add_up(rng, monkeypatch):
 
 def test_a_graph_too_large_for_its_distances_serves_the_other_kernels():
     n = 30_000
-    X = encode([nx.cycle_graph(3), scipy.sparse.eye_array(n, k=1) + scipy.sparse.eye_array(n, k=-1)])
+    X = encode(
+        [nx.cycle_graph(3), scipy.sparse.eye_array(n, k=1) + scipy.sparse.eye_array(n, k=-1)]
+    )
     assert jk.diagonal(weisfeiler_lehman(1), X).tolist() == [18, n**2 + (n - 2) ** 2 + 4]
     with pytest.raises(jk.InputError, match=r"Row 1 .* 30,000 nodes"):
         jk.diagonal(shortest_path(), X)

@@ -62,7 +62,9 @@ def test_the_heat_kernel_on_a_torus_is_a_periodised_gaussian(rng):
     X, scales = rng.uniform(-7, 7, (8, 2)), np.array([0.4, 2.0])
     images = (X[:, None] - X[None])[..., None] + 2 * np.pi * np.arange(-9, 10)
     expected = np.exp(-0.5 * (images / scales[:, None]) ** 2).sum(axis=-1).prod(axis=-1)
-    np.testing.assert_allclose(jk.gram(torus(np.inf, scales), X), expected / expected[0, 0], atol=1e-12)
+    np.testing.assert_allclose(
+        jk.gram(torus(np.inf, scales), X), expected / expected[0, 0], atol=1e-12
+    )
 
 
 @pytest.mark.parametrize(

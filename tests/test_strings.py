@@ -140,7 +140,9 @@ def test_prepared_counts_are_reused_but_never_for_another_set(rng):
     X, Z = k._prepare(encode(texts)), k._prepare(encode(others))
     program = lambda X: str(jax.make_jaxpr(lambda X: jk.gram(jk.normalize(k), X))(X))
     assert "while" in program(encode(texts)) and "while" not in program(X[1:])
-    np.testing.assert_allclose(jk.gram(k, X[::-1]), inner_products(placed_words, *[texts[::-1]] * 2))
+    np.testing.assert_allclose(
+        jk.gram(k, X[::-1]), inner_products(placed_words, *[texts[::-1]] * 2)
+    )
     np.testing.assert_allclose(jk.gram(k, X, Z), inner_products(placed_words, texts, others))
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern._kernels.hashing import Key, representatives
 from jaxkern._linalg.products import dot
-from jaxkern._points.ragged import rounded_up, spread
+from jaxkern._points.ragged import rounded_up, running_total, spread
 
 _KEY_RANGE = 2**30  # The leading bits of a key, as a signed integer.
 _MOST_ENTRIES_PER_ITEM, _LEAST_ROOM_CAP = 128, 2**14  # in one pass
@@ -40,10 +40,10 @@ def tally(keys: Key, owners: Int[Array, " entries"], items: int) -> Tally:
     owners, high, low = columns
     changes = [column != jnp.roll(column, 1) for column in columns]
     is_first = (changes[0] | changes[1] | changes[2]).at[0].set(True).astype(jnp.int32)
-    places = jnp.cumsum(is_first, dtype=jnp.int32) - 1
+    places = running_total(is_first) - 1
     distinct = Key(*(jnp.zeros_like(word).at[places].set(word) for word in (high, low)))
     sizes = jnp.zeros(items, jnp.int32).at[owners].add(is_first, mode="drop")
-    ends = jnp.cumsum(sizes, dtype=jnp.int32)
+    ends = running_total(sizes)
     return Tally(distinct, jnp.zeros_like(places).at[places].add(1), ends - sizes, ends)
 
 
@@ -88,7 +88,7 @@ def inner_products(
         return has_more[:b].any() & has_more[b:].any()
 
     zero = jnp.zeros((b, len(columns)), dtype)
-    start = counted.starts[items], jnp.int32(0), jnp.float32(0.9), zero
+    start: tuple[Array, ...] = counted.starts[items], jnp.int32(0), jnp.float32(0.9), zero
     return jax.lax.while_loop(both_have_more, one_pass, start)[-1]
 
 
@@ -114,7 +114,7 @@ def _add_products(
     # Rows come first and a representative is the last of its kind, so it shows a column's use.
     in_both = used & (owners < b) & (owners[features] >= b)
     is_shared = jnp.zeros(room, jnp.int32).at[features].max(in_both.astype(jnp.int32))
-    ranks = jnp.cumsum(is_shared, dtype=jnp.int32)
+    ranks = running_total(is_shared)
     places = (ranks * is_shared - 1)[features]
 
     def add_window(state: tuple[Array, Array]) -> tuple[Array, Array]:

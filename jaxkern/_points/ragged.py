@@ -24,6 +24,17 @@ def rounded_up(size: float) -> int:
     return -(-whole // step) * step
 
 
+@jax.jit
+def running_total(values: Int[Array, " n"]) -> Int[Array, " n"]:
+    """`cumsum`. On a CPU a plain loop compiles and runs several times faster."""
+    add = lambda total, value: (total + value,) * 2
+    return jax.lax.platform_dependent(
+        values,
+        cpu=lambda values: jax.lax.scan(add, jnp.zeros((), values.dtype), values)[1],
+        default=jax.lax.cumsum,
+    )
+
+
 class Ragged(eqx.Module):
     """Lists laid end to end, then padding. List i is `values[starts[i]:starts[i + 1]]`."""
 
@@ -70,13 +81,13 @@ def spread(
     starts: Int[Array, " lists"], sizes: Int[Array, " lists"], room: int
 ) -> tuple[Int[Array, " room"], Int[Array, " room"], Bool[Array, " room"]]:
     """Lay some lists end to end: each slot's list, its place in the store, and if it is used."""
-    ends, slots = jnp.cumsum(sizes, dtype=jnp.int32), jnp.arange(room, dtype=jnp.int32)
+    ends, slots = running_total(sizes), jnp.arange(room, dtype=jnp.int32)
     owners = jnp.minimum(_owners(ends, room), len(sizes) - 1)
     return owners, slots + (starts + sizes - ends)[owners], slots < ends[-1]
 
 
 def _owners(ends: Array, room: int) -> Array:
-    return jnp.cumsum(jnp.zeros(room, jnp.int32).at[ends].add(1, mode="drop"), dtype=jnp.int32)
+    return running_total(jnp.zeros(room, jnp.int32).at[ends].add(1, mode="drop"))
 
 
 class RaggedSet(PointSet):

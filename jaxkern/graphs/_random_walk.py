@@ -13,7 +13,7 @@ from jaxkern._core.parameter import constrained, scalar, whole_number
 from jaxkern._kernels.counts import Counting, LevelEntries
 from jaxkern._kernels.packing import Packing, member_lists, one_at_a_time
 from jaxkern._linalg.memory import require_memory
-from jaxkern._points.ragged import Ragged, spread
+from jaxkern._points.ragged import Ragged, running_total, spread
 from jaxkern.graphs._encoding import Graphs
 
 _NODES_PER_PACK = 256
@@ -53,7 +53,7 @@ class _Union(NamedTuple):
         starts, sizes = member_lists(labels, items, members)
         owners, places, is_node = spread(starts, sizes, room[0])
         graphs, edge_places, is_edge = spread(*member_lists(edges, items, members), room[1])
-        firsts = jnp.cumsum(sizes, dtype=jnp.int32) - sizes
+        firsts = running_total(sizes) - sizes
         nodes, neighbours = (edges.values[edge_places] + firsts[graphs][:, None]).T
         owners = jnp.where(is_node, owners, len(members))
         return cls(labels.values[places], owners, jnp.where(is_edge, nodes, room[0]), neighbours)

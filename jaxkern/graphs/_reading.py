@@ -1,7 +1,6 @@
 """One graph, from NetworkX or a matrix, as edges and node labels."""
 
 import hashlib
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -119,6 +118,6 @@ def _canonical(label: Any) -> str:
         return "text " + label
     if label is None:
         return "absent"
-    if isinstance(label, numbers.Real) and abs(label) < np.inf:
+    if isinstance(label, int | float) and abs(label) < np.inf:
         return f"number {int(label) if label == int(label) else float(label)}"
     raise InputError(f"A node label must be a string or a finite number, but one is {label!r}.")

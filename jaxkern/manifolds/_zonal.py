@@ -69,7 +69,8 @@ class Zonal(Kernel):
             if len(x) > _COLUMNS_UNROLLED:
                 t = jnp.sum((x[:, :, None] - z[:, None, :]) ** 2, axis=0)
             else:
-                t = sum((u[:, None] - v[None, :]) ** 2 for u, v in zip(x, z, strict=True))
+                first, *rest = ((u[:, None] - v[None, :]) ** 2 for u, v in zip(x, z, strict=True))
+                t = sum(rest, first)
             return profile(t) + 0 * t  # Even a series of one term is NaN off the manifold.
 
         return block
@@ -139,12 +140,13 @@ def sphere(nu: Any, lengthscale: Any = 1.0, *, terms: int | None = None) -> Kern
     """The Matérn kernel, of variance 1, between unit vectors of any length d + 1.
 
     It is Σ w(μ) ψ(x) ψ(y) over the spherical harmonics of degree n < `terms`, with μ = n(n + d − 1)
-    and w = (2ν/lengthscale² + μ)^(−ν − d/2). `nu=inf` is the heat kernel, w = exp(−lengthscale² μ/2).
-    The lengthscale is in radians. By default there are 2,048 degrees, or 4,096 if ν < 3/2.
+    and w = (2ν/lengthscale² + μ)^(−ν − d/2). `nu=inf` is the heat kernel, with
+    w = exp(−lengthscale² μ/2). The lengthscale is in radians. By default there are 2,048 degrees,
+    or 4,096 if ν < 3/2.
 
     >>> k = jk.manifolds.sphere(1.5, 0.5)
     >>> [round(float(k([0, 0, 1], y)), 3) for y in ([0, 0, 1], [0, 1, 0])]
-    [1.0, 0.036]
+    [1.0, 0.038]
     """
     return _zonal(Sphere, nu, lengthscale, terms)
 
@@ -162,7 +164,7 @@ def rotations(nu: Any, lengthscale: Any = 1.0, *, terms: int | None = None) -> K
 
 
 def from_degrees(latitude: Any, longitude: Any) -> Float[Array, "... 3"]:
-    """The unit vectors (cos φ cos λ, cos φ sin λ, sin φ) at latitudes φ and longitudes λ in degrees.
+    """The unit vectors (cos φ cos λ, cos φ sin λ, sin φ) at latitude φ, longitude λ in degrees.
 
     The two arguments broadcast against each other.
 

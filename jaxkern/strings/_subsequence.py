@@ -17,7 +17,7 @@ from jaxkern._core.kernel import Entries, Kernel, Scalar
 from jaxkern._core.parameter import constrained, scalar, whole_number
 from jaxkern._kernels.counts import Encoded
 from jaxkern._kernels.packing import Packing, member_lists, one_at_a_time
-from jaxkern._points.ragged import Ragged, spread
+from jaxkern._points.ragged import Ragged, running_total, spread
 from jaxkern._points.sets import Points
 from jaxkern.strings._encoding import Strings
 
@@ -82,7 +82,7 @@ def _block(decay: Scalar, length: int, x: Ragged, z: Ragged, left: Array, right:
         starts, sizes = member_lists(z, right, members)
         owners, places, _ = spread(starts, sizes, room[0])
         letters, has_left = z.values[places], (places > starts[owners])[None, :]
-        last_lanes = jnp.cumsum(sizes, dtype=jnp.int32) - 1
+        last_lanes = running_total(sizes) - 1
         columns = jnp.where(sizes > 0, jnp.arange(len(members)), len(members))
 
         def step(_: Array, wave: _Wave) -> _Wave:

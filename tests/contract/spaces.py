@@ -29,6 +29,10 @@ def directions():
     return vectors() / np.linalg.norm(vectors(), axis=1, keepdims=True)
 
 
+def turns():
+    return Rotation.from_rotvec(vectors()).as_matrix()
+
+
 def covariances():
     roots = vectors(4).reshape(-1, 2, 2)
     return roots @ roots.mT + np.eye(2)
@@ -47,7 +51,7 @@ CASES = {
     "graph matern": lambda: (jk.graphs.matern(path(4), jk.positive(1.5), 2.0), NODES),
     "sphere": lambda: (jk.manifolds.sphere(1.5, 0.8), directions()),
     "torus": lambda: (jk.manifolds.torus(2.5, [0.8, 1.3], terms=12), vectors(2, 3.0)),
-    "rotations": lambda: (jk.manifolds.rotations(np.inf, 0.8, terms=12), Rotation.from_rotvec(vectors()).as_matrix()),
+    "rotations": lambda: (jk.manifolds.rotations(np.inf, 0.8, terms=12), turns()),
     "surface": lambda: (jk.manifolds.surface(CORNERS, FACES, 1.5, 2.0), NODES),
     "spd": lambda: (jk.manifolds.spd(0.8), covariances()),
 }
