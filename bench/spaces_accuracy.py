@@ -18,11 +18,13 @@ def data(name):
     return pathlib.Path(os.environ["JAXKERN_DATA"]) / name
 
 
-def compare(make, X, labels, is_test, **options):
+def compare(make, X, labels, is_test, masked=False):
     """Correct test rows with fixed and with learned weights, and what learning gained."""
-    train, known = X[~is_test], labels[~is_test]
+    # Test rows of weight 0 are absent too, and leave every fold with the same compiled programs.
+    train, known = (X, labels) if masked else (X[~is_test], labels[~is_test])
+    options = {"weights": ~is_test} if masked else {}
     both = [jk.classify(make(hold), train, known, **options) for hold in (jk.fixed, lambda k: k)]
-    correct = [np.sum(c.predict(X[is_test]) == labels[is_test]) for c in both]
+    correct = [np.sum((c.predict(X) == labels)[is_test]) for c in both]
     return *correct, float(both[0].model.history.min() - both[1].model.history.min())
 
 
@@ -35,7 +37,7 @@ def mutag():
     X = jk.graphs.encode((union[owners == i][:, owners == i], atoms[owners == i]) for i in rows)
     make = lambda hold: hold(jk.graphs.weisfeiler_lehman(3))
     fixed, learned, gains = np.array(
-        [compare(make, X, labels, rows % 10 == i) for i in range(10)]
+        [compare(make, X, labels, rows % 10 == i, masked=True) for i in range(10)]
     ).T
     print(
         f"MUTAG: fixed weights {fixed.sum() / len(rows):.4f}, learned "
