@@ -12,11 +12,11 @@ from jaxkern._core.algebra import constant
 from jaxkern._core.stored import Split, replace
 from jaxkern._errors import InputError, SolveError
 from jaxkern._fitting.kernel_choice import choose_kernel
-from jaxkern._linalg.memory import comfortable_bytes
 from jaxkern._points.sets import is_concrete
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import pose
 from jaxkern._regression.ridge import solve
+from jaxkern.solvers._choice import is_dense_comfortable
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient
 from jaxkern.solvers._dense import Cholesky
 from jaxkern.solvers._nystrom import Nystrom
@@ -63,7 +63,7 @@ def fit(X: Any, y: Any, *, key: PRNGKeyArray | None = None, progress: bool | Non
 
 def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:
     device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
-    if Cholesky()._bytes(problem) < comfortable_bytes():
+    if is_dense_comfortable(problem):
         return Cholesky()
     if problem.rows <= _MOST_EXACT_ROWS[device]:
         return ConjugateGradient(tolerance=_TOLERANCE, max_steps=_MAX_STEPS)

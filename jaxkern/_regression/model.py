@@ -106,12 +106,13 @@ class Model(Natural):
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`."""
-        return self._answer(_covariance, self._joint_query(X))
+        return self._answer(_covariance, self._joint_query(X, self._solution.numbers_in_covariance))
 
     def sample(self, X: Any, count: int, *, key: PRNGKeyArray | None = None) -> Array:
         """`count` draws from the posterior, noise excluded, of shape `(count, *predict.shape)`."""
         key = jax.random.key(0) if key is None else key
-        return self._answer(_sample, self._joint_query(X), whole_number(count, "count", 1), key)
+        Z = self._joint_query(X, self._solution.numbers_in_sampling)
+        return self._answer(_sample, Z, whole_number(count, "count", 1), key)
 
     def __repr__(self) -> str:
         return (
@@ -134,10 +135,10 @@ class Model(Natural):
         warn_of_lost_digits(Z, self._dtype, "X", training=self.points)
         return Z
 
-    def _joint_query(self, X: Any) -> Points:
+    def _joint_query(self, X: Any, numbers: Callable[[int], int]) -> Points:
         Z = self._query(X)
         require_memory(
-            count(Z) * (4 * count(Z) + 2 * self._solution.numbers_per_query) * self._dtype.itemsize,
+            numbers(count(Z)) * self._dtype.itemsize,
             f"The joint posterior at {count(Z):,} points",
             "Use fewer points, or variance(X), which works in blocks.",
         )

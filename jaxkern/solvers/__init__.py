@@ -1,6 +1,8 @@
 """Ways to solve a kernel system. Pass one as `solver=` to `ridge`, `learn` or an objective."""
 
+from jaxkern.solvers._conjugate_gradient import ConjugateGradient
 from jaxkern.solvers._dense import Cholesky, Eigen
+from jaxkern.solvers._nystrom import Nystrom
 from jaxkern.solvers._primal import Primal
 
-__all__ = ["Cholesky", "Eigen", "Primal"]
+__all__ = ["Cholesky", "ConjugateGradient", "Eigen", "Nystrom", "Primal"]

@@ -38,6 +38,9 @@ class PrimalSolution(Solution):
     def numbers_per_query(self) -> int:
         return 2 * len(self.weights)
 
+    def numbers_in_sampling(self, queries: int) -> int:
+        return queries
+
     def _applied(self, k: Kernel, Z: Points, matrix: Float[Array, "p r"]) -> Float[Array, "m r"]:
         """The features of `Z` times `matrix`."""
         phi = Expansion(matrix.dtype).features(k)

@@ -64,6 +64,12 @@ class Solution(eqx.Module):
         """About how many numbers `variance` holds for each new point."""
         return len(self.coefficients)
 
+    def numbers_in_covariance(self, queries: int) -> int:
+        return queries * (3 * queries + 2 * self.numbers_per_query)
+
+    def numbers_in_sampling(self, queries: int) -> int:
+        return self.numbers_in_covariance(queries) + 3 * queries**2
+
     def prepared(self, k: Kernel) -> Self:
         """This solution with whatever the posterior needs that is too large to keep."""
         return self
