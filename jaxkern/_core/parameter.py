@@ -67,7 +67,7 @@ def constrained(
             )
         return value
 
-    values = as_numbers(value, name)
+    values: Any = as_numbers(value, name)
     xp: Any = np if is_concrete(values) else jnp
     values = xp.asarray(values, dtype=float)
     if xp is np and not np.all((low < values) & (values < high)):

@@ -41,7 +41,7 @@ def natural(tree: PyTree) -> PyTree:
     nodes, layout = jax.tree.flatten(tree, is_leaf=is_unit)
     if not any(isinstance(node, Stored) for node in nodes):
         return tree
-    return layout.unflatten(node.value if isinstance(node, Stored) else node for node in nodes)
+    return jax.tree.unflatten(layout, [n.value if isinstance(n, Stored) else n for n in nodes])
 
 
 def replace(module: Any, **fields: Any) -> Any:
@@ -67,4 +67,6 @@ class Split(Stored):
     @property
     def value(self) -> Any:
         layout, *leaves = self._rest
-        return eqx.combine(natural(self._inner), layout.unflatten(leaves), is_leaf=is_unit)
+        return eqx.combine(
+            natural(self._inner), jax.tree.unflatten(layout, leaves), is_leaf=is_unit
+        )

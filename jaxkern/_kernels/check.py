@@ -52,8 +52,8 @@ def check(k: Kernel, X: Any) -> Check:
     X, _, dtype = checked_sets(k, X, None)
     n = count(X)
     require_memory(48.0 * n * n, f"Checking a kernel on {n:,} points", "Check a sample of them.")
-    matrix, gradients = _matrix_and_gradients(k, X, dtype)
-    matrix = np.asarray(matrix, float)
+    values, gradients = _matrix_and_gradients(k, X, dtype)
+    matrix = np.asarray(values, float)
     if not np.isfinite(matrix).all():
         check_domain(k, X=X)
         return Check(np.nan, None, ("it has NaN or infinite values",))

@@ -113,7 +113,7 @@ class Selected(Mapped):
         if isinstance(X, dict):
             return {**X, keys: prepared}
         members = [*X[:keys], prepared, *X[keys + 1 :]]
-        return jax.tree.structure(X, is_leaf=lambda node: node is not X).unflatten(members)
+        return jax.tree.unflatten(jax.tree.structure(X, lambda node: node is not X), members)
 
     def __repr__(self) -> str:
         columns = slice(*self.columns) if self._form == "slice" else self.columns

@@ -53,9 +53,9 @@ def _half_integer(z: Array, nu: float, in_t: int) -> Array:
     degree = p if p >= 0 else -p - 1
     factor = (-0.5) ** in_t / _reverse_bessel(int(nu))[-1]
     z = jnp.minimum(z, -1.5 * math.log(jnp.finfo(z.dtype).tiny))  # Else ∞ × 0 far away.
-    polynomial = functools.reduce(
-        lambda total, coefficient: total * z + factor * coefficient, _reverse_bessel(degree), 0.0
-    )
+    polynomial = jnp.zeros_like(z)
+    for coefficient in _reverse_bessel(degree):
+        polynomial = polynomial * z + factor * coefficient
     value = polynomial * jnp.exp(-z)
     if p >= 0:
         return value

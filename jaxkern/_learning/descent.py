@@ -35,8 +35,12 @@ def lbfgs_steps(loss: Loss, start: PyTree, tolerance: float) -> Iterator[Step]:
 
     def unflatten(position: np.ndarray) -> PyTree:
         pieces = zip(np.split(position, ends), leaves, strict=False)
-        return layout.unflatten(
-            jax.device_put(piece.reshape(leaf.shape).astype(leaf.dtype)) for piece, leaf in pieces
+        return jax.tree.unflatten(
+            layout,
+            [
+                jax.device_put(piece.reshape(leaf.shape).astype(leaf.dtype))
+                for piece, leaf in pieces
+            ],
         )
 
     def evaluate(position: np.ndarray) -> tuple[float, np.ndarray]:

@@ -78,7 +78,7 @@ def _movable(setting: Setting) -> Setting:
 def _follow(
     descent: Iterator[Step], limit: int | None, loss: Loss
 ) -> tuple[list[float], list[Step]]:
-    """Walk a descent. Returns every value, and the last few steps that were each the best so far."""
+    """Every value of a descent, and the last few steps that were each the best so far."""
     history: list[float] = []
     records: collections.deque[Step] = collections.deque(maxlen=_STEPS_KEPT)
     with progress_bar("learning", limit) as bar:

@@ -1,7 +1,8 @@
 """Work shared over the devices of a mesh, by JAX's own sharding and collectives."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -22,7 +23,8 @@ def checked_mesh(mesh: Any) -> Mesh | None:
     return mesh
 
 
-class Devices(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Devices:
     """All devices of a mesh as one line; one device, with no communication, if there is no mesh.
 
     `index` and the collectives are for use within `run`.

@@ -56,9 +56,12 @@ def match_columns(X: Points, found: ColumnNames, expected: ColumnNames, name: st
     if len(found) != len(expected):
         return X
     arrays, layout = jax.tree.flatten(X, is_leaf=is_point_set)
-    return layout.unflatten(
-        part[:, _order(own, wanted, name)] if own and wanted and own != wanted else part
-        for part, own, wanted in zip(arrays, found, expected, strict=True)
+    return jax.tree.unflatten(
+        layout,
+        [
+            part[:, _order(own, wanted, name)] if own and wanted and own != wanted else part
+            for part, own, wanted in zip(arrays, found, expected, strict=True)
+        ],
     )
 
 

@@ -65,7 +65,8 @@ def conform(X: Points, like: Points, name: str, like_name: str) -> Points:
     """`X` with points shaped as those of `like`; on a line, `(m,)` and `(m, 1)` are alike."""
     if is_point_set(X) or is_point_set(like):
         return X
-    layout, expected = (jax.tree.structure(tree, is_leaf=is_point_set) for tree in (X, like))
+    layout: object = jax.tree.structure(X, is_point_set)
+    expected: object = jax.tree.structure(like, is_point_set)
     if layout != expected:
         raise InputError(
             f"The points of {name} are laid out as {layout}, but those of {like_name} as "

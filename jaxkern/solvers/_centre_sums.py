@@ -52,8 +52,8 @@ def sum_rows(system: System, centres: Points, basis: CentreBasis, devices: Devic
         kernel, centres, basis, unsplit = whole
         rows = shares.rows(devices.index())
         own = {index: part[rows] if is_point_set(part) else part for index, part in unsplit.items()}
-        points, residuals, penalty, weights = layout.unflatten(
-            map((own | arrays).get, range(len(parts)))
+        points, residuals, penalty, weights = jax.tree.unflatten(
+            layout, map((own | arrays).get, range(len(parts)))
         )
         if padding:
             weights = jnp.where(shares.present(devices.index()), weights, 0)

@@ -151,7 +151,7 @@ class ConjugateGradient(Solver):
         log_determinant, u, v, is_estimated = self._log_determinant(constant, preconditioner, key)
 
         # The solves above are constants. The first terms below restore their first derivatives,
-        # and the last the second; those are 0 in value, so their solve takes no step for a gradient.
+        # and the last the second; those are 0 in value, so for a gradient their solve is free.
         product = multiplier(system, Devices(self.mesh))(jnp.hstack([b, u, v]))
         at_b, at_u, at_v = jnp.split(product, [b.shape[1], b.shape[1] + _PROBES], axis=1)
         remainder = system.right_side() - at_b

@@ -120,7 +120,8 @@ class Nystrom(Solver):
         with np.errstate(divide="ignore"):
             precision = np.sum(weights) / np.min(np.asarray(problem.penalty))
         first = problem.take(np.arange(1))
-        basis, sums = _begin(self, first, problem.rows, np.asarray(precision)), None
+        basis = _begin(self, first, problem.rows, jnp.asarray(precision))
+        sums: Any = None
         with progress_bar("solving", problem.rows, "row") as bar:
             for start in range(0, problem.rows, chunks.size):
                 # The last chunk is padded with rows of weight 0, so that it is not compiled anew.
