@@ -62,7 +62,9 @@ def small_tables():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("table", list(small_tables()), ids=["diabetes", "friedman", "noisy friedman"])
+@pytest.mark.parametrize(
+    "table", list(small_tables()), ids=["diabetes", "friedman", "noisy friedman"]
+)
 def test_small_noisy_tables_do_not_overfit(table):
     X, y, X_test, y_test = table
     errors = []
