@@ -1,10 +1,22 @@
 """Kernel methods and reproducing kernel Hilbert spaces in JAX."""
 
-from jaxkern import features, graphs, manifolds, measures, objectives, rkhs, solvers, strings
+from jaxkern import (
+    control,
+    features,
+    graphs,
+    manifolds,
+    measures,
+    objectives,
+    pde,
+    rkhs,
+    solvers,
+    strings,
+)
 from jaxkern._core.algebra import constant
 from jaxkern._core.function import Function
 from jaxkern._core.gram import diagonal, gram, matvec
 from jaxkern._core.kernel import Kernel
+from jaxkern._core.measuring import at, integral, stack
 from jaxkern._core.parameter import bounded, fixed, positive, trainable
 from jaxkern._core.parameter_paths import parameters, with_parameters
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError
@@ -40,12 +52,14 @@ __all__ = [
     "Model",
     "PrecisionWarning",
     "SolveError",
+    "at",
     "bessel_potential",
     "bounded",
     "center",
     "check",
     "classify",
     "constant",
+    "control",
     "cosine",
     "diagonal",
     "exp",
@@ -60,6 +74,7 @@ __all__ = [
     "geometric",
     "gram",
     "graphs",
+    "integral",
     "kernel",
     "laplace",
     "learn",
@@ -72,6 +87,7 @@ __all__ = [
     "normalize",
     "objectives",
     "parameters",
+    "pde",
     "penalty_path",
     "periodic",
     "polynomial",
@@ -84,6 +100,7 @@ __all__ = [
     "select",
     "sobolev",
     "solvers",
+    "stack",
     "strings",
     "tensor",
     "trainable",

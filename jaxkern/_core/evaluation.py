@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxkern._core import tiles
 from jaxkern._core.kernel import Entries, Kernel
+from jaxkern._core.measurements import Measurements, measured_entries
 from jaxkern._core.user_functions import call_on_points
 from jaxkern._points.blocks import map_points
 from jaxkern._points.sets import Point, Points, count
@@ -18,6 +19,8 @@ from jaxkern._points.sets import Point, Points, count
 
 def entries(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Entries:
     """The function that gives any block of the Gram matrix of `X` and `Z`."""
+    if isinstance(X, Measurements) or isinstance(Z, Measurements):
+        return measured_entries(k, Measurements.of(X), Measurements.of(Z), dtype)
     block = k._entries(X, Z)
     return lambda rows, columns: block(rows, columns).astype(dtype)
 
@@ -29,7 +32,7 @@ def gram_matrix(k: Kernel, X: Points, Z: Points | None, dtype: np.dtype) -> Floa
 
 
 def gram_diagonal(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
-    return k._diagonal(X).astype(dtype)
+    return X.diagonal(k, dtype) if isinstance(X, Measurements) else k._diagonal(X).astype(dtype)
 
 
 def gram_product(k: Kernel, X: Points, Z: Points, v: Float[Array, "m q"]) -> Float[Array, "n q"]:
@@ -38,4 +41,11 @@ def gram_product(k: Kernel, X: Points, Z: Points, v: Float[Array, "m q"]) -> Flo
 
 def measure(fn: Callable[[Point], Array], X: Points, dtype: np.dtype) -> Float[Array, "n ..."]:
     """What each row of `X` reads from the function `fn`."""
+    if isinstance(X, Measurements):
+        return X.read(fn, dtype)
     return map_points(lambda x: call_on_points(fn, dtype, x), X)
+
+
+def prepare(k: Kernel, X: Points) -> Points:
+    """The concrete set `X`, with any work attached that no parameter of `k` affects."""
+    return X if isinstance(X, Measurements) else k._prepare(X)

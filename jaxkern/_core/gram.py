@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from jaxkern._core.compilation import compiled
 from jaxkern._core.evaluation import gram_diagonal, gram_matrix, gram_product
 from jaxkern._core.kernel import Kernel, require_kernel
+from jaxkern._core.measurements import Measurements
 from jaxkern._errors import InputError
 from jaxkern._linalg.memory import require_memory
 from jaxkern._points.conversion import as_numbers, as_points
@@ -67,6 +68,8 @@ def checked_sets(k: Kernel, X: Any, Z: Any, *data: Any) -> tuple[Points, Points,
     names, X = column_names(X), as_points(X)
     if Z is not None:
         Z = conform(match_columns(as_points(Z, "Z"), column_names(Z), names, "Z"), X, "Z", "X")
+    for points in (X,) if Z is None else (X, Z):
+        Measurements.of(points).require_smoothness(k)  # A learnable order can be read only here.
     dtype = working_dtype((X, Z, data))
     warn_of_lost_digits(X, dtype, "X")
     warn_of_lost_digits(Z, dtype, "Z")
@@ -93,7 +96,8 @@ def check_domain(k: Kernel, **sets: Points) -> None:
     for name, X in sets.items():
         if X is not None:
             dtype = working_dtype(X)
-            cast(k, dtype)._check_domain(cast(X, dtype), name)
+            for kind in Measurements.of(cast(X, dtype)).kinds:
+                cast(k, dtype)._check_domain(kind.points, name)
 
 
 @jax.jit

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxkern._core.evaluation import prepare
 from jaxkern._core.stored import replace
 from jaxkern._errors import InputError
 from jaxkern._learning.loss import Loss
@@ -32,7 +33,7 @@ def on_batches(loss: Loss, size: int, key: PRNGKeyArray | None) -> Iterator[Loss
 
 
 def _prepared(problem: Problem) -> Problem:
-    return replace(problem, points=problem.kernel._prepare(problem.points))
+    return replace(problem, points=prepare(problem.kernel, problem.points))
 
 
 def _on_device(problem: Problem) -> Problem:

@@ -46,9 +46,14 @@ def frame_values(frame: Any, name: str) -> np.ndarray:
 def column_names(X: Any) -> ColumnNames:
     """For each part of `X`, its column names if it is a data frame."""
     return tuple(
-        tuple(map(str, part.columns)) if is_frame(part) else None
+        tuple(map(str, part.columns)) if is_frame(part) else _remembered(part)
         for part in jax.tree.leaves(X, is_leaf=is_whole)
     )
+
+
+def _remembered(part: Any) -> tuple[str, ...] | None:
+    """An opaque set that was made from a frame keeps its names."""
+    return getattr(part, "columns", None) if is_point_set(part) else None
 
 
 def match_columns(X: Points, found: ColumnNames, expected: ColumnNames, name: str) -> Points:
@@ -59,16 +64,16 @@ def match_columns(X: Points, found: ColumnNames, expected: ColumnNames, name: st
     return jax.tree.unflatten(
         layout,
         [
-            part[:, _order(own, wanted, name)] if own and wanted and own != wanted else part
+            _reordered(part, own, wanted, name) if own and wanted and own != wanted else part
             for part, own, wanted in zip(arrays, found, expected, strict=True)
         ],
     )
 
 
-def _order(found: tuple[str, ...], expected: tuple[str, ...], name: str) -> np.ndarray:
-    if sorted(found) != sorted(expected) or len(set(expected)) < len(expected):
+def _reordered(part: Any, found: tuple[str, ...], expected: tuple[str, ...], name: str) -> Any:
+    if is_point_set(part) or sorted(found) != sorted(expected) or len(set(expected)) < len(expected):
         raise InputError(
             f"{name} has the {len(found)} columns {list(found)}, but the {len(expected)} columns "
             f"{list(expected)} are expected. Select or rename them, or pass an array."
         )
-    return np.array([found.index(label) for label in expected])
+    return part[:, np.array([found.index(label) for label in expected])]

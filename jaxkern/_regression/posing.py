@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._core.kernel import Kernel, require_kernel
+from jaxkern._core.measurements import Measurements
 from jaxkern._core.stored import Split, natural
 from jaxkern._errors import InputError
 from jaxkern._points.conversion import Numbers, as_numbers, as_points
@@ -18,6 +19,7 @@ from jaxkern.solvers._problem import Problem
 def pose(k: Kernel, X: Any, y: Any, penalty: Any, weights: Any = None, mean: Any = 0.0) -> Problem:
     require_kernel(k)
     points = as_points(X)
+    Measurements.of(points).require_smoothness(k)
     rows = count(points)
     targets = as_targets(y, "y", rows, "X")
     dtype = working_dtype((points, targets))

@@ -1,0 +1,78 @@
+"""What an operator does to a function, found by handing it test functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern._core.compilation import compiled
+from jaxkern._core.functionals import Functionals, ScalarFunction
+from jaxkern._errors import InputError
+from jaxkern._points.blocks import map_blocks
+from jaxkern._points.sets import Point, count, is_concrete, is_point_set, parts
+
+
+def width_and_order(kind: Functionals, dtype: np.dtype) -> tuple[int, int]:
+    """How many numbers the operator returns, and the highest derivative that it takes."""
+    orders = [0]
+
+    def wave(order: int) -> Callable[[Array], Array]:
+        """A sine that notes, while it is traced, how often it has been differentiated."""
+        orders.append(order)
+        fn = jax.custom_jvp(lambda t: jnp.sin(t + order * np.pi / 2))
+        fn.defjvps(lambda tangent, _, t: tangent * wave(order + 1)(t))
+        return fn
+
+    u = lambda x: wave(0)(_phase(x, 1.0, dtype))
+    values = jax.eval_shape(lambda: kind.at_point(u, 0, dtype))
+    return values.size, max(orders)
+
+
+def require_linear(kind: Functionals, dtype: np.dtype) -> None:
+    with jax.ensure_compile_time_eval():
+        faults = _faults(kind, dtype)
+    if not is_concrete(faults):
+        return
+    is_undefined, is_nonlinear = map(np.asarray, faults)
+    for point in np.flatnonzero(is_nonlinear)[:1]:
+        raise InputError(
+            f"op is not linear in the function u, as seen at point {point}. Move terms without u "
+            "into the targets, and solve a nonlinear equation with jk.pde.solve."
+        )
+    for point in np.flatnonzero(is_undefined)[:1]:
+        raise InputError(f"op is NaN or infinite at point {point}: it is singular, or not linear.")
+
+
+@compiled
+def _faults(kind: Functionals, dtype: np.dtype) -> tuple[Array, Array]:
+    """At every point, since a `where` can hide a term."""
+    first: ScalarFunction = lambda x: jnp.sin(_phase(x, 0.7, dtype)) + 0.3
+    second: ScalarFunction = lambda x: jnp.cos(_phase(x, 1.3, dtype)) - 0.2
+
+    def at_point(index: Array) -> tuple[Array, Array]:
+        def applied(mix: Array) -> Array:
+            return kind.at_point(lambda x: mix[0] * first(x) + mix[1] * second(x), index, dtype)
+
+        mixes = jnp.array([[1, 0], [0, 1], [2.5, -1.7], [-31, 11]], dtype)
+        a, b, *mixed = jax.vmap(applied)(mixes)
+        errors = [
+            value - mix[0] * a - mix[1] * b for value, mix in zip(mixed, mixes[2:], strict=True)
+        ]
+        return jnp.abs(jnp.stack(errors)).max(), jnp.abs(jnp.stack([a, b])).max()
+
+    errors, sizes = map_blocks(jax.vmap(at_point), count(kind.points), 256)
+    # A difference quotient cancels, so the bound is far above rounding.
+    bound = float(jnp.finfo(dtype).eps) ** 0.3 * jnp.nanmax(sizes)
+    return ~jnp.isfinite(errors), errors > bound
+
+
+def _phase(x: Point, frequency: float, dtype: np.dtype) -> Array:
+    """A linear function of the point, with a different slope along each axis."""
+    arrays: list[Any] = [
+        jnp.ravel(jnp.asarray(part, dtype)) for part in parts(x) if not is_point_set(part)
+    ]
+    vector = jnp.concatenate([jnp.ones(1, dtype), *arrays])
+    return frequency * jnp.sum(vector * jnp.sqrt(jnp.arange(1, len(vector) + 1, dtype=dtype)))

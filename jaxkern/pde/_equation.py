@@ -1,0 +1,135 @@
+"""An equation at a set of points, and its linearisation.
+
+The residual is handed the Taylor polynomial of the iterate, and differentiated in the polynomial's
+coefficients. So every step has the same shapes, and is compiled once.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._core.compilation import compiled
+from jaxkern._core.functionals import Functionals, ScalarFunction
+from jaxkern._core.measuring import sites
+from jaxkern._core.stored import Split, replace
+from jaxkern._errors import InputError
+from jaxkern._points.blocks import map_blocks
+from jaxkern._points.frames import column_names
+from jaxkern._points.precision import working_dtype
+from jaxkern._regression.posing import per_row
+from jaxkern.pde._jets import Derivatives
+
+_POINTS_PER_BLOCK = 128
+
+
+class Equation(eqx.Module):
+    """What `jk.pde.equation` returns."""
+
+    residual: Functionals
+    noise: Float[Array, " n"]
+    derivatives: Derivatives
+    columns: tuple[str, ...] | None = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        return f"Equation({self.residual.rows:,} rows, of order {self.derivatives.order})"
+
+    def jets(self, u: ScalarFunction) -> Float[Array, "n terms"]:
+        """The derivatives of `u` that the residual depends on, at each point."""
+        X = self.residual.points
+        at_rows = lambda rows: jax.vmap(lambda x: self.derivatives.jet(u, x))(X[rows])
+        return map_blocks(at_rows, len(X), _POINTS_PER_BLOCK)
+
+    def residuals(self, jets: Float[Array, "n terms"]) -> Float[Array, "n width"]:
+        return jax.vmap(self._at_point)(jets, jnp.arange(len(jets)))
+
+    def slopes(self, jets: Float[Array, "n terms"]) -> Float[Array, "n width terms"]:
+        return jax.vmap(jax.jacrev(self._at_point))(jets, jnp.arange(len(jets)))
+
+    def linear(self, slopes: Float[Array, "n width terms"]) -> Functionals:
+        """The rows of the linearised equation."""
+        points = jnp.repeat(self.residual.points, self.residual.width, axis=0)
+        coefficients = slopes.reshape(len(points), -1)
+        return Functionals(
+            points, None, coefficients, Split(self.derivatives), 1, self.derivatives.order
+        )
+
+    def _at_point(
+        self, jet: Array, index: Array, extra: Callable[..., Array] | None = None
+    ) -> Array:
+        x = self.residual.points[index]
+        taylor = self.derivatives.polynomial(jet, x)
+        u = (
+            taylor
+            if extra is None
+            else lambda z: taylor(z) + extra(jnp.ravel(jnp.asarray(z, x.dtype)) - jnp.ravel(x))
+        )
+        return self.residual.at_point(u, index, x.dtype)
+
+
+def equation(
+    residual: Callable[..., Any], X: Any, *, data: Any = None, noise: Any = 0.0
+) -> Equation:
+    """The condition `residual(u, x) = 0` at each point x of `X`, of shape `(n,)` or `(n, d)`.
+
+    The residual may be nonlinear in the function `u`, but must be local: it uses `u` and its
+    derivatives only at x. It returns a scalar, or several numbers that must all vanish. With
+    `data` it is called as `residual(u, x, data[i])`. `noise` is the variance of the residual, one
+    number or one for each point, which makes observations of the equation.
+
+    >>> jk.pde.equation(lambda u, x: jk.pde.laplacian(u)(x) - u(x) ** 3, np.zeros((5, 2)))
+    Equation(5 rows, of order 2)
+    """
+    if not callable(residual):
+        raise InputError(f"residual must be a function of (u, x), not {residual!r}.")
+    kind = sites(X, residual, data, "residual")
+    if not eqx.is_array(kind.points) or kind.points.ndim > 2:
+        raise InputError("The points of an equation must be one array, of shape (n,) or (n, d).")
+    kind = replace(kind, points=kind.points.astype(working_dtype(kind.points)))
+    rows, dimension = len(kind.points), kind.points[0].size
+    variances = jnp.broadcast_to(
+        jnp.asarray(per_row(noise, "noise", rows), kind.points.dtype), rows
+    )
+    every = Equation(kind, variances, Derivatives.up_to(kind.order, dimension), column_names(X)[0])
+
+    is_used, is_distant = map(np.asarray, _probe(every))
+    for point in np.flatnonzero(is_distant)[:1]:
+        raise InputError(
+            f"The residual is not local: at point {point} it uses u at another point. If it is "
+            "linear in u, give it to jk.at and solve with jk.ridge, which allow that."
+        )
+    if not is_used.any():
+        raise InputError("The residual does not depend on the function u.")
+    terms = tuple(term for term, used in zip(every.derivatives.terms, is_used, strict=True) if used)
+    return replace(every, derivatives=Derivatives(terms))
+
+
+@compiled
+def _probe(equation: Equation) -> tuple[Array, Array]:
+    """Which derivatives matter anywhere, and at which points terms of higher order do."""
+    X, derivatives = equation.residual.points, equation.derivatives
+    sizes = jnp.array([0.1, 1, 1, 30], X.dtype)[:, None, None]
+    draws = jax.random.normal(jax.random.key(0), (4, len(X), len(derivatives.terms)), X.dtype)
+    # Some are of one sign, for residuals with a root or a logarithm.
+    jets = sizes * draws.at[:2].set(jnp.abs(draws[:2]))
+    rates = jnp.sqrt(jnp.arange(2, X[0].size + 2, dtype=X.dtype))
+
+    def sensitivity(jet: Array, index: Array) -> Array:
+        def beyond(size: Array) -> Array:
+            high = lambda t: (
+                size * jnp.sum(rates * t ** (derivatives.order + 1) * jnp.exp(jnp.tanh(t)))
+            )
+            return equation._at_point(jet, index, high)
+
+        return jnp.any(jnp.abs(jax.jacfwd(beyond)(jnp.zeros((), X.dtype))) > 0)
+
+    slopes = jax.vmap(equation.slopes)(jets)
+    is_distant = jax.vmap(jax.vmap(sensitivity), (0, None))(jets, jnp.arange(len(X)))
+    is_used = jnp.any(jnp.abs(slopes) > 0, axis=(0, 1, 2)) | jnp.all(
+        jnp.isnan(slopes), axis=(0, 1, 2)
+    )
+    return is_used, is_distant.any(axis=0)

@@ -1,0 +1,86 @@
+"""Learning a kernel by the likelihood of linearised equations."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern._core.algebra import Scaled
+from jaxkern._core.compilation import compiled
+from jaxkern._core.kernel import Kernel, Scalar
+from jaxkern._core.parameter import fixed, trainable
+from jaxkern._core.parameter_paths import parameters, with_parameters
+from jaxkern._errors import InputError, SolveError
+from jaxkern._learning.loss import Setting
+from jaxkern._learning.search import search
+from jaxkern._linalg.factorization import poisoned
+from jaxkern._points.precision import cast
+from jaxkern._points.sets import Points
+from jaxkern._regression.posing import pose
+from jaxkern.objectives import negative_log_likelihood
+from jaxkern.pde._linearised import Linearised
+from jaxkern.solvers._dense import Cholesky
+from jaxkern.solvers._problem import System
+
+_STRETCHES = (0.7, 0.5, 0.35, 0.25, 0.125, 1.5, 2.0, 4.0)
+_STEPS = 20
+
+
+class _Likelihood(eqx.Module):
+    linear: Linearised
+    penalty: Array | None
+    is_scale_free: bool = eqx.field(static=True)  # Then the best amplitude has a closed form.
+
+    def __call__(self, k: Kernel, X: Points, y: Array, _: Array) -> Scalar:
+        if self.is_scale_free:
+            amplitude, log_determinant = self.profile(k)
+            return (len(y) * jnp.log(amplitude) + log_determinant) / 2
+        penalties = self.linear.penalties(self.linear.sizes(k), self.penalty)
+        return negative_log_likelihood(k, X, y, penalties)
+
+    def profile(self, k: Kernel) -> tuple[Scalar, Scalar]:
+        y = self.linear.targets[:, None]
+        penalties = self.linear.penalties(self.linear.sizes(k), None)
+        system = System(cast(k, y.dtype), self.linear.rows, y, penalties, None)
+        factors, b, report = Cholesky()._solved(system)
+        return poisoned(jnp.mean(b * y), report.ok), factors.log_determinant()
+
+
+def learn_kernel(
+    k: Kernel, linear: Linearised, penalty: Array | None, *, widely: bool
+) -> tuple[Kernel, float]:
+    """A better kernel, and the gain in log likelihood. `widely` also tries other lengthscales."""
+    is_scale_free = penalty is None and not np.any(linear.noise) and bool(np.any(linear.targets))
+    objective = _Likelihood(linear, penalty, is_scale_free)
+    problem = pose(k, linear.rows, linear.targets, 0.0)
+    Cholesky()._settled(problem)
+
+    def descend(start: Kernel, steps: int) -> tuple[list[float], Kernel]:
+        history, (*_, best) = search(
+            Setting(start, fixed(0.0), 0.0, None), problem, objective, steps=steps
+        )
+        return history, best.kernel
+
+    trials = []
+    for stretch in (1.0, *_STRETCHES) if widely else ():  # The likelihood has local minima.
+        try:
+            trials.append(descend(_stretched(k, stretch), 1))
+        except (InputError, SolveError):  # Past a bound, or singular.
+            continue
+    start = min(trials, key=lambda trial: trial[0])[1] if trials else k
+    history, k = descend(start, _STEPS)
+    if is_scale_free and isinstance(k, Scaled) and not vars(k)["scale"].frozen:
+        k = with_parameters(k, {"scale": k.scale * _best_amplitude(objective, k)})
+    return k, np.inf if widely else history[0] - min(history)
+
+
+@compiled
+def _best_amplitude(objective: _Likelihood, k: Kernel) -> Scalar:
+    return objective.profile(k)[0]
+
+
+def _stretched(k: Kernel, factor: float) -> Kernel:
+    free = eqx.filter(k, trainable(k))
+    names = [name for name, raw in parameters(free, raw=True).items() if raw is not None]
+    values = parameters(k)
+    return with_parameters(k, {n: factor * values[n] for n in names if n.endswith("lengthscale")})

@@ -1,0 +1,106 @@
+"""Damped Gauss-Newton steps: linearise, solve by ridge, and repeat."""
+
+import collections
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern._core.compilation import compiled
+from jaxkern._core.evaluation import gram_product
+from jaxkern._core.functionals import ScalarFunction
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.user_functions import one_number
+from jaxkern._errors import SolveError
+from jaxkern._points.precision import cast
+from jaxkern._points.sets import Points
+from jaxkern._regression.model import Model
+from jaxkern._regression.ridge import ridge
+from jaxkern.pde._equation import Equation
+from jaxkern.pde._linearised import Jets, Linearised, linearise, move
+from jaxkern.solvers._progress import progress_bar
+
+_TOLERANCE = {4: 1e-5, 8: 1e-11}  # What the linear model may miss, by the size of a float.
+_HARMLESS = 1e-3  # A step is never damped for missing less than this.
+_SHARES = 0.5 ** np.arange(12)
+
+
+class Iterate(NamedTuple):
+    model: Model
+    jets: Jets
+    linear: Linearised
+    history: list[float]  # After each step, the size of the residuals over that of the targets.
+    misfit: float  # The same for the rows without noise, at the end.
+    is_converged: bool
+
+
+def iterate(
+    k: Kernel, equations: list[Equation], jets: Jets, penalty: Array | None, steps: int
+) -> Iterate:
+    history: list[float] = []
+    recent: collections.deque[np.ndarray] = collections.deque(maxlen=3)
+    previous = np.inf
+    with progress_bar("solving", None) as bar:
+        for _ in range(steps):
+            linear = linearise(equations, jets)
+            _require_finite(linear, len(history))
+            sizes, penalties = _sizes_and_penalties(k, linear, penalty)
+            model = ridge(k, linear.rows, linear.targets, penalties)
+            new = _jets_of_expansion(equations, k, model.points, model.coefficients)
+
+            # Rows are compared in units of their prior deviation.
+            units = np.sqrt(np.asarray(sizes, float))
+            scale = np.linalg.norm(np.asarray(linear.targets) / units) or 1.0
+            size = lambda values: float(np.linalg.norm(np.asarray(values) / units) / scale)  # noqa: B023
+            # Newton's residual may well rise for a step, so only a rise over several is damped.
+            recent.append(np.asarray(linear.residuals))
+            allowed = max(_HARMLESS, *map(size, recent))
+            for share in _SHARES.astype(sizes.dtype):
+                moved, residuals, missed = move(equations, linear, jets, new, np.asarray(share))
+                if size(missed) <= share * allowed:
+                    break
+            jets = moved
+            history.append(size(residuals))
+            bar.set_postfix(residual=f"{history[-1]:.2g}", refresh=False)
+            bar.update()
+            tolerance = _TOLERANCE[sizes.dtype.itemsize]
+            is_rounding = previous <= size(missed) <= np.sqrt(tolerance)
+            is_converged = bool(share == 1 and (size(missed) <= tolerance or is_rounding))
+            previous = size(missed)
+            if is_converged:
+                break
+    misfit = size(np.where(np.asarray(linear.noise) > 0, 0, residuals))
+    return Iterate(model, jets, linear, history, misfit, is_converged)
+
+
+@compiled
+def jets_of(equations: list[Equation], u: ScalarFunction) -> Jets:
+    dtype = equations[0].noise.dtype
+    return [e.jets(lambda x: one_number(u(x), dtype, "initial")) for e in equations]
+
+
+@compiled
+def _jets_of_expansion(
+    equations: list[Equation], k: Kernel, rows: Points, coefficients: Array
+) -> Jets:
+    k = cast(k, coefficients.dtype)
+    u = lambda x: gram_product(k, x[None], rows, coefficients[:, None])[0, 0]
+    return [equation.jets(u) for equation in equations]
+
+
+@compiled
+def _sizes_and_penalties(
+    k: Kernel, linear: Linearised, penalty: Array | None
+) -> tuple[Array, Array]:
+    sizes = linear.sizes(k)
+    return sizes, linear.penalties(jnp.where(sizes > 0, sizes, 1), penalty)
+
+
+def _require_finite(linear: Linearised, steps: int) -> None:
+    for row in np.flatnonzero(~np.isfinite(linear.targets))[:1]:
+        when = f"after {steps} steps" if steps else "for the initial function"
+        raise SolveError(
+            f"The residual or its derivative is NaN or infinite at row {row} {when}. Pass an "
+            "initial function, 0 by default, at which the equations are defined and near a solution."
+        )

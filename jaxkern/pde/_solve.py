@@ -1,0 +1,120 @@
+"""Solving a set of equations."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxkern._core.kernel import Kernel, require_kernel
+from jaxkern._core.parameter import whole_number
+from jaxkern._core.stored import replace
+from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError, warn
+from jaxkern._points.precision import ENABLE_X64, cast, working_dtype
+from jaxkern._points.sets import conform, is_concrete
+from jaxkern._regression.model import Model
+from jaxkern._regression.posing import per_row
+from jaxkern.pde._equation import Equation
+from jaxkern.pde._learning import learn_kernel
+from jaxkern.pde._linearised import linearise
+from jaxkern.pde._newton import Iterate, iterate, jets_of
+from jaxkern.solvers._progress import showing_progress
+
+_MOST_STEPS = 50
+_LEARNING_ROUNDS, _LEAST_GAIN = 4, 1.0
+_POOR_MISFIT, _USELESS_MISFIT = 1e-2, 0.5
+
+
+def solve(
+    k: Kernel,
+    equations: Sequence[Equation],
+    *,
+    penalty: Any = None,
+    initial: Callable[[Any], Any] | None = None,
+    steps: int | None = None,
+    learn: bool = False,
+    progress: bool | None = None,
+) -> Model:
+    """The function of least norm that satisfies the equations at their points, as a `Model`.
+
+    A linear problem takes one ridge solve, and a nonlinear one damped Gauss-Newton steps.
+    `report.steps` counts them, and `history` holds the relative residual after each.
+
+    Args:
+        k: A kernel that is smooth enough for the derivatives that appear.
+        equations: From `jk.pde.equation`: the equation itself, boundary conditions, observations.
+        penalty: A number or one for each row, added to the noise. `None` is 1e-12 of each row's
+            diagonal entry, or 1e-5 in float32. `model.penalty` shows the sum.
+        initial: The function to start from, such as an earlier solution; 0 by default.
+        steps: The most steps; 50 if `None`.
+        learn: Whether to learn the kernel too, by the likelihood of the linearised equations.
+        progress: Whether to show a bar. `None` shows it on a terminal or in a notebook.
+
+    >>> inside, edge = jk.pde.box(0.0, 1.0, 10, 2)
+    >>> growth = jk.pde.equation(lambda u, x: jax.grad(u)(x) - u(x), inside)
+    >>> start = jk.pde.equation(lambda u, x: u(x) - 1, edge[:1])
+    >>> round(float(jk.pde.solve(jk.gaussian(), [growth, start])(1.0)), 1)
+    2.7
+    """
+    require_kernel(k)
+    equations = _checked(equations)
+    if not is_concrete((k, equations, penalty)):
+        raise InputError(
+            "pde.solve cannot be traced. For a linear equation, use jk.at and jk.ridge."
+        )
+    limit = _MOST_STEPS if steps is None else whole_number(steps, "steps", 1)
+    if penalty is not None:
+        penalty = jnp.asarray(per_row(penalty, "penalty", sum(e.residual.rows for e in equations)))
+    if initial is None:
+        jets = [
+            jnp.zeros((len(e.noise), len(e.derivatives.terms)), e.noise.dtype) for e in equations
+        ]
+    elif callable(initial):
+        jets = jets_of(equations, initial)
+    else:
+        raise InputError(f"initial must be a function of a point, not {initial!r}.")
+
+    with showing_progress(progress):
+        if learn:  # A poor kernel may not converge, so the first one is learned before any step.
+            k, _ = learn_kernel(k, linearise(equations, jets), penalty, widely=True)
+        result = iterate(k, equations, jets, penalty, limit)
+        for turn in range(_LEARNING_ROUNDS if learn and len(result.history) > 1 else 0):
+            k, gain = learn_kernel(k, result.linear, penalty, widely=turn == 0)
+            result = iterate(k, equations, result.jets, penalty, limit)
+            if gain < _LEAST_GAIN:
+                break
+    _judge(result, is_own_limit=steps is None, has_penalty=penalty is not None)
+    model = result.model
+    report = replace(model.report, steps=jnp.asarray(len(result.history)))
+    history = jnp.asarray(np.asarray(result.history, model._dtype))
+    return replace(model, history=history, _solution=replace(model._solution, report=report))
+
+
+def _checked(equations: Any) -> list[Equation]:
+    listed = [equations] if isinstance(equations, Equation) else list(equations)
+    if not listed or not all(isinstance(item, Equation) for item in listed):
+        raise InputError("equations must be a list of one or more results of jk.pde.equation.")
+    for number, item in enumerate(listed):
+        conform(item.residual.points, listed[0].residual.points, f"Equation {number}", "equation 0")
+    if len(names := {item.columns for item in listed} - {None}) > 1:
+        raise InputError(f"The frames have different columns, or another order: {names}.")
+    return cast(listed, working_dtype([item.residual.points for item in listed]))
+
+
+def _judge(result: Iterate, *, is_own_limit: bool, has_penalty: bool) -> None:
+    is_single = result.model._dtype == np.float32
+    misses = f"The solution leaves {result.misfit:.1%} of the equations unmet."
+    advice = "Check that they have a solution, and try a shorter lengthscale or an initial function"
+    advice += f", or {ENABLE_X64}." if is_single else "."
+    if not result.is_converged:
+        if is_own_limit:
+            warn(
+                f"pde.solve had not converged after {_MOST_STEPS} steps. {misses} {advice}",
+                ConvergenceWarning,
+            )
+    elif has_penalty:  # The caller chose how closely to fit.
+        return
+    elif result.misfit > _USELESS_MISFIT:
+        raise SolveError(f"{misses} {advice}")
+    elif result.misfit > _POOR_MISFIT:
+        warn(f"{misses} {advice}", PrecisionWarning if is_single else ConvergenceWarning)

@@ -1,0 +1,152 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.integrate
+
+import jaxkern as jk
+from jaxkern.pde import box, equation, laplacian, partial, solve
+from tests.truth import close
+
+GRID = np.random.default_rng(0).uniform(size=(500, 2))
+LINE, ENDS = box(0.0, 1.0, 25, 2)
+
+
+def wave(x, frequency=1):
+    return jnp.prod(jnp.sin(frequency * jnp.pi * x))
+
+
+def errors(model, truth):
+    return np.asarray(model.predict(GRID) - jax.vmap(truth)(GRID))
+
+
+def poisson(dtype=float):
+    inside, edge = (points.astype(dtype) for points in box([0, 0], [1, 1], 400, 80))
+    source = lambda u, x: -laplacian(u)(x) - 2 * jnp.pi**2 * wave(x)
+    return solve(jk.gaussian(0.3), [equation(source, inside), equation(lambda u, x: u(x), edge)])
+
+
+def test_poisson():
+    model = poisson()
+    print(f"Poisson: {np.abs(errors(model, wave)).max():.1e}")
+    assert np.abs(errors(model, wave)).max() < 1e-6 and model.report.steps == 1
+    close(model.penalty[-1], 1e-12)
+
+
+def test_poisson_in_float32(x64_off):
+    assert np.abs(errors(poisson(), wave)).max() < 1e-2
+
+
+def test_a_cubic_equation_at_a_given_and_a_learned_lengthscale():
+    truth = lambda x: wave(x) + 2 * wave(x, 4)
+    f = lambda x: 2 * jnp.pi**2 * (wave(x) + 32 * wave(x, 4)) + truth(x) ** 3
+    traces = []
+
+    def residual(u, x):
+        traces.append(1)
+        return -laplacian(u)(x) + u(x) ** 3 - f(x)
+
+    inside, edge = box([0, 0], [1, 1], 900, 124)
+    equations = [equation(residual, inside), equation(lambda u, x: u(x), edge)]
+    solve(jk.gaussian(0.2), equations, steps=1)
+    after_one_step = len(traces)
+    for model in solve(jk.gaussian(0.2), equations), solve(jk.gaussian(0.5), equations, learn=True):
+        error = np.sqrt(np.mean(errors(model, truth) ** 2))
+        print(f"cubic, {model.kernel}: {error:.1e} in {model.report.steps} steps")
+        assert error < 1e-6
+    assert len(traces) == after_one_step
+
+
+def cole_hopf(x, t, nu=0.02):
+    shifts = np.linspace(-9, 9, 2001)
+    angles = np.pi * (x[:, None] - np.sqrt(4 * nu * t[:, None]) * shifts)
+    heat = np.exp(-(shifts**2) - np.cos(angles) / (2 * np.pi * nu))
+    return -(heat * np.sin(angles)).sum(axis=1) / heat.sum(axis=1)
+
+
+@pytest.mark.parametrize(("count", "bound"), [(1000, 2e-3), (2000, 5e-4)])
+def test_burgers(count, bound):
+    burgers = lambda u, p: partial(u, 1)(p) + u(p) * partial(u, 0)(p) - 0.02 * partial(u, 0, 0)(p)
+    inside, edge = box([-1, 0], [1, 1], count, 3 * count // 10)
+    edge = edge[(edge[:, 1] < 1)]
+    known = equation(lambda u, p: u(p) + jnp.sin(jnp.pi * p[0]), edge)
+    model = solve(jk.gaussian([0.035, 0.236]), [equation(burgers, inside), known])
+    points = GRID * [2, 1] - [1, 0]
+    error = np.sqrt(np.mean((model.predict(points) - cole_hopf(*points.T)) ** 2))
+    print(f"Burgers, {count} + {len(edge)} points: {error:.1e} in {model.report.steps} steps")
+    assert error < bound
+
+
+def test_three_dimensions_with_a_mixed_derivative_and_a_robin_condition():
+    truth = lambda x: jnp.exp(x[0] * x[1]) + x[2] ** 2
+    inner = lambda u, x: laplacian(u)(x) + 0.5 * partial(u, 0, 1)(x)
+    outer = lambda u, x, normal: u(x) + jax.grad(u)(x) @ normal
+    inside, edge = box(0, [1, 1, 1], 200, 200)
+    normals = (edge == 1) * 1.0 - (edge == 0)
+    equations = [
+        equation(lambda u, x: inner(u, x) - inner(truth, x), inside),
+        equation(lambda u, x, n: outer(u, x, n) - outer(truth, x, n), edge, data=normals),
+    ]
+    close(solve(jk.gaussian(1.2), equations).predict(inside), jax.vmap(truth)(inside), 1e-3)
+
+
+def test_steps_that_diverge_are_damped():
+    # From 3, Newton's method on arctan u = 0 runs away.
+    residual = equation(lambda u, x: jnp.arctan(u(x) - x), LINE)
+    close(solve(jk.gaussian(), [residual], initial=lambda x: 3 + 0 * x).predict(LINE), LINE, 1e-5)
+
+
+def test_a_term_that_appears_at_few_points_and_several_residuals():
+    hidden = lambda u, x: jnp.where(x == 0, u(x) - 1, partial(u, 0)(x) + u(x) ** 2)
+    close(
+        solve(jk.gaussian(0.5), equation(hidden, np.append(LINE, ENDS))).predict(LINE),
+        1 / (1 + LINE),
+        1e-4,
+    )
+    start = equation(lambda u, x: jnp.array([u(x) - 2, jax.grad(u)(x)]), [0])
+    swing = equation(lambda u, x: laplacian(u)(x) + jnp.sin(u(x)), LINE)
+    truth = scipy.integrate.odeint(lambda s, _: [s[1], -np.sin(s[0])], [2, 0], [0, 1])[1, 0]
+    close(solve(jk.gaussian(0.7), [swing, start])(1.0), truth, 1e-4)
+
+
+def test_noisy_observations_are_ridge(rng):
+    y = rng.normal(size=25)
+    model = solve(jk.gaussian(0.2), [equation(lambda u, x, y: u(x) - y, LINE, data=y, noise=0.1)])
+    truth = jk.ridge(jk.gaussian(0.2), LINE, y, 0.1)
+    close(model.predict(LINE), truth.predict(LINE))
+    close(model.variance(LINE), truth.variance(LINE))
+
+
+@pytest.mark.parametrize(
+    "residual",
+    [
+        lambda u, x: u(x) - u(0.0),
+        lambda u, x: jax.grad(u)(x) + u(x / 2) ** 2,
+        lambda u, x: jax.grad(u)(1 - x),
+    ],
+)
+def test_a_residual_that_is_not_local_is_refused(residual):
+    with pytest.raises(jk.InputError, match="not local"):
+        equation(residual, LINE)
+
+
+def test_failures_say_what_to_try():
+    with pytest.raises(jk.InputError, match="too rough"):
+        solve(jk.matern(1.5), [equation(lambda u, x: laplacian(u)(x) - 1, LINE)])
+    with pytest.raises(jk.SolveError, match="initial"):
+        solve(jk.gaussian(), [equation(lambda u, x: jnp.log(u(x)) - x, LINE)])
+    with pytest.raises(jk.SolveError, match=r"unmet.*initial"):
+        solve(jk.gaussian(), [equation(lambda u, x: u(x) ** 2 - 1, LINE)])
+
+
+def test_float32_says_when_it_is_not_enough(x64_off):
+    with pytest.warns(jk.PrecisionWarning, match="x64"):
+        solve(jk.gaussian(0.5), [equation(lambda u, x: u(x) - jnp.sin(11 * x), LINE)])
+
+
+def test_box():
+    inside, edge = box([-1, 0.1], [1, 0.7], 50, 26)
+    assert inside.shape == (50, 2) and ((inside > [-1, 0.1]) & (inside < [1, 0.7])).all()
+    assert len(np.unique(edge, axis=0)) == 26
+    assert ((edge == [-1, 0.1]) | (edge == [1, 0.7])).any(axis=1).all()
+    assert ENDS.tolist() == [0, 1] and LINE.shape == (25,)
