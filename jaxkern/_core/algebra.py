@@ -33,6 +33,9 @@ class Pointwise(Kernel):
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
         return self._combined([child._diagonal(X) for child in self._children()])
 
+    def _allows(self, order: int, by_column: Points | None) -> bool:
+        return all(child._allows(order, by_column) for child in self._children())
+
     def _combined(self, values: list[Array]) -> Array:
         # A child with no parameters cannot tell the working dtype from integer points.
         dtype = working_dtype(self, values)

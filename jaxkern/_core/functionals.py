@@ -29,6 +29,17 @@ class Functionals(Natural):
     op: Any  # `None` reads the value.
     width: int = eqx.field(static=True, default=1)
     order: int = eqx.field(static=True, default=0)  # The highest derivative that `op` takes.
+    column_orders: tuple[int, ...] | None = eqx.field(static=True, default=None)  # If known.
+
+    def order_by_column(self) -> Points | None:
+        """`column_orders`, shaped as a set of one point."""
+        if self.column_orders is None:
+            return None
+        orders = iter(self.column_orders)
+        fill = lambda part: np.fromiter(orders, int, part.size // len(part)).reshape(
+            1, *part.shape[1:]
+        )
+        return jax.tree.map(fill, self.points)
 
     @property
     def rows(self) -> int:

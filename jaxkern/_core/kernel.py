@@ -100,6 +100,13 @@ class Kernel(Natural):
         """The highest order of derivative that exists in each argument at once, as far as known."""
         return min((child._smoothness for child in self._children()), default=math.inf)
 
+    def _allows(self, order: int, by_column: Points | None) -> bool:
+        """Whether derivatives of this order exist, given the highest in each column, if known.
+
+        `by_column` is shaped as a set of one point.
+        """
+        return order <= self._smoothness
+
     def __repr__(self) -> str:
         names = [field.name for field in dataclasses.fields(self) if not field.name.startswith("_")]
         values = {name: getattr(self, name) for name in names}

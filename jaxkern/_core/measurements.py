@@ -75,13 +75,13 @@ class Measurements(PointSet):
         return jnp.asarray(result)
 
     def require_smoothness(self, k: Kernel) -> None:
-        order = max(kind.order for kind in self.kinds)
-        if order > k._smoothness:
-            raise InputError(
-                f"The operator takes derivatives of order {order}, but {k} is too rough: its "
-                f"functions have them only up to order {k._smoothness:g}. Use a smoother kernel, "
-                f"such as jk.gaussian() or jk.matern({order + 0.5})."
-            )
+        for kind in self.kinds:
+            if kind.order and not k._allows(kind.order, kind.order_by_column()):
+                raise InputError(
+                    f"The operator takes derivatives of order {kind.order}, but {k} is too rough: "
+                    f"its functions have them only up to order {k._smoothness:g}. Use a smoother "
+                    f"kernel, such as jk.gaussian() or jk.matern({kind.order + 0.5})."
+                )
 
     def diagonal(self, k: Kernel, dtype: np.dtype) -> Float[Array, " n"]:
         self.require_smoothness(k)

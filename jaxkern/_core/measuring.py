@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxkern._core.functionals import Functionals
 from jaxkern._core.measurements import Measurements
-from jaxkern._core.probing import require_linear, width_and_order
+from jaxkern._core.probing import column_orders, require_linear, width_and_order
 from jaxkern._core.stored import replace
 from jaxkern._core.user_functions import hold_function
 from jaxkern._errors import InputError
@@ -96,6 +96,8 @@ def sites(X: Any, op: Callable[..., Any] | None, data: Any, name: str) -> Functi
 
 
 def _checked(kind: Functionals) -> Functionals:
-    if kind.op is not None:
-        require_linear(kind, working_dtype(kind.points))
-    return kind
+    if kind.op is None:
+        return kind
+    dtype = working_dtype(kind.points)
+    require_linear(kind, dtype)
+    return replace(kind, column_orders=column_orders(kind, dtype))

@@ -6,13 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool
 
 from jaxkern._core.compilation import compiled
 from jaxkern._core.functionals import Functionals, ScalarFunction
 from jaxkern._errors import InputError
 from jaxkern._points.blocks import map_blocks
-from jaxkern._points.sets import Point, count, is_concrete, is_point_set, parts
+from jaxkern._points.precision import cast, is_floating
+from jaxkern._points.sets import Point, count, is_concrete, is_point_set, parts, take
+
+_MOST_COLUMNS_PROBED = 32
 
 
 def width_and_order(kind: Functionals, dtype: np.dtype) -> tuple[int, int]:
@@ -44,6 +48,41 @@ def require_linear(kind: Functionals, dtype: np.dtype) -> None:
         )
     for point in np.flatnonzero(is_undefined)[:1]:
         raise InputError(f"op is NaN or infinite at point {point}: it is singular, or not linear.")
+
+
+def column_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...] | None:
+    """The highest derivative in each column, if that can be known now."""
+    leaves = parts(kind.points)
+    if not kind.order or not all(map(is_floating, leaves)):
+        return None
+    if not 1 < sum(part.size // len(part) for part in leaves) <= _MOST_COLUMNS_PROBED:
+        return None
+    with jax.ensure_compile_time_eval():
+        is_felt = _feels_powers(kind, dtype)
+    if not is_concrete(is_felt):
+        return None
+    return tuple((np.asarray(is_felt) * np.arange(1, kind.order + 1)).max(axis=1).tolist())
+
+
+@compiled
+def _feels_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns order"]:
+    """Only a derivative of order j or more in a column feels a zero of order j in it."""
+
+    def at_point(index: Array) -> Array:
+        here = ravel_pytree(take(kind.points, index))[0]
+
+        def feels(column: Array, power: Array) -> Array:
+            def u(x: Point) -> Array:
+                offset = ravel_pytree(cast(x, dtype))[0][column] - here[column]
+                zero = jnp.stack([offset**j for j in range(1, kind.order + 1)])[power]
+                return zero * (2 + jnp.sin(_phase(x, 0.7, dtype)))
+
+            return jnp.any(kind.at_point(u, index, dtype) != 0)
+
+        each = jax.vmap(jax.vmap(feels, (None, 0)), (0, None))
+        return each(jnp.arange(len(here)), jnp.arange(kind.order))
+
+    return map_blocks(jax.vmap(at_point), count(kind.points), 256).any(axis=0)
 
 
 @compiled

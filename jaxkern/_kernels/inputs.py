@@ -18,7 +18,7 @@ from jaxkern._core.user_functions import call_on_points, hold_function
 from jaxkern._errors import InputError
 from jaxkern._points.blocks import map_points
 from jaxkern._points.precision import working_dtype
-from jaxkern._points.sets import Point, Points, is_point_set, singleton, take
+from jaxkern._points.sets import Point, Points, is_point_set, parts, singleton, take
 
 
 class Mapped(Kernel):
@@ -104,6 +104,12 @@ class Selected(Mapped):
             return (X[:, None] if X.ndim == 1 else X)[:, np.asarray(keys)]
         members = vars(X) if isinstance(X, eqx.Module) else X
         return tuple(members[key] for key in keys) if isinstance(keys, list) else members[keys]
+
+    def _allows(self, order: int, by_column: Points | None) -> bool:
+        if by_column is None:
+            return super()._allows(order, None)
+        own = self._map(by_column)
+        return self.kernel._allows(min(order, sum(int(part.sum()) for part in parts(own))), own)
 
     def _prepare(self, X: Points) -> Points:
         keys = self._keys(X)

@@ -54,9 +54,10 @@ class Equation(eqx.Module):
         """The rows of the linearised equation."""
         points = jnp.repeat(self.residual.points, self.residual.width, axis=0)
         coefficients = slopes.reshape(len(points), -1)
-        return Functionals(
-            points, None, coefficients, Split(self.derivatives), 1, self.derivatives.order
-        )
+        terms, axes = self.derivatives.terms, range(self.residual.points[0].size)
+        by_column = tuple(max(term.count(axis) for term in terms) for axis in axes)
+        op = Split(self.derivatives)
+        return Functionals(points, None, coefficients, op, 1, self.derivatives.order, by_column)
 
     def _at_point(
         self, jet: Array, index: Array, extra: Callable[..., Array] | None = None
