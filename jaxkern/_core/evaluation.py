@@ -6,6 +6,7 @@ and the kernel and the sets are already in the working dtype.
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -44,6 +45,13 @@ def measure(fn: Callable[[Point], Array], X: Points, dtype: np.dtype) -> Float[A
     if isinstance(X, Measurements):
         return X.read(fn, dtype)
     return map_points(lambda x: call_on_points(fn, dtype, x), X)
+
+
+def measure_one(X: Points, dtype: np.dtype) -> Float[Array, " n"]:
+    """What each row reads from the constant 1. Points need not be visited for that."""
+    if isinstance(X, Measurements):
+        return X.read(lambda _: jnp.ones((), dtype), dtype)
+    return jnp.ones(count(X), dtype)
 
 
 def prepare(k: Kernel, X: Points) -> Points:

@@ -11,6 +11,7 @@ import optax
 from jaxtyping import PyTree
 
 from jaxkern._core.compilation import compiled
+from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, warn
 from jaxkern._learning import lbfgs
 from jaxkern._learning.loss import Loss, value, value_and_gradient
@@ -47,9 +48,13 @@ def lbfgs_steps(loss: Loss, start: PyTree, tolerance: float) -> Iterator[Step]:
         objective, gradient = value_and_gradient(loss, unflatten(position))
         return float(objective), flatten(gradient)
 
-    for iterate in lbfgs.minimize(evaluate, flatten(start), tolerance):
-        is_finite = np.isfinite(iterate.gradient).all()
-        yield Step(unflatten(iterate.position), iterate.value if is_finite else np.nan)
+    # Solves fail when the penalty is too small, so that is what to hold when they do.
+    marks = jax.tree.map(lambda leaf: np.zeros(leaf.shape), start)
+    marks = replace(marks, penalty=jax.tree.map(np.ones_like, vars(marks)["penalty"]))
+    for iterate in lbfgs.minimize_along_edge(
+        evaluate, flatten(start), tolerance, flatten(marks) > 0
+    ):
+        yield Step(unflatten(iterate.position), iterate.value if iterate.is_finite else np.nan)
 
 
 def optax_steps(

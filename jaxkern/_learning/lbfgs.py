@@ -15,6 +15,7 @@ _TRIALS = 20
 _DECREASE, _CURVATURE = 1e-4, 0.9  # Wolfe's conditions.
 _LONGEST_FIRST_TRIAL = 2.0  # In any one raw parameter, so a positive one grows e² times at most.
 _QUIET_STEPS = 3
+_WORTH_RESUMING = 1e-2  # A relative gain.
 
 Evaluate: TypeAlias = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -24,6 +25,36 @@ class Iterate(NamedTuple):
     value: float
     gradient: np.ndarray
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
+
+
+def minimize_along_edge(
+    evaluate: Evaluate, start: np.ndarray, tolerance: float, is_suspect: np.ndarray
+) -> Iterator[Iterate]:
+    """As `minimize`, but if failures stop it, it holds the suspect numbers to slide past them."""
+    failures: list[bool] = []
+
+    def watched(position: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = evaluate(position)
+        failures.append(not np.isfinite(value))
+        return value, np.where(is_suspect & is_holding, 0, gradient)
+
+    is_holding, skipped = False, 0
+    while True:
+        failures.clear()
+        values = []
+        for current in minimize(watched, start, tolerance):
+            if len(values) >= skipped:
+                yield current
+            values.append(current.value)
+        if is_holding and values[0] - values[-1] <= _WORTH_RESUMING * abs(values[-1]):
+            return
+        if not is_holding and not (any(failures) and is_suspect.any() and current.is_finite):
+            return
+        start, is_holding, skipped = current.position, not is_holding, 1
+
 
 def minimize(evaluate: Evaluate, start: np.ndarray, tolerance: float) -> Iterator[Iterate]:
     """The start and then ever better iterates, until the relative gains stay below `tolerance`."""
@@ -31,7 +62,7 @@ def minimize(evaluate: Evaluate, start: np.ndarray, tolerance: float) -> Iterato
     yield current
     pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=_MEMORY)
     quiet = 0
-    while quiet < _QUIET_STEPS and _is_finite(current) and current.gradient.any():
+    while quiet < _QUIET_STEPS and current.is_finite and current.gradient.any():
         least_gain = tolerance * abs(current.value)
         found = _line_search(evaluate, current, _direction(current.gradient, pairs), least_gain)
         if found is None:
@@ -45,10 +76,6 @@ def minimize(evaluate: Evaluate, start: np.ndarray, tolerance: float) -> Iterato
         quiet = quiet + 1 if current.value - found.value <= least_gain else 0
         current = found
         yield current
-
-
-def _is_finite(iterate: Iterate) -> bool:
-    return bool(np.isfinite(iterate.value) and np.isfinite(iterate.gradient).all())
 
 
 def _direction(gradient: np.ndarray, pairs: collections.deque) -> np.ndarray:
@@ -77,7 +104,7 @@ def _line_search(
         position = start.position + length * direction
         trial = Iterate(position, *evaluate(position))
         ceiling = (best or start).value + _DECREASE * (length - short) * slope
-        if _is_finite(trial) and trial.value < ceiling:
+        if trial.is_finite and trial.value < ceiling:
             if trial.gradient @ direction >= _CURVATURE * slope or long < np.inf:
                 return trial
             short, best, length = length, trial, 3 * length
@@ -86,6 +113,6 @@ def _line_search(
             break
         # The least of the parabola through the two values, kept from shrinking too far.
         excess = trial.value - start.value - slope * length
-        share = -slope * length / (2 * excess) if _is_finite(trial) and excess > 0 else 0.25
+        share = -slope * length / (2 * excess) if trial.is_finite and excess > 0 else 0.25
         long, length = length, length * float(np.clip(share, 0.1, 0.5))
     return best

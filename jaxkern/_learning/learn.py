@@ -14,7 +14,7 @@ from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
 from jaxkern._learning.loss import Setting
 from jaxkern._learning.search import search
-from jaxkern._learning.start import starting_penalty
+from jaxkern._learning.start import given_penalty, start_from_data
 from jaxkern._points.sets import is_concrete
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import pose
@@ -51,8 +51,9 @@ def learn(
         k: The kernel to start from. Its `jk.fixed` values stay.
         X: n points, or measurements.
         y: Targets, of shape `(n,)` or `(n, outputs)`.
-        penalty: The number to start from; `None` takes it from the data. `jk.fixed(v)` and 0 are
-            not learned, and `jk.bounded` keeps it in a range.
+        penalty: The number to start from; `None` takes it from the data, and the kernel's
+            amplitude too if that is over 1,000 times off. `jk.fixed(v)` and 0 are not learned, and
+            `jk.bounded` keeps it in a range.
         objective: What to minimise; by default `jk.objectives.negative_log_likelihood`.
         optimizer: Any optax optimizer. The default is L-BFGS, or Adam with a `batch_size`.
         steps: The most steps to take, of which the first evaluates the start. `None` runs to
@@ -79,11 +80,11 @@ def learn(
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise InputError(f"optimizer must be one such as optax.adam(0.05), not {optimizer!r}.")
     settled = choose(solver, problem)  # A problem that is too large is refused before learning.
-    start = Setting(
-        k, starting_penalty(penalty, problem), vars(problem)["mean"], solver and settled
-    )
-
     objective = objective or negative_log_likelihood
+    if penalty is None:
+        k, penalty = start_from_data(problem, sets_scale=objective is negative_log_likelihood)
+    start = Setting(k, given_penalty(penalty, problem), vars(problem)["mean"], solver and settled)
+
     if isinstance(objective, Holdout):
         objective = objective.matched_to(problem.columns)
     given = {"weights": weights, "solver": solver, "key": key}

@@ -71,7 +71,11 @@ def match_columns(X: Points, found: ColumnNames, expected: ColumnNames, name: st
 
 
 def _reordered(part: Any, found: tuple[str, ...], expected: tuple[str, ...], name: str) -> Any:
-    if is_point_set(part) or sorted(found) != sorted(expected) or len(set(expected)) < len(expected):
+    if (
+        is_point_set(part)
+        or sorted(found) != sorted(expected)
+        or len(set(expected)) < len(expected)
+    ):
         raise InputError(
             f"{name} has the {len(found)} columns {list(found)}, but the {len(expected)} columns "
             f"{list(expected)} are expected. Select or rename them, or pass an array."

@@ -11,17 +11,21 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxkern._core.evaluation import gram_matrix
 from jaxkern._core.kernel import Kernel
+from jaxkern._errors import PrecisionWarning, warn
 from jaxkern._linalg.cholesky import CholeskyFactors
+from jaxkern._linalg.equilibration import Equilibrated
 from jaxkern._linalg.factorization import Factorization, InverseForm, poisoned, relative_residual
 from jaxkern._linalg.memory import require_memory
 from jaxkern._linalg.products import dot
 from jaxkern._linalg.spectral import PseudoInverse, SpectralFactors
-from jaxkern._points.sets import Points
+from jaxkern._points.precision import ENABLE_X64
+from jaxkern._points.sets import Points, is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL, singular_system
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Report, Solution, Solver, direct_report
 
 _LARGEST_RESIDUAL = 0.1  # Past this, rounding has left the solution hardly one right digit.
+_DOUBTFUL_RESIDUAL = 0.01
 
 
 class DenseSolution(Solution):
@@ -112,6 +116,18 @@ class Cholesky(Dense):
     def _failure(self, problem: Problem, report: Report) -> str:
         return singular_system(problem)
 
+    def _run(self, problem: Problem) -> Solution:
+        solution = super()._run(problem)
+        report = solution.report
+        if is_concrete(report) and report.ok and float(report.residual) > _DOUBTFUL_RESIDUAL:
+            advice = f", or {ENABLE_X64}" if problem.dtype.itemsize == 4 else ""
+            warn(
+                f"Rounding left a relative residual of {float(report.residual):.2g} in the solve. "
+                f"Raise the penalty{advice}.",
+                PrecisionWarning,
+            )
+        return solution
+
 
 def _pivots_are_sound(factors: CholeskyFactors, system: System) -> Bool[Array, ""]:
     """Without a penalty, the pivot of a dependent row is rounding, which may well be positive."""
@@ -133,8 +149,13 @@ class Eigen(Dense):
     _matrices = 7
 
     def _factorize(self, matrix: Array, system: System) -> _Solved:
-        spectrum = SpectralFactors.of(matrix)
-        factors = PseudoInverse(spectrum)
+        # One huge row would set the noise floor for all. With a penalty on every row the system is
+        # regular, so scaling its rows changes no answer.
+        diagonal = jax.lax.stop_gradient(jnp.diagonal(matrix))
+        is_regular = jnp.all((system.shifts() > 0) & (diagonal > 0))
+        scales = jax.lax.rsqrt(jnp.where(is_regular, diagonal, 1))
+        spectrum = SpectralFactors.of(scales[:, None] * matrix * scales[None, :])
+        factors = Equilibrated(matrix, scales, PseudoInverse(spectrum))
         b = factors.solve(system.right_side())
         residual = relative_residual(dot(matrix, b), system.right_side())
         ok = spectrum.is_semidefinite() & jnp.isfinite(residual)

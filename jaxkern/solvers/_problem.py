@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._core.evaluation import measure
+from jaxkern._core.evaluation import measure, measure_one
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.stored import Natural, replace
 from jaxkern._errors import InputError
+from jaxkern._linalg.factorization import poisoned
 from jaxkern._points.conversion import Numbers
 from jaxkern._points.frames import ColumnNames
 from jaxkern._points.precision import cast
@@ -92,13 +93,13 @@ class Problem(Natural):
         """The system to solve. Call this in compiled code."""
         kernel, points, mean = cast((self.kernel, self.points, self.mean), self.dtype)
         targets = jnp.asarray(self.targets, self.dtype).reshape(self.rows, -1)
-        return System(
-            kernel,
-            jax.tree.map(jnp.asarray, points),
-            targets - mean_values(mean, points, targets.shape[1], self.dtype),
-            jnp.asarray(self.penalty, self.dtype),
-            None if self.weights is None else jnp.asarray(self.weights, self.dtype),
-        )
+        penalty = jnp.asarray(self.penalty, self.dtype)
+        weights = None if self.weights is None else jnp.asarray(self.weights, self.dtype)
+        # Traced values could not be checked, so bad ones must make the solve fail.
+        is_valid = jnp.all(penalty >= 0) & (True if weights is None else jnp.all(weights >= 0))
+        residuals = targets - mean_values(mean, points, targets.shape[1], self.dtype)
+        points = jax.tree.map(jnp.asarray, points)
+        return System(kernel, points, poisoned(residuals, is_valid), penalty, weights)
 
 
 def _with_rows(whole: Any, values: str, rows: Any) -> Any:
@@ -116,10 +117,10 @@ def mean_values(
 ) -> Float[Array, "n q"]:
     """What each row of `X` reads from the prior mean."""
 
-    def at_point(x: Point) -> Array:
-        return jnp.ravel(jnp.asarray(mean(x) if callable(mean) else mean, dtype))
-
-    values = measure(at_point, X, dtype)
+    if callable(mean):
+        values = measure(lambda x: jnp.ravel(jnp.asarray(mean(x), dtype)), X, dtype)
+    else:
+        values = measure_one(X, dtype)[:, None] * jnp.ravel(jnp.asarray(mean, dtype))[None, :]
     if values.shape[1] not in (1, outputs):
         raise InputError(
             f"The mean gives {values.shape[1]} values for a point, but y has {outputs} "
