@@ -87,7 +87,7 @@ def finite(result: Array, k: Kernel, **sets: Points) -> Array:
     row = np.argwhere(~np.isfinite(np.atleast_1d(result)))[0, 0]
     raise InputError(
         f"The kernel {k} gives a NaN or infinite value at row {row} of {next(iter(sets))}. Check "
-        f"its formula and parameters; if it overflows, rescale the points or {ENABLE_X64}."
+        f"its formula and any mean; if it overflows, rescale the points or {ENABLE_X64}."
     )
 
 

@@ -57,7 +57,10 @@ class Kernel(Natural):
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
             if not field.metadata.get("static"):
-                stored = jax.tree.map(_float_as_array, vars(self)[field.name])
+                given = vars(self)[field.name]
+                if type(given) is int and field.type in (float, "float", jax.Array, "jax.Array"):
+                    given = float(given)
+                stored = jax.tree.map(_float_as_array, given)
                 object.__setattr__(self, field.name, stored)
 
     # The hooks below are private. They get sets and parameters already in the working dtype.

@@ -96,7 +96,7 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
             )
         if k is None:
             with showing_progress(options.get("progress")):
-                k = choose_kernel(points, targets, options.get("key")).kernel
+                k = choose_kernel(points, targets, targets.dtype, options.get("key")).kernel
         model = learn(k, X, targets, **options)
     problem = pose(model.kernel, X, targets, model.penalty, weights, model.mean)
     link = calibrate(model, problem, options.get("key"))

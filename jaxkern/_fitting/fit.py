@@ -1,6 +1,5 @@
 """Regression with no choices to make."""
 
-import contextlib
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._core.algebra import constant
 from jaxkern._core.stored import Split, replace
-from jaxkern._errors import InputError, SolveError
+from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
 from jaxkern._fitting.kernel_choice import choose_kernel
 from jaxkern._points.sets import is_concrete
 from jaxkern._regression.model import Model
@@ -52,7 +51,7 @@ def fit(X: Any, y: Any, *, key: PRNGKeyArray | None = None, progress: bool | Non
     problem = pose(constant(), X, y, 0.0)
     mean = np.asarray(np.mean(np.asarray(problem.targets), axis=0, dtype=float))
     with showing_progress(progress):
-        choice = choose_kernel(problem.points, problem.targets, key)
+        choice = choose_kernel(problem.points, problem.targets, problem.dtype, key)
         problem = replace(problem, kernel=choice.kernel, mean=Split(mean))
         model = _solve(problem, choice.penalty, _solver_for(problem, key))
     history, units = (
@@ -70,10 +69,18 @@ def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:
     return Nystrom(_CENTRES[device], key=key)
 
 
-def _solve(problem: Problem, penalty: float, solver: Solver) -> Model:
-    """All rows may need a larger penalty than the sample did. `model.penalty` shows the one used."""
-    for _ in range(_PENALTY_RAISES):
-        with contextlib.suppress(SolveError):
-            return solve(replace(problem, penalty=np.asarray(penalty)), solver)
-        penalty *= 10
-    return solve(replace(problem, penalty=np.asarray(penalty)), solver)
+def _solve(problem: Problem, penalty: float, solver: Solver, raises: int = 0) -> Model:
+    """All rows may need a larger penalty than the sample did."""
+    try:
+        model = solve(replace(problem, penalty=np.asarray(penalty * 10**raises)), solver)
+    except SolveError:
+        if raises == _PENALTY_RAISES:
+            raise
+        return _solve(problem, penalty, solver, raises + 1)
+    if raises:
+        warn(
+            f"The solve failed at the learned penalty, so fit used {10**raises} times that. "
+            "Float64, or jk.ridge with model.kernel and more steps, may fit more closely.",
+            ConvergenceWarning,
+        )
+    return model

@@ -7,15 +7,15 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.parameter import fixed, positive
+from jaxkern._errors import InputError
 from jaxkern._fitting.family import Family, negative_log_posterior, smooth_plus_rough
-from jaxkern._fitting.units import Standardized, as_table
+from jaxkern._fitting.units import Standardized
 from jaxkern._kernels.radial import gaussian
 from jaxkern._learning.loss import Setting
 from jaxkern._learning.search import search
 from jaxkern._points.conversion import Numbers
-from jaxkern._points.precision import working_dtype
 from jaxkern._points.sampling import host_generator
-from jaxkern._points.sets import Points, take
+from jaxkern._points.sets import Points
 from jaxkern._regression.posing import pose
 
 _MOST_ROWS = 2000
@@ -52,22 +52,26 @@ class _Fitted(NamedTuple):
         return self.history[-1]
 
 
-def choose_kernel(X: Points, y: Numbers, key: PRNGKeyArray | None) -> Choice:
-    dtype = working_dtype((X, y))
+def choose_kernel(X: Points, y: Numbers, dtype: np.dtype, key: PRNGKeyArray | None) -> Choice:
+    rows = np.arange(len(y))
     if len(y) > _MOST_ROWS:
         rows = np.sort(host_generator(key).choice(len(y), _MOST_ROWS, replace=False))
-        X, y = take(X, rows), y[rows]
-    inputs, outputs = Standardized.of(as_table(X)), Standardized.of(as_table(y))
+    inputs, outputs = Standardized.of(X, rows), Standardized.of(y, rows)
     variance = float(np.mean(outputs.deviation**2))
+    if variance and not np.finfo(dtype).tiny ** 0.8 < variance < np.finfo(dtype).max ** 0.8:
+        raise InputError(
+            f"The variance of y, {variance:.2g}, is out of the reach of {dtype}. Rescale y."
+        )
     units = outputs.deviation / np.sqrt(variance) if variance else np.ones_like(outputs.deviation)
-    varies = inputs.deviation > 0
-    scales = np.where(varies, inputs.deviation, _IGNORED * np.maximum(np.abs(inputs.centre), 1))
-    if not (variance and varies.any()):  # There is nothing to learn from.
+    scales = np.where(
+        inputs.deviation > 0, inputs.deviation, _IGNORED * np.maximum(np.abs(inputs.centre), 1)
+    )
+    if not (outputs.varies.any() and inputs.varies.any()):  # There is nothing to learn from.
         return Choice((variance or 1.0) * gaussian(fixed(scales)), variance or 1.0, units, [])
 
     family, penalty, history = _climb(inputs.values.astype(dtype), outputs.values.astype(dtype))
     lengthscales = np.tile(scales, (2, 1))
-    lengthscales[:, varies] *= np.asarray(family.lengthscales())
+    lengthscales[:, inputs.varies] *= np.asarray(family.lengthscales())
     kernel = smooth_plus_rough(variance * np.asarray(family.amplitudes, float), lengthscales)
     return Choice(kernel, variance * (penalty + float(family.least_penalty(dtype))), units, history)
 

@@ -2,32 +2,38 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxkern._errors import InputError
-from jaxkern._points.sets import Points, is_point_set, parts
+from jaxkern._points.sets import Points, is_point_set, parts, take
 
 
 class Standardized(NamedTuple):
-    """The columns of a table that vary, at mean 0 and deviation 1, and how to get back."""
+    """The columns that vary in a sample of rows, at mean 0 and deviation 1, and how to get back."""
 
     values: np.ndarray
+    varies: np.ndarray
     centre: np.ndarray
-    deviation: np.ndarray  # 0 for a constant column.
+    deviation: np.ndarray  # 0 for a column that is constant in all rows.
 
     @classmethod
-    def of(cls, table: np.ndarray) -> "Standardized":
+    def of(cls, X: Points, rows: np.ndarray) -> "Standardized":
+        table = _as_table(take(X, rows))
         varies = np.ptp(table, axis=0) > 0
         centre = np.where(varies, table.mean(axis=0), table[0])
-        deviation = np.where(varies, table.std(axis=0), 0.0)
+        deviation = table.std(axis=0)
+        if not varies.all():  # A rare indicator may vary only outside the sample.
+            ends = jax.tree.map(lambda part: np.stack([part.min(axis=0), part.max(axis=0)]), X)
+            deviation = np.where(varies, deviation, np.ptp(_as_table(ends), axis=0))
         # Rounding makes the values, and so the path of a search, the same in all units.
         values = np.round((table - centre)[:, varies] / deviation[varies], 7)
-        return cls(values, centre, deviation)
+        return cls(values, varies, centre, deviation)
 
 
-def as_table(X: Points) -> np.ndarray:
+def _as_table(X: Points) -> np.ndarray:
     """Every number in each point, as a row of a float64 host array."""
-    if any(map(is_point_set, parts(X))):
+    if any(map(is_point_set, parts, take(X))):
         raise InputError(
             "A kernel is chosen automatically only for points made of numbers. For strings, graphs "
             "or measurements, pass a kernel to jk.learn or jk.classify."

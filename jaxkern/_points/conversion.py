@@ -24,7 +24,7 @@ _ENCODE = "Turn text into points with jk.strings.encode, and graphs with jk.grap
 def as_numbers(value: Any, name: str) -> Numbers:
     """`value` as an array of finite real numbers."""
     array = _as_array(value, name)
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+    if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
         advice = _ENCODE if array.dtype.kind in "UST" else "Convert it to real numbers first."
         raise InputError(f"{name} holds {array.dtype} values, not real numbers. {advice}")
     if is_concrete(array) and jnp.issubdtype(array.dtype, jnp.floating):
@@ -87,7 +87,7 @@ def _as_array(value: Any, name: str) -> Numbers:
             _require_numeric(item, name)
     if array.dtype == object or array.dtype == np.longdouble:
         return array.astype(float)
-    return array
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _require_numeric(item: Any, name: str) -> None:

@@ -15,10 +15,10 @@ from jaxkern._core.function import Function
 from jaxkern._core.gram import finite
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.parameter import whole_number
-from jaxkern._core.stored import Natural, Split
+from jaxkern._core.stored import Natural, Split, replace
 from jaxkern._errors import SolveError, warn
 from jaxkern._linalg.factorization import poisoned
-from jaxkern._linalg.memory import require_memory
+from jaxkern._linalg.memory import comfortable_bytes, require_memory
 from jaxkern._points.blocks import map_blocks
 from jaxkern._points.conversion import as_point, as_points
 from jaxkern._points.frames import ColumnNames, column_names, is_series, match_columns
@@ -145,7 +145,8 @@ class Model(Natural):
         return Z
 
     def _answer(self, question: Callable[..., Array], Z: Points, *arguments: Any) -> Array:
-        answer = _ask(question, self, Z, *arguments)
+        # The length of the history is no reason to compile again.
+        answer = _ask(question, replace(self, history=None), Z, *arguments)
         if is_concrete((answer, self.report)) and not self.report.ok:
             warn("This model's solve failed inside a trace, so its values are NaN.", RuntimeWarning)
             return answer
@@ -169,7 +170,10 @@ def _predict(model: Model, Z: Points) -> Array:
 
 def _variance(model: Model, Z: Points) -> Array:
     solution = model._solution.prepared(model.kernel)
-    block = min(_MOST_QUERIES_PER_BLOCK, max(256, _NUMBERS_PER_BLOCK // solution.numbers_per_query))
+    # Wide blocks use the device well, and for an iterative solver they share its products.
+    affordable = int(comfortable_bytes() / (4 * solution.numbers_per_query * model._dtype.itemsize))
+    wanted = max(256, _NUMBERS_PER_BLOCK // solution.numbers_per_query)
+    block = min(_MOST_QUERIES_PER_BLOCK, wanted, affordable)
     values = map_blocks(
         lambda rows: solution.variance(model.kernel, take(Z, rows)), count(Z), block
     )

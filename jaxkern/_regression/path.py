@@ -12,7 +12,7 @@ from jaxkern._core.compilation import compiled
 from jaxkern._core.evaluation import gram_matrix
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.stored import replace
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._linalg.factorization import poisoned
 from jaxkern._linalg.spectral import SpectralFactors
 from jaxkern._points.conversion import as_numbers
@@ -48,10 +48,15 @@ def penalty_path(k: Kernel, X: Any, y: Any, penalties: Any) -> PenaltyPath:
     penalties = per_row(penalties, "penalties", len(penalties))
     problem = pose(k, X, y, 0.0)
     solver = Eigen()._settled(problem)
-    path, ok = _path(problem, penalties)
-    if is_concrete(ok):
-        failed = replace(problem, penalty=np.min(np.asarray(penalties)))
-        raise_if_failed(solver, failed, direct_report(np.all(np.asarray(ok)), jnp.zeros(())))
+    path, solved = _path(problem, penalties)
+    if is_concrete((solved, penalties)) and not np.all(ok := np.asarray(solved)):
+        worst = np.max(np.asarray(penalties)[~ok])
+        raise_if_failed(solver, replace(problem, penalty=worst), direct_report(ok.any(), worst))
+        warn(
+            f"In {problem.dtype} the system is singular at penalties up to {worst:.3g}. Their "
+            "coefficients are NaN, and their leave-one-out errors infinite.",
+            PrecisionWarning,
+        )
     return path
 
 
@@ -68,5 +73,6 @@ def _path(problem: Problem, penalties: Array) -> tuple[PenaltyPath, Bool[Array, 
         return coefficients.reshape(problem.targets.shape), error, jnp.isfinite(error)
 
     coefficients, errors, ok = jax.lax.map(at_penalty, penalties)
-    best = penalties[jnp.argmin(jnp.where(ok, errors, jnp.inf))]
+    errors = jnp.where(ok, errors, jnp.inf)
+    best = penalties[jnp.argmin(errors)]
     return PenaltyPath(coefficients, errors, poisoned(best, ok.any())), ok

@@ -1,5 +1,6 @@
 """The exact solver that never stores the Gram matrix."""
 
+import math
 import numbers
 from typing import Self
 
@@ -31,6 +32,7 @@ from jaxkern.solvers._progress import is_showing_progress, progress_bar
 from jaxkern.solvers._protocol import Report, Solution, Solver
 
 _MAX_STEPS = 1000
+_VECTORS = 12  # How many of length n the iteration holds for each right side.
 # By the size of a float: the default tolerance, and what passes if rounding allows no better.
 _TOLERANCE, _ROUNDING_TOLERANCE = {4: 1e-4, 8: 1e-8}, {4: 1e-2, 8: 1e-5}
 _PROBES, _PROBE_TOLERANCE, _LANCZOS_STEPS = 32, 1e-3, 128
@@ -85,9 +87,8 @@ class ConjugateGradient(Solver):
     def _settled(self, problem: Problem) -> Self:
         n, itemsize = problem.rows, problem.dtype.itemsize
         landmarks, neighbours = Size.for_rows(n, itemsize)
-        per_row = (landmarks + 2 * neighbours) / Devices(self.mesh).count + 8 * problem.targets[
-            0
-        ].size
+        vectors = _VECTORS * math.prod(problem.targets.shape[1:])
+        per_row = (landmarks + 2 * neighbours) / Devices(self.mesh).count + vectors
         require_memory(
             n * per_row * itemsize,
             f"Conjugate gradients on {n:,} rows",
@@ -145,6 +146,11 @@ class ConjugateGradient(Solver):
         return jax.lax.custom_linear_solve(multiply, b, solve, symmetric=True, has_aux=True)
 
     def _negative_log_likelihood(self, system: System, key: PRNGKeyArray) -> tuple[Array, Report]:
+        require_memory(
+            2 * _VECTORS * _PROBES * system.rows * system.dtype.itemsize,
+            f"The likelihood of {system.rows:,} rows by conjugate gradients",
+            "Learn with a batch_size, or with jk.solvers.Nystrom(centers).",
+        )
         constant = held(system)
         preconditioner = preconditioner_of(constant, Devices(self.mesh))
         b, report = self._divide(constant, preconditioner, constant.right_side())
@@ -206,7 +212,7 @@ class IterativeSolution(Solution):
 
     @property
     def numbers_per_query(self) -> int:
-        return 2 * len(self.coefficients)
+        return _VECTORS * len(self.coefficients)
 
     def prepared(self, k: Kernel) -> Self:
         system = replace(self.system, kernel=k, points=self.points)

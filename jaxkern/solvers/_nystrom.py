@@ -98,7 +98,7 @@ class Nystrom(Solver):
             "Use fewer centres, or jk.solvers.ConjugateGradient(), which needs only O(n) memory.",
         )
         if self._points is None:
-            centres = _draw(problem.points, min(self._count, problem.rows), self._key)
+            centres = _draw(problem, self._count, self._key)
         else:
             centres = match_columns(self._points, self._columns, problem.columns, "centers")
             centres = conform(centres, problem.points, "centers", "X")
@@ -164,15 +164,22 @@ class Nystrom(Solver):
         )
 
 
-def _draw(X: Points, number: int, key: PRNGKeyArray | None) -> Points:
+def _draw(problem: Problem, number: int, key: PRNGKeyArray | None) -> Points:
     """One random row from each of `number` equal stretches: distinct, and O(number) work."""
-    edges = np.arange(number + 1, dtype=np.int64) * count(X) // number
+    is_weighted = problem.weights is not None and is_concrete(problem.weights)
+    present = np.flatnonzero(np.asarray(problem.weights)) if is_weighted else None
+    pool = problem.rows if present is None else len(present)
+    number = min(number, pool)
+    edges = np.arange(number + 1, dtype=np.int64) * pool // number
     with jax.ensure_compile_time_eval():
         key = jax.random.key(0) if key is None else key
-        rows = jax.random.randint(key, (number,), edges[:-1], edges[1:], jnp.int32)
+        rows: Any = jax.random.randint(key, (number,), edges[:-1], edges[1:], jnp.int32)
+    X = problem.points
     if is_concrete(rows):
-        return take(X, np.asarray(rows))
-    return take(jax.tree.map(jnp.asarray, X), rows)
+        rows = np.asarray(rows)
+    else:
+        X, present = jax.tree.map(jnp.asarray, (X, present))
+    return take(X, rows if present is None else present[rows])
 
 
 class _Reduced(NamedTuple):

@@ -33,7 +33,8 @@ def test_probabilities_are_near_the_true_ones(k, options, rng):
     x = rng.uniform(-2, 2, 1000 if k else 500)
     truth = lambda x: scipy.special.softmax(np.outer(x, [-1.5, 0, 1.5]) + np.array([0, 1, -1]), 1)
     labels = (rng.uniform(size=(len(x), 1)) > truth(x).cumsum(axis=1)).sum(axis=1)
-    assert np.abs(jk.classify(k, x, labels, **options).probabilities(x) - truth(x)).mean() < 0.04
+    found = np.asarray(jk.classify(k, x, labels, **options).probabilities(x))
+    assert scipy.special.rel_entr(truth(x), found).sum(axis=1).mean() < 0.02  # Nats a label.
 
 
 def test_an_interpolant_of_noise_is_not_confident(rng):

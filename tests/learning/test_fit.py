@@ -42,6 +42,22 @@ def test_a_constant_column_is_ignored():
     close(model.predict(np.c_[Z, np.full(20, 0.3)]), jk.fit(X, y).predict(Z), 1e-7)
 
 
+def test_a_column_that_varies_only_outside_the_sample_keeps_its_units(monkeypatch):
+    monkeypatch.setattr("jaxkern._fitting.kernel_choice._MOST_ROWS", 10)
+    for row in range(3):
+        rare = np.arange(60) == row
+        plain, scaled = (np.c_[X, unit * rare] for unit in (1, 1e6))
+        close(
+            jk.fit(scaled, y + 5 * rare).predict(scaled),
+            jk.fit(plain, y + 5 * rare).predict(plain),
+            1e-7,
+        )
+
+
+def test_float32_points_with_integer_targets():
+    close(jk.fit(np.arange(30, dtype="f"), np.arange(30) ** 2)(10.5), 110.25, 0.01)
+
+
 def test_a_fast_oscillation_is_not_taken_for_noise(rng):
     x = rng.uniform(0, 1, 300)
     model = jk.fit(x, np.sin(120 * x) + 0.1 * rng.normal(size=300))

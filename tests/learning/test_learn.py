@@ -12,6 +12,7 @@ from statsmodels.datasets import co2
 
 import jaxkern as jk
 from jaxkern.objectives import negative_log_likelihood
+from tests.contract.vectors import Cauchy
 from tests.truth import close, noisy_table
 
 X, y = noisy_table(60)
@@ -41,6 +42,26 @@ def test_co2():
 @pytest.mark.parametrize("scale", [1e-5, 1e5])
 def test_the_default_start_copes_with_unscaled_targets(scale):
     close(jk.learn(K, X, scale * y).predict(X) / scale, jk.learn(K, X, y).predict(X), 1e-3)
+
+
+@pytest.mark.parametrize("penalty", [None, 1e-3])
+def test_small_targets_in_float32_reach_the_optimum(penalty, x64_off):
+    best = jk.learn(K, X, y).history.min() + len(y) * np.log(1e-3)
+    assert jk.learn(K, X, 1e-3 * y, penalty).history.min() < best + 0.1
+
+
+def test_an_integer_in_a_float_field_is_learned():
+    assert abs(jk.learn(Cauchy(9), X, y, steps=5).kernel.width - 9) > 1
+
+
+def test_the_length_of_the_history_does_not_compile_predict_again():
+    traces = []
+    mean = lambda x: traces.append(1) or 0.0
+    first, second = (jk.learn(K, X, y, mean=mean, steps=steps) for steps in (2, 3))
+    first.predict(X)
+    traces.clear()
+    second.predict(X)
+    assert not traces
 
 
 def test_float32():
@@ -84,7 +105,7 @@ def test_an_objective_gets_only_the_options_that_were_set():
 
 def test_the_best_step_is_returned_when_steps_land_where_the_solve_fails():
     smooth = np.sin(X[:, 0])
-    for optimizer in None, optax.sgd(3.0):
+    for optimizer in None, optax.adam(2.0):
         with pytest.warns() as caught:
             model = jk.learn(K, X, smooth, 1e-3, optimizer=optimizer, steps=30)
             warnings.warn("none is needed if it recovers", stacklevel=1)

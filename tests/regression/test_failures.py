@@ -85,3 +85,22 @@ def test_a_dense_solve_too_large_is_refused():
     rows = np.zeros(1_000_000)
     with pytest.raises(jk.InputError, match=r"1,000,000 rows.*GB.*ConjugateGradient"):
         jk.ridge(jk.gaussian(), rows, rows, 0.1, solver=jk.solvers.Cholesky())
+
+
+def test_one_huge_penalty_does_not_swamp_eigen():
+    penalty = np.append(1e16, np.full(29, 0.01))
+    model = jk.ridge(jk.gaussian(), X, y, penalty, solver=jk.solvers.Eigen())
+    close(model.predict(X), jk.ridge(jk.gaussian(), X[1:], y[1:], 0.01).predict(X))
+
+
+def test_bad_traced_weights_and_penalties_fail():
+    is_ok = jax.jit(lambda w, p: jk.ridge(jk.laplace(0.01), X, y, p, weights=w).report.ok)
+    ones = jnp.ones(30)
+    assert is_ok(ones, 0.1) and not is_ok(ones, -0.1)
+    assert not is_ok(ones.at[3].set(-1), 0.1) and not is_ok(ones.at[3].set(jnp.nan), 0.1)
+
+
+def test_a_solve_that_rounding_has_spoiled_warns():
+    X, y = (part.astype("f") for part in noisy_table(300, 1))
+    with pytest.warns(jk.PrecisionWarning, match="residual"):
+        jk.ridge(jk.gaussian(), X, y, 3e-5)

@@ -146,5 +146,7 @@ def test_penalty_path_equals_separate_solves():
     close(path.coefficients, [jk.ridge(k, X, y, p).coefficients for p in penalties])
     close(path.leave_one_out, [jk.objectives.leave_one_out(k, X, y, p) for p in penalties])
     assert path.best_penalty == 0.03
+    with pytest.warns(jk.PrecisionWarning, match="singular at penalties up to 0"):
+        assert jk.penalty_path(k, [0, 0], [1, 2], [0, 1]).best_penalty == 1
     with pytest.raises(jk.SolveError, match="singular"):
-        jk.penalty_path(k, [0, 0], [1, 2], [0, 1])
+        jk.penalty_path(k, [0, 0], [1, 2], [0, 0])

@@ -12,7 +12,7 @@ from tests.truth import flat, noisy_table
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_disable_most_optimizations", True)
 
-K = 2.0 * jk.matern(1.5)
+kernel = lambda: 2.0 * jk.matern(1.5)  # No array may be made before the processes have met.
 X, y = noisy_table(403, outputs=2)
 SOLVERS = {
     "ConjugateGradient": lambda mesh: jk.solvers.ConjugateGradient(tolerance=1e-10, mesh=mesh),
@@ -25,14 +25,14 @@ def answers(solver, points=X):
         model = jk.ridge(k, points, y, 0.05, weights=np.arange(403) % 3, solver=solver)
         return model.predict(X[:5]).sum(), model
 
-    gradient, model = jax.jit(jax.grad(loss, has_aux=True))(K, points)
+    gradient, model = jax.jit(jax.grad(loss, has_aux=True))(kernel(), points)
     values = model.predict(X[:5]), model.variance(X[:5]), gradient
     return flat(jax.tree.map(np.asarray, values)).tolist()
 
 
 def bytes_per_device(solver, rows, columns):
     shapes = jax.ShapeDtypeStruct((rows, columns), float), jax.ShapeDtypeStruct((rows,), float)
-    solve = jax.jit(lambda X, y: jk.ridge(K, X, y, 0.05, solver=solver).coefficients)
+    solve = jax.jit(lambda X, y: jk.ridge(kernel(), X, y, 0.05, solver=solver).coefficients)
     sizes = solve.lower(*shapes).compile().memory_analysis()
     return sizes.temp_size_in_bytes + sizes.argument_size_in_bytes
 
@@ -48,7 +48,9 @@ def main(address=None, index=None):
     return {
         name: {
             "answers": answers(make(mesh)),
-            "placed": np.asarray(jk.ridge(K, placed, y, 0.05, solver=make(mesh))(X[0])).tolist(),
+            "placed": np.asarray(
+                jk.ridge(kernel(), placed, y, 0.05, solver=make(mesh))(X[0])
+            ).tolist(),
             "bytes": [bytes_per_device(make(on), *sizes[name]) for on in (None, mesh)],
         }
         for name, make in SOLVERS.items()

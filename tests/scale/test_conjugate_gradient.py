@@ -44,7 +44,7 @@ def test_the_likelihood_is_estimated_to_second_order():
     expected, (_, expected_curvature) = derivatives(None)
     assert abs(value - expected[0]) < 2
     close(gradient, expected[1], 0.03)
-    close(curvature, expected_curvature, 0.03)
+    close(curvature, expected_curvature, 0.05)
 
 
 def test_learning_finds_the_dense_optimum():

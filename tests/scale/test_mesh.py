@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import jaxkern as jk
-from tests.scale.on_devices import SOLVERS, K, X, answers, y
+from tests.scale.on_devices import SOLVERS, X, answers, kernel, y
 from tests.truth import close
 
 
@@ -39,7 +39,7 @@ def test_eight_devices_give_the_same_in_a_share_of_the_memory():
     (found,) = results(launch(8))
     for name, make in SOLVERS.items():
         close(found[name]["answers"], on_one_device(name))
-        close(found[name]["placed"], jk.ridge(K, X, y, 0.05, solver=make(None))(X[0]))
+        close(found[name]["placed"], jk.ridge(kernel(), X, y, 0.05, solver=make(None))(X[0]))
         alone, shared = found[name]["bytes"]
         assert shared < alone / 4
 

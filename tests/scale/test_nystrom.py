@@ -93,6 +93,12 @@ def test_centres_move_only_when_asked():
     close(moved.solver.centers, moved.points, 0)
 
 
+def test_rows_of_weight_zero_are_not_drawn():
+    kept = WEIGHTS > 0
+    model = jk.ridge(K, X, y, 0.1, weights=WEIGHTS, solver=Nystrom(9))
+    close(model.points, jk.ridge(K, X[kept], y[kept], 0.1, solver=Nystrom(9)).points, 0)
+
+
 def test_the_key_picks_distinct_rows_and_frames_are_matched():
     first, second = (
         jk.ridge(K, X, y, 0.1, solver=Nystrom(40, key=jax.random.key(i))) for i in (0, 1)
