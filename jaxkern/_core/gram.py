@@ -32,6 +32,8 @@ def gram(k: Kernel, X: Any, Z: Any = None) -> Float[Array, "n m"]:
         f"A Gram matrix of {n:,} by {m:,}",
         "jk.matvec multiplies by it without storing it.",
     )
+    if Z is None and is_concrete((k, X)):
+        X = k._prepare(X, is_reused=False)
     return finite(_gram(k, X, Z, dtype), k, X=X, Z=Z)
 
 

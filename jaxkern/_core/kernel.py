@@ -89,13 +89,14 @@ class Kernel(Natural):
         for child in self._children():
             child._check_domain(X, name)
 
-    def _prepare(self, X: Points) -> Points:
+    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
         """The concrete set `X`, with any work attached that no parameter affects.
 
-        `learn` calls it once, so that its steps do not repeat that work.
+        `learn` calls it once, so that its steps do not repeat that work. For a single Gram
+        matrix `is_reused` is false, and only work that is quicker outside compiled code is done.
         """
         for child in self._children():
-            X = child._prepare(X)
+            X = child._prepare(X, is_reused)
         return X
 
     @property

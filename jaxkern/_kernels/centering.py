@@ -50,7 +50,7 @@ class Centered(Kernel):
         self.kernel._check_domain(X, name)
         self.kernel._check_domain(self._nodes(X), "the measure")
 
-    def _prepare(self, X: Points) -> Points:
+    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
 

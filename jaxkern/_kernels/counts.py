@@ -9,11 +9,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array, Float
 
 from jaxkern._core.compilation import compiled
 from jaxkern._core.kernel import Entries, Kernel, Scalar
 from jaxkern._errors import InputError
+from jaxkern._kernels.occurrences import exact_dtype, product_table
 from jaxkern._kernels.packing import one_at_a_time
 from jaxkern._kernels.tallies import Tally, inner_products, squared_norms
 from jaxkern._linalg.memory import comfortable_bytes
@@ -21,12 +23,13 @@ from jaxkern._linalg.products import dot
 from jaxkern._points.blocks import Blocks
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.ragged import RaggedSet
-from jaxkern._points.sets import Point, Points, singleton
+from jaxkern._points.sets import Point, Points, is_concrete, singleton
 
 LevelEntries: TypeAlias = Callable[[Array, Array], Float[Array, "levels b c"]]
 """A block of counts at every level, from item numbers in the two stores."""
 
 _TABLE_TILE = 512
+_TABLE_BYTES_PER_ENTRY = 16  # of a Gram matrix, for a table that serves it alone
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -98,16 +101,23 @@ class Counting(Encoded):
         counts = self._own_counts(X, weights.dtype) if table is None else table[:, X.rows, X.rows]
         return _weighted(weights, counts) * (1 if admitted is None else admitted)
 
-    def _prepare(self, X: Points) -> Points:
-        if not isinstance(X, self._kind) or self._table_name in X.tables:
+    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+        if not isinstance(X, self._kind) or self._table_name in X.tables or not X.store.lists:
             return X
+        if (table := self._new_table(X, is_reused)) is None:
+            return X
+        return eqx.tree_at(lambda X: X.tables, X, {**X.tables, self._table_name: table})
+
+    def _new_table(self, X: Any, is_reused: bool) -> Array | None:
+        """The counts for all pairs of items in the store, if they are worth keeping."""
+        if not is_reused:
+            return None
         weights = self._weights()
         if weights.nbytes * X.store.lists**2 > comfortable_bytes() / 2:
-            return X
+            return None
         table = _table(self, X, weights.dtype)
-        if (largest := float(table.max())) < 2**16:
-            table = table.astype(np.min_scalar_type(int(largest)))
-        return eqx.tree_at(lambda X: X.tables, X, {**X.tables, self._table_name: table})
+        largest = float(table.max())
+        return table.astype(np.min_scalar_type(int(largest))) if largest < 2**16 else table
 
 
 def _weighted(weights: Float[Array, " levels"], counts: Float[Array, "levels ..."]) -> Array:
@@ -140,6 +150,25 @@ class FeatureCounting(Counting):
     @abc.abstractmethod
     def _tallies(self, X: Any) -> Tally:
         """The features of every item in the store, with a leading axis of levels."""
+
+    def _occurrences(self, X: Any) -> list[scipy.sparse.csr_array] | None:
+        """The features of `_tallies` as a matrix for each level, if the host can find them."""
+        return None
+
+    def _new_table(self, X: Any, is_reused: bool) -> Array | None:
+        weights, pairs = self._weights(), X.store.lists**2
+        room = comfortable_bytes() / 2
+        if not is_reused:
+            room = min(room, _TABLE_BYTES_PER_ENTRY * len(X) ** 2)
+        # Under an outer jit the weights are traced, and a table would be built into the program.
+        if not is_concrete(weights) or len(weights) * pairs > room:
+            return None
+        if (levels := self._occurrences(jax.tree.map(np.asarray, X))) is None:
+            return super()._new_table(X, is_reused)
+        dtype = exact_dtype(levels, weights.dtype)
+        if len(levels) * pairs * dtype.itemsize > room:
+            return None
+        return jax.device_put(product_table(levels, dtype))
 
     def _sizes(self, X: Any) -> tuple[float, int]:
         """Bounds on the mean number of distinct features of an item, and on any item's total."""

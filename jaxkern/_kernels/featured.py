@@ -81,7 +81,7 @@ class Featured(Kernel):
         phi = self._features(dtype)
         return map_points(lambda x: jnp.sum(call_on_points(phi, dtype, x) ** 2), X)
 
-    def _prepare(self, X: Points) -> Points:
+    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
 

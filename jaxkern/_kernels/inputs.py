@@ -49,7 +49,7 @@ class Mapped(Kernel):
     def _check_domain(self, X: Points, name: str) -> None:
         self.kernel._check_domain(self._map(X), name)
 
-    def _prepare(self, X: Points) -> Points:
+    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
 
@@ -111,11 +111,11 @@ class Selected(Mapped):
         own = self._map(by_column)
         return self.kernel._allows(min(order, sum(int(part.sum()) for part in parts(own))), own)
 
-    def _prepare(self, X: Points) -> Points:
+    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
         keys = self._keys(X)
         if isinstance(keys, list) or not isinstance(X, tuple | dict):
             return X
-        prepared = self.kernel._prepare(X[keys])
+        prepared = self.kernel._prepare(X[keys], is_reused)
         if isinstance(X, dict):
             return {**X, keys: prepared}
         members = [*X[:keys], prepared, *X[keys + 1 :]]

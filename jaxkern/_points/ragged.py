@@ -69,6 +69,11 @@ class Ragged(eqx.Module):
         """The list that each entry is in. Padding is in a list after the last."""
         return _owners(self.starts[1:], len(self.values))
 
+    def unpadded(self) -> tuple[np.ndarray, np.ndarray]:
+        """The entries, and the list that each is in, on the host."""
+        owners = np.repeat(np.arange(self.lists), np.diff(self.starts))
+        return np.asarray(self.values)[: len(owners)], owners
+
     def subset(self, lists: np.ndarray) -> "Ragged":
         """A new store of these lists alone, made on the host."""
         starts = np.asarray(self.starts)

@@ -3,12 +3,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array
 
 from jaxkern._core.kernel import Kernel
 from jaxkern._errors import InputError
 from jaxkern._kernels.counts import FeatureCounting
 from jaxkern._kernels.hashing import Key
+from jaxkern._kernels.occurrences import occurrences
 from jaxkern._kernels.tallies import Tally
 from jaxkern._points.sets import Points
 from jaxkern.graphs._distances import MOST_TRIPLES, MOST_WORK
@@ -23,6 +25,11 @@ class ShortestPath(FeatureCounting):
         (high, low, counts), starts = X.paths.values.T, X.paths.starts
         counted = Tally(Key(high, low), counts.astype(jnp.int32), starts[:-1], starts[1:])
         return jax.tree.map(lambda array: array[None], counted)
+
+    def _occurrences(self, X: Graphs) -> list[scipy.sparse.csr_array]:
+        triples, owners = X.paths.unpadded()
+        high, low, counts = triples.T
+        return [occurrences(Key(high, low), owners, X.paths.lists, counts)]
 
     def _sizes(self, X: Graphs) -> tuple[float, int]:
         return X.paths.mean_size, X.labels.longest**2

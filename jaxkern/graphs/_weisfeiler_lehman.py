@@ -6,12 +6,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array
 
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.parameter import constrained, whole_number
 from jaxkern._kernels.counts import FeatureCounting
 from jaxkern._kernels.hashing import Key
+from jaxkern._kernels.occurrences import occurrences
 from jaxkern._kernels.tallies import Tally, tally
 from jaxkern.graphs._encoding import Graphs
 
@@ -36,6 +38,15 @@ class WeisfeilerLehman(FeatureCounting):
             return labels.absorb(1).absorb(*sums), tally(labels, owners, X.labels.lists)
 
         return jax.lax.scan(refine, Key(*X.labels.values.T), length=self.depth + 1)[1]
+
+    def _occurrences(self, X: Graphs) -> list[scipy.sparse.csr_array]:
+        (words, owners), (edges, graphs) = X.labels.unpadded(), X.edges.unpadded()
+        ends = tuple((edges + X.labels.starts[graphs][:, None]).T)
+        adjacency = scipy.sparse.csr_array((np.ones(len(edges), np.uint32), ends), (len(words),) * 2)
+        levels = [Key(*words.T)]
+        for _ in range(self.depth):
+            levels.append(levels[-1].absorb(1).absorb(*(adjacency @ word for word in levels[-1])))
+        return [occurrences(labels, owners, X.labels.lists) for labels in levels]
 
 
 def weisfeiler_lehman(depth: int) -> Kernel:

@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array, Bool
 
 from jaxkern._core.kernel import Kernel
@@ -16,6 +17,7 @@ from jaxkern._core.parameter import whole_number
 from jaxkern._errors import InputError
 from jaxkern._kernels.counts import FeatureCounting, LevelEntries
 from jaxkern._kernels.hashing import Key
+from jaxkern._kernels.occurrences import occurrences
 from jaxkern._kernels.tallies import Tally, tally
 from jaxkern._linalg.memory import require_memory
 from jaxkern._points.ragged import Ragged
@@ -51,6 +53,14 @@ class Spectrum(FeatureCounting):
 
     def _tallies(self, X: Strings) -> Tally:
         return _substrings(X.letters, np.zeros((1, self.length), bool))
+
+    def _occurrences(self, X: Strings) -> list[scipy.sparse.csr_array]:
+        codes, owners = X.letters.unpadded()
+        firsts = np.flatnonzero(np.arange(len(codes)) + self.length <= X.letters.starts[owners + 1])
+        keys = Key(*np.zeros((2, len(firsts)), np.uint32))
+        for offset in range(self.length):
+            keys = keys.absorb(codes[firsts + offset].astype(np.uint32))
+        return [occurrences(keys, owners[firsts], X.letters.lists)]
 
 
 class Mismatch(FeatureCounting):
