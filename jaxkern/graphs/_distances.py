@@ -11,7 +11,8 @@ from jaxkern._points.ragged import Ragged
 
 MOST_WORK = 2e8  # nodes × (nodes + 2 edges) of one graph
 MOST_TRIPLES = 2**22  # that are distinct, in one graph
-_NODES_PER_BATCH = 192  # Small graphs share a call to SciPy, whose result is dense.
+_BITS = 64  # A graph of no more nodes than this is small.
+_NODES_PER_BATCH = 4096
 _DISTANCES_AT_ONCE = 2**21
 
 
@@ -36,13 +37,17 @@ def path_counts(
             continue
         # A node's class is its graph and its label.
         classes, of_node = np.unique(owners[nodes] * len(words) + kinds[nodes], return_inverse=True)
-        triples = None if is_too_large[first] else _triples(union[nodes, nodes], of_node)
+        graph, kind = np.divmod(classes, len(words))
+        triples = None
+        if node_counts[first] <= _BITS:
+            triples = _small_triples(union[nodes, nodes], of_node, graph)
+        elif not is_too_large[first]:
+            triples = _triples(union[nodes, nodes], of_node)
         if triples is None:
             found.append(np.zeros((1, 3), np.uint32))
             sizes[first] = 1
             continue
         source, target, distance, count = triples
-        graph, kind = np.divmod(classes, len(words))
         key = Key(*words[kind[source]].T).absorb(distance.astype(np.uint32))
         key = key.absorb(*words[kind[target]].T)
         order = np.argsort((graph[source] << 32) | key.high)
@@ -55,11 +60,39 @@ def _batches(node_counts: np.ndarray) -> Iterator[tuple[int, int]]:
     """Runs of small graphs. A large graph is in a run of its own."""
     first, filled = 0, 0
     for graph, nodes in enumerate(node_counts.tolist()):
-        if filled + nodes > _NODES_PER_BATCH:
+        room = nodes if nodes <= _BITS else _NODES_PER_BATCH + 1
+        if filled + room > _NODES_PER_BATCH:
             yield first, graph
             first, filled = graph, 0
-        filled += nodes
+        filled += room
     yield first, len(node_counts)
+
+
+def _small_triples(
+    matrix: scipy.sparse.csr_array, classes: np.ndarray, graphs: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """`_triples` of many graphs, by a search from all nodes at once. A set of nodes is one word.
+
+    `graphs` has the graph of each class, in ascending order.
+    """
+    n, by_class = len(classes), np.argsort(classes)
+    # The nodes of a graph are consecutive, so no two of them share a bit.
+    reached = frontier = np.uint64(1) << (np.arange(n) % _BITS).astype(np.uint64)
+    members = np.zeros(len(graphs), np.uint64)
+    np.bitwise_or.at(members, classes, reached)
+    # Each class as a target, with all the nodes of its graph as sources, class by class.
+    lows, highs = (np.searchsorted(graphs[classes], graphs, side) for side in ("left", "right"))
+    targets = np.repeat(np.arange(len(graphs)), highs - lows)
+    sources = by_class[np.arange(len(targets)) + (highs - np.cumsum(highs - lows))[targets]]
+    firsts = np.flatnonzero(np.diff(targets * n + classes[sources], prepend=-1))
+    looped, wanted = matrix + scipy.sparse.eye_array(n, format="csr"), members[targets]
+    counts = []
+    while frontier.any():
+        frontier = np.bitwise_or.reduceat(frontier[looped.indices], looped.indptr[:-1]) & ~reached
+        reached = reached | frontier
+        counts.append(np.add.reduceat(np.bitwise_count(frontier[sources] & wanted), firsts, 0, int))
+    steps, pairs = (table := np.array(counts)).nonzero()
+    return classes[sources[firsts]][pairs], targets[firsts][pairs], steps + 1, table[steps, pairs]
 
 
 def _triples(matrix: scipy.sparse.csr_array, classes: np.ndarray) -> tuple[np.ndarray, ...] | None:
