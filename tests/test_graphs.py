@@ -68,6 +68,37 @@ def test_sets_encoded_apart_give_the_brute_force_count(make, features, rng):
     np.testing.assert_allclose(found, inner_products(features, left, right), rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("k", "features"), [(weisfeiler_lehman(2), subtrees), (shortest_path(), paths)]
+)
+def test_counts_on_the_host_give_the_brute_force_count(k, features, rng):
+    graphs = random_graphs(rng, [0, 1, *rng.integers(2, 30, 300), 63, 64, 0, 65, 64, 400, 0, 3])
+    for some in graphs, graphs[:1], graphs[:2]:
+        X = k._prepare(encode(some), is_reused=False)
+        assert X.tables
+        np.testing.assert_array_equal(jk.gram(k, X), inner_products(features, some, some))
+
+
+@pytest.mark.parametrize("k", [jk.fixed(weisfeiler_lehman(1)), shortest_path()])
+def test_no_table_is_built_into_a_compiled_program(k, rng):
+    X = encode(random_graphs(rng, [3] * 200))
+    assert "while" in str(jax.make_jaxpr(lambda: jk.gram(k, X))())
+
+
+def test_conjugate_gradients_on_graphs_in_float32(rng, x64_off):
+    graphs, y = random_graphs(rng, rng.integers(2, 12, 40)), rng.normal(size=40)
+    K = inner_products(subtrees, graphs, graphs)
+    solver = jk.solvers.ConjugateGradient()
+    model = jk.ridge(weisfeiler_lehman(2), encode(graphs), y, 5.0, solver=solver)
+    expected = K @ np.linalg.solve(K + 5 * np.eye(40), y)
+    np.testing.assert_allclose(model.predict(encode(graphs[:9])), expected[:9], atol=5e-3)
+
+
+def test_an_entry_stored_twice_is_one_edge():
+    twice = scipy.sparse.csr_array(([1.0, 1, 2], [1, 1, 0], [0, 2, 3]))
+    jax.tree.map(np.testing.assert_array_equal, encode([twice]), encode([[[0, 1], [1, 0]]]))
+
+
 def test_distances_found_in_several_steps_add_up(rng, monkeypatch):
     graphs = random_graphs(rng, [30, 200])
     whole = encode(graphs)

@@ -146,6 +146,12 @@ def test_prepared_counts_are_reused_but_never_for_another_set(rng):
     np.testing.assert_allclose(jk.gram(k, X, Z), inner_products(placed_words, texts, others))
 
 
+@pytest.mark.parametrize("repeats", [15, 16, 255, 256, 2**16 - 1, 2**16])
+def test_counts_at_the_edge_of_each_integer_type(repeats):
+    K = jk.gram(jk.strings.spectrum(2), encode(["a" * (repeats + 1), "aab🙂", "a", ""]))
+    assert K[:2].tolist() == [[repeats**2, repeats, 0, 0], [repeats, 3, 0, 0]]
+
+
 def test_splice(data):
     lines = (data / "strings/splice.csv").read_text().split()[1:3]
     X = encode(line.split(",")[1] for line in lines)

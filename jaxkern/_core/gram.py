@@ -83,7 +83,7 @@ def finite(result: Array, k: Kernel, **sets: Points) -> Array:
     if not is_concrete(result):
         return result
     with jax.ensure_compile_time_eval():
-        if _all_finite(result):
+        if _is_finite(result):
             return result
     check_domain(k, **sets)
     row = np.argwhere(~np.isfinite(np.atleast_1d(result)))[0, 0]
@@ -100,6 +100,12 @@ def check_domain(k: Kernel, **sets: Points) -> None:
             dtype = working_dtype(X)
             for kind in Measurements.of(cast(X, dtype)).kinds:
                 cast(k, dtype)._check_domain(kind.points, name)
+
+
+def _is_finite(values: Array) -> bool:
+    if [device.platform for device in values.devices()] == ["cpu"]:  # NumPy compiles nothing.
+        return bool(np.isfinite(np.asarray(values)).all())
+    return bool(_all_finite(values))
 
 
 @jax.jit

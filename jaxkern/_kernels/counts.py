@@ -30,6 +30,8 @@ LevelEntries: TypeAlias = Callable[[Array, Array], Float[Array, "levels b c"]]
 
 _TABLE_TILE = 512
 _TABLE_BYTES_PER_ENTRY = 16  # of a Gram matrix, for a table that serves it alone
+_SMALL_TABLE_BYTES = 2**24
+_LEVELS_UNROLLED = 6
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -121,8 +123,9 @@ class Counting(Encoded):
 
 
 def _weighted(weights: Float[Array, " levels"], counts: Float[Array, "levels ..."]) -> Array:
-    if len(weights) == 1:
-        return weights[0] * counts[0].astype(weights.dtype)
+    if len(weights) <= _LEVELS_UNROLLED:
+        first, *rest = (weights[i] * counts[i].astype(weights.dtype) for i in range(len(weights)))
+        return sum(rest, first)
     flat = counts.reshape(len(weights), -1).astype(weights.dtype)
     return dot(weights, flat).reshape(counts.shape[1:])
 
@@ -159,7 +162,7 @@ class FeatureCounting(Counting):
         weights, pairs = self._weights(), X.store.lists**2
         room = comfortable_bytes() / 2
         if not is_reused:
-            room = min(room, _TABLE_BYTES_PER_ENTRY * len(X) ** 2)
+            room = min(room, max(_TABLE_BYTES_PER_ENTRY * len(X) ** 2, _SMALL_TABLE_BYTES))
         # Under an outer jit the weights are traced, and a table would be built into the program.
         if not is_concrete(weights) or len(weights) * pairs > room:
             return None

@@ -6,7 +6,7 @@ from jaxtyping import Shaped
 
 from jaxkern._kernels.hashing import Key
 
-_ITEMS_AT_ONCE = 256
+_ITEMS_AT_ONCE, _DENSE_AT_ONCE = 256, 2**22
 _FREQUENT_SHARE = 1 / 64  # Past this share of the items, a feature is quicker held dense.
 
 
@@ -14,7 +14,9 @@ def occurrences(
     keys: Key, owners: np.ndarray, items: int, counts: np.ndarray | None = None
 ) -> scipy.sparse.csr_array:
     """The counts of each key in each item, as items × distinct keys."""
-    distinct, features = np.unique(keys.high.astype(np.uint64) << 32 | keys.low, return_inverse=True)
+    distinct, features = np.unique(
+        keys.high.astype(np.uint64) << 32 | keys.low, return_inverse=True
+    )
     counts = np.ones(len(owners)) if counts is None else counts.astype(float)
     return scipy.sparse.csr_array((counts, (owners, features)), (items, len(distinct)))
 
@@ -34,8 +36,9 @@ def product_table(
         holders = np.bincount(level.indices, minlength=level.shape[1])
         is_frequent = holders > max(1, _FREQUENT_SHARE * items)
         frequent, rare = (level[:, chosen].astype(dtype) for chosen in (is_frequent, ~is_frequent))
-        for first in range(0, items, _ITEMS_AT_ONCE):
-            block = slice(first, first + _ITEMS_AT_ONCE)
+        width = np.clip(_DENSE_AT_ONCE // (1 + frequent.shape[1]), 1, _ITEMS_AT_ONCE)
+        for first in range(0, items, width):
+            block = slice(first, first + width)
             products[:, block] = frequent @ frequent[block].T.toarray(order="C")
         by_feature = rare.T.tocsr()
         for first in range(0, items, _ITEMS_AT_ONCE):

@@ -64,7 +64,8 @@ def _node_index(graph: Any, name: str) -> dict[Any, int]:
 
 def _matrix(graph: Any, name: str) -> Any:
     if scipy.sparse.issparse(graph):
-        matrix = scipy.sparse.csr_array(graph, dtype=float)
+        matrix = scipy.sparse.csr_array(graph, dtype=float, copy=True)
+        matrix.sum_duplicates()
         values = as_numbers(matrix.data, f"The list of weights of {name}")
     else:
         values = matrix = np.asarray(as_numbers(graph, name), float)

@@ -42,7 +42,9 @@ class WeisfeilerLehman(FeatureCounting):
     def _occurrences(self, X: Graphs) -> list[scipy.sparse.csr_array]:
         (words, owners), (edges, graphs) = X.labels.unpadded(), X.edges.unpadded()
         ends = tuple((edges + X.labels.starts[graphs][:, None]).T)
-        adjacency = scipy.sparse.csr_array((np.ones(len(edges), np.uint32), ends), (len(words),) * 2)
+        adjacency = scipy.sparse.csr_array(
+            (np.ones(len(edges), np.uint32), ends), (len(words),) * 2
+        )
         levels = [Key(*words.T)]
         for _ in range(self.depth):
             levels.append(levels[-1].absorb(1).absorb(*(adjacency @ word for word in levels[-1])))

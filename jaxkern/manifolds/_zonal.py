@@ -137,7 +137,7 @@ def _zonal(kind: type[Zonal], nu: Any, lengthscale: Any, terms: Any) -> Kernel:
 
 
 def sphere(nu: Any, lengthscale: Any = 1.0, *, terms: int | None = None) -> Kernel:
-    """The Matérn kernel, of variance 1, between unit vectors of any length d + 1.
+    """The Matérn kernel, of variance 1, between unit vectors with any number d + 1 of entries.
 
     It is Σ w(μ) ψ(x) ψ(y) over the spherical harmonics of degree n < `terms`, with μ = n(n + d − 1)
     and w = (2ν/lengthscale² + μ)^(−ν − d/2). `nu=inf` is the heat kernel, with
