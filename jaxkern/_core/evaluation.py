@@ -54,6 +54,6 @@ def measure_one(X: Points, dtype: np.dtype) -> Float[Array, " n"]:
     return jnp.ones(count(X), dtype)
 
 
-def prepare(k: Kernel, X: Points) -> Points:
+def prepare(k: Kernel, X: Points, is_reused: bool = True) -> Points:
     """The concrete set `X`, with any work attached that no parameter of `k` affects."""
-    return X if isinstance(X, Measurements) else k._prepare(X)
+    return X if isinstance(X, Measurements) else k._prepare(X, is_reused)

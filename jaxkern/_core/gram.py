@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_diagonal, gram_matrix, gram_product
+from jaxkern._core.evaluation import gram_diagonal, gram_matrix, gram_product, prepare
 from jaxkern._core.kernel import Kernel, require_kernel
 from jaxkern._core.measurements import Measurements
 from jaxkern._errors import InputError
@@ -33,7 +33,7 @@ def gram(k: Kernel, X: Any, Z: Any = None) -> Float[Array, "n m"]:
         "jk.matvec multiplies by it without storing it.",
     )
     if Z is None and is_concrete((k, X)):
-        X = k._prepare(X, is_reused=False)
+        X = prepare(k, X, is_reused=False)
     return finite(_gram(k, X, Z, dtype), k, X=X, Z=Z)
 
 
