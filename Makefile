@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 ACCELERATOR ?=
 BENCH ?=
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: $(VENV)/installed-examples
 	$(BIN)/python examples/co2.py
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+test-slow: $(VENV)/installed-test
+	$(BIN)/python -m pytest -q -s -m slow
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import argparse
 
-from bench import fit, iterative, learn, matvec, nystrom, ridge, step
+from bench import cubic, fit, iterative, learn, matvec, nystrom, primal, ridge, step
 from bench.harness import isolated, product_rate
 
 BENCHMARKS = {
@@ -12,6 +12,8 @@ BENCHMARKS = {
     "matvec": matvec.run,
     "nystrom": nystrom.run,
     "iterative": iterative.run,
+    "primal": primal.run,
+    "cubic": cubic.run,
     "fit-small": fit.run_small,
     "fit-large": fit.run_large,
 }

@@ -37,7 +37,7 @@ def time_in_jax(likelihood, terms, rows):
 
     step = jax.jit(jax.value_and_grad(loss))
     arguments = jax.device_put((start(terms), *synthetic(rows)))
-    return timed(lambda: np.hstack(step(*arguments)))
+    return timed(lambda: np.hstack(step(*arguments)), 2)
 
 
 def jaxkern(terms, rows):

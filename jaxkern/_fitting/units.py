@@ -33,7 +33,7 @@ class Standardized(NamedTuple):
 
 def _as_table(X: Points) -> np.ndarray:
     """Every number in each point, as a row of a float64 host array."""
-    if any(map(is_point_set, parts, take(X))):
+    if any(map(is_point_set, parts(X))):
         raise InputError(
             "A kernel is chosen automatically only for points made of numbers. For strings, graphs "
             "or measurements, pass a kernel to jk.learn or jk.classify."

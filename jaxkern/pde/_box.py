@@ -49,8 +49,8 @@ def _boundary(number: int, sides: np.ndarray) -> np.ndarray:
     for face, count in enumerate(counts):
         axis, end = divmod(face, 2)
         if len(sides) == 2:  # Evenly spaced, and each side starts at a different corner.
-            steps = np.arange(count)[:, None] / max(count, 1)
-            spread = steps if axis == end else 1 - steps
+            steps = np.arange(count)[:, None]
+            spread = (steps if axis == end else count - steps) / max(count, 1)
         else:
             spread = _halton(count, len(sides) - 1)
         faces.append(np.insert(spread, axis, end, axis=1))

@@ -37,6 +37,7 @@ def test_poisson_in_float32(x64_off):
     assert np.abs(errors(poisson(), wave)).max() < 1e-2
 
 
+@pytest.mark.slow
 def test_a_cubic_equation_at_a_given_and_a_learned_lengthscale():
     truth = lambda x: wave(x) + 2 * wave(x, 4)
     f = lambda x: 2 * jnp.pi**2 * (wave(x) + 32 * wave(x, 4)) + truth(x) ** 3
@@ -57,6 +58,20 @@ def test_a_cubic_equation_at_a_given_and_a_learned_lengthscale():
     assert len(traces) == after_one_step
 
 
+def test_a_small_nonlinear_problem_learns_its_kernel_and_compiles_once():
+    traces = []
+
+    def residual(u, x):
+        traces.append(1)
+        return partial(u, 0)(x) + u(x) ** 3 - 12 * jnp.cos(12 * x) - jnp.sin(12 * x) ** 3
+
+    equations = [equation(residual, LINE), equation(lambda u, x: u(x), [0.0])]
+    solve(jk.gaussian(0.2), equations, steps=1)
+    after_one_step = len(traces)
+    close(solve(jk.gaussian(2.0), equations, learn=True).predict(LINE), np.sin(12 * LINE), 1e-4)
+    assert len(traces) == after_one_step
+
+
 def cole_hopf(x, t, nu=0.02):
     shifts = np.linspace(-9, 9, 2001)
     angles = np.pi * (x[:, None] - np.sqrt(4 * nu * t[:, None]) * shifts)
@@ -64,7 +79,9 @@ def cole_hopf(x, t, nu=0.02):
     return -(heat * np.sin(angles)).sum(axis=1) / heat.sum(axis=1)
 
 
-@pytest.mark.parametrize(("count", "bound"), [(1000, 2e-3), (2000, 5e-4)])
+@pytest.mark.parametrize(
+    ("count", "bound"), [(1000, 2e-3), pytest.param(2000, 5e-4, marks=pytest.mark.slow)]
+)
 def test_burgers(count, bound):
     burgers = lambda u, p: partial(u, 1)(p) + u(p) * partial(u, 0)(p) - 0.02 * partial(u, 0, 0)(p)
     inside, edge = box([-1, 0], [1, 1], count, 3 * count // 10)

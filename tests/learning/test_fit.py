@@ -91,6 +91,7 @@ def test_small_noisy_tables_do_not_overfit(table):
     assert rmse(jk.fit(X, y), X_test, y_test) <= 1.03 * min(errors)
 
 
+@pytest.mark.slow
 def test_energy_in_both_precisions(data):
     table = np.loadtxt(data / "uci/energy.csv", delimiter=",")
     is_test = np.loadtxt(data / "uci/energy_folds.csv") == 0
