@@ -21,7 +21,7 @@ from bench.harness import (
     uci,
 )
 
-PEER_SECONDS = 240
+PEER_SECONDS = 150
 
 
 def standardised(name):

@@ -37,7 +37,7 @@ def time_in_jax(likelihood, terms, rows):
 
     step = jax.jit(jax.value_and_grad(loss))
     arguments = jax.device_put((start(terms), *synthetic(rows)))
-    return timed(lambda: np.hstack(step(*arguments)), 2)
+    return timed(lambda: np.hstack(step(*arguments)), 1)
 
 
 def jaxkern(terms, rows):
@@ -148,7 +148,7 @@ def gpytorch(terms, rows):
             gradient = torch.autograd.grad(loss, logs)
         return torch.cat([part.detach().ravel() for part in (loss, *gradient)]).cpu()
 
-    return timed(step, 2)
+    return timed(step, 1)
 
 
 def run(large, rate):

@@ -96,29 +96,52 @@ def _array_sizes(node: Any) -> Iterator[int]:
 
 
 def _assemble(entries: Entries, symmetric: bool, rows: Blocks, columns: Blocks) -> Array:
-    @jax.checkpoint
-    def tile(top: Array | int, left: Array | int) -> Array:
-        return entries(top + jnp.arange(rows.size), left + jnp.arange(columns.size))
-
     if rows.number == columns.number == 1:
-        return tile(0, 0)
+        return jax.checkpoint(lambda: entries(rows.rows(0), columns.rows(0)))()
 
-    def fill(matrix: Array, corner: Array) -> tuple[Array, None]:
-        top, left = corner
-        block = tile(top, left)
-        matrix = jax.lax.dynamic_update_slice(matrix, block, (top, left))
-        if symmetric:
-            matrix = jax.lax.dynamic_update_slice(matrix, block.T, (left, top))
-        return matrix, None
+    def window(blocks: Blocks, block: Array) -> tuple[Array, Array]:
+        """The last tile overlaps its neighbour, where padding would force a copy of the matrix."""
+        numbers = jnp.minimum(block * blocks.size, blocks.total - blocks.size) + jnp.arange(
+            blocks.size
+        )
+        return numbers, numbers >= block * blocks.size
 
-    # The last tile overlaps its neighbour, where padding would force a copy of the matrix.
-    tops, lefts = (
-        np.minimum(np.arange(blocks.number) * blocks.size, blocks.total - blocks.size)
-        for blocks in (rows, columns)
+    def masked(place: Array) -> Array:
+        (down, is_new_row), (across, is_new_column) = (
+            window(rows, place[0]),
+            window(columns, place[1]),
+        )
+        block = jnp.where(is_new_row[:, None] & is_new_column[None, :], entries(down, across), 0)
+        return block * jnp.where(symmetric & (place[0] == place[1]), 0.5, 1).astype(block.dtype)
+
+    like = jax.eval_shape(masked, jnp.zeros(2, int))
+
+    @jax.checkpoint
+    def tile(place: Array) -> Array:
+        # The branch is always taken. It stops XLA from fusing the kernel into the update below,
+        # where it would run on one core and without vector instructions.
+        return jax.lax.cond(place[0] >= 0, masked, lambda _: jnp.zeros_like(like), place)
+
+    def fill(matrix: Array, place: Array) -> tuple[Array, None]:
+        block, corner = (
+            tile(place),
+            jnp.stack([window(rows, place[0])[0][0], window(columns, place[1])[0][0]]),
+        )
+        matrix = _add_at(matrix, corner, block)
+        return _add_at(matrix, corner[::-1], block.T) if symmetric else matrix, None
+
+    places = [p for p in np.ndindex(rows.number, columns.number) if p[1] <= p[0] or not symmetric]
+    # With +0, XLA shares this array with others of its shape, and must then copy it.
+    empty = jnp.full((rows.total, columns.total), -0.0, like.dtype)
+    return jax.lax.scan(fill, empty, jnp.asarray(places, int))[0]
+
+
+def _add_at(matrix: Array, corner: Array, block: Array) -> Array:
+    """The gradient of adding only reads the matrix, where that of overwriting would copy it."""
+    window = jax.lax.ScatterDimensionNumbers((0, 1), (), (0, 1))
+    return jax.lax.scatter_add(
+        matrix, corner, block, window, unique_indices=True, mode="promise_in_bounds"
     )
-    corners = [(top, left) for top in tops for left in lefts if left <= top or not symmetric]
-    empty = jnp.zeros((rows.total, columns.total), jax.eval_shape(tile, 0, 0).dtype)
-    return jax.lax.scan(fill, empty, jnp.asarray(corners, int))[0]
 
 
 def _multiply(entries: Entries, v: Array, rows: Blocks, columns: Blocks) -> Array:

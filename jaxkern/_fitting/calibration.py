@@ -3,8 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
-import scipy.special
+import scipy
 from jaxtyping import Array, Float
 
 from jaxkern._core.compilation import compiled

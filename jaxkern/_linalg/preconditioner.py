@@ -21,7 +21,7 @@ from jaxkern._linalg.memory import comfortable_bytes
 from jaxkern._linalg.products import dot
 from jaxkern._points.blocks import Blocks, map_blocks
 
-_MOST_LANDMARKS, _MOST_NEIGHBOURS = 2000, 100
+_MOST_LANDMARKS, _MOST_NEIGHBOURS = 2000, 96
 _SEARCH_WIDTH = 4096
 
 
@@ -35,7 +35,9 @@ class Size(NamedTuple):
         affordable = int(comfortable_bytes() / (3 * n * itemsize))
         landmarks = min(_MOST_LANDMARKS, 10 * math.isqrt(n), n // 8, affordable)
         neighbours = min(_MOST_NEIGHBOURS, math.isqrt(n) // 2, affordable)
-        return cls(max(1, landmarks), max(8, neighbours))
+        return cls(
+            max(1, landmarks), max(1, neighbours // 8) * 8 - 1
+        )  # With the row itself, whole vectors.
 
 
 class Preconditioner(eqx.Module):
@@ -137,8 +139,13 @@ def precondition(
 
     def factor_group(neighbours: Array) -> Array:
         rows = jnp.maximum(neighbours, 0)
-        gathered = panel[devices.join(rows)]
-        explained = devices.sum_own_rows(dot(gathered, gathered.swapaxes(1, 2)))
+        product = lambda rows: dot(panel[rows], panel[rows].T)
+        products = jax.lax.platform_dependent(  # A CPU is fastest on one at a time, in its cache.
+            devices.join(rows),
+            cpu=lambda rows: jax.lax.map(product, rows),
+            default=jax.vmap(product),
+        )
+        explained = devices.sum_own_rows(products)
         whole = jax.vmap(block)(m + rows, m + rows)
         return jax.vmap(_inverse_factor_row)(whole, explained, neighbours >= 0)
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.integrate
+import scipy
 from jaxtyping import Array, Float
 
 from jaxkern._core.compilation import compiled

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.stats import qmc
 
 from jaxkern._core.parameter import whole_number
 from jaxkern._errors import InputError
@@ -36,7 +36,8 @@ def box(
 
 
 def _halton(number: int, dimension: int) -> np.ndarray:
-    return qmc.Halton(dimension, scramble=False).random(number + 1)[1:]  # The first is a corner.
+    sequence = scipy.stats.qmc.Halton(dimension, scramble=False)
+    return sequence.random(number + 1)[1:]  # The first is a corner.
 
 
 def _boundary(number: int, sides: np.ndarray) -> np.ndarray:

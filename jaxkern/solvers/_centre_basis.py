@@ -11,10 +11,10 @@ from jaxtyping import Array, Bool, Float
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._linalg.products import dot
 
-_HEAD_SHARE = 16
+_HEAD_SHARE = 32
 _SHORTCUT_ERROR = 1e-3  # In the worst direction, against the penalty.
 _SHORTCUT_WORK = 1e10  # Below this many operations, n m², there is no time worth saving.
-_ROWS_PER_PANEL, _MOST_PANELS = 200, 10
+_ROWS_PER_PANEL, _MOST_PANELS = 200, 6
 
 
 class CentreBasis(NamedTuple):
@@ -43,17 +43,26 @@ class CentreBasis(NamedTuple):
         error = float(jnp.finfo(gram.dtype).eps) * precision * jnp.sum(squares * gains)
         return cls(triangle, jax.lax.stop_gradient(error) < _SHORTCUT_ERROR)
 
-    def early(self, cross: Float[Array, "m b"]) -> Float[Array, "m b"]:
-        """The part of U⁻ᵀ that is applied to each block of rows."""
-        if self.takes_shortcut is None:
-            return self.triangle.whiten(cross)
-        upper, h = self.triangle.upper, len(cross) // _HEAD_SHARE
+    def early(self, cross: Float[Array, "m b"]) -> list[Float[Array, "panel b"]]:
+        """The part of U⁻ᵀ that is applied to each block of rows, cut into panels."""
+        panels = _panels(len(cross))
 
-        def deflate() -> Array:
-            head = Triangle(upper[:h, :h]).whiten(cross[:h])
-            return (cross - dot(upper[:h].T, head)).at[:h].set(head)
+        def whiten() -> list[Array]:
+            white = self.triangle.whiten(cross)
+            return [white[panel] for panel in panels]
 
-        return jax.lax.cond(self.takes_shortcut, deflate, lambda: self.triangle.whiten(cross))
+        def deflate() -> list[Array]:
+            h = len(cross) // _HEAD_SHARE
+            top = self.triangle.upper[:h]
+            head = Triangle(top[:, :h]).whiten(cross[:h])
+            first, *rest = (cross[panel] - dot(top[:, panel].T, head) for panel in panels)
+            return [jnp.concatenate([head, first[h:]]), *rest]
+
+        return (
+            whiten()
+            if self.takes_shortcut is None
+            else jax.lax.cond(self.takes_shortcut, deflate, whiten)
+        )
 
     def late(self, sums: Float[Array, "m q"]) -> Float[Array, "m q"]:
         """The rest of U⁻ᵀ, applied to sums over all rows."""
@@ -81,19 +90,16 @@ def _least_slack(gram: Float[Array, "m m"]) -> Float[Array, " m"]:
     return 4 * jax.lax.while_loop(fails, lambda multiple: 4 * multiple, start) * unit
 
 
-def lower_product(features: Float[Array, "m b"]) -> tuple[Array, ...]:
-    """The panels of `features @ features.T` on and below the diagonal: about half the work."""
-    return tuple(
-        dot(features[start:stop], features[:stop].T) for start, stop in _panels(len(features))
-    )
+def lower_product(panels: list[Float[Array, "panel b"]]) -> list[list[Array]]:
+    """The blocks of Φ Φᵀ on and below the diagonal: little more than half the work."""
+    return [[dot(panel, other.T) for other in panels[: i + 1]] for i, panel in enumerate(panels)]
 
 
-def from_lower(panels: tuple[Array, ...]) -> Float[Array, "m m"]:
-    m = panels[-1].shape[1]
-    lower = jnp.concatenate([jnp.pad(panel, [(0, 0), (0, m - panel.shape[1])]) for panel in panels])
-    return jnp.tril(lower) + jnp.tril(lower, -1).T
+def from_lower(blocks: list[list[Array]]) -> Float[Array, "m m"]:
+    places = range(len(blocks))
+    return jnp.block([[blocks[i][j] if j <= i else blocks[j][i].T for j in places] for i in places])
 
 
-def _panels(m: int) -> list[tuple[int, int]]:
+def _panels(m: int) -> list[slice]:
     count = max(1, min(_MOST_PANELS, m // _ROWS_PER_PANEL))
-    return list(itertools.pairwise(m * panel // count for panel in range(count + 1)))
+    return [slice(*ends) for ends in itertools.pairwise(m * i // count for i in range(count + 1))]

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxkern._core.evaluation import gram_diagonal, gram_matrix
+from jaxkern._core import tiles
+from jaxkern._core.evaluation import entries, gram_diagonal
 from jaxkern._core.stored import replace
 from jaxkern._linalg.devices import Devices
 from jaxkern._linalg.products import dot
@@ -22,7 +23,7 @@ _NUMBERS_PER_BLOCK, _FEWEST_ROWS_PER_BLOCK = 2**22, 256
 class Sums(NamedTuple):
     """With ω the weight of a row; divided by its penalty if each row has its own."""
 
-    features: tuple[Array, ...]  # Σ ω φ φᵀ, in panels
+    features: list[list[Array]]  # Σ ω φ φᵀ, in blocks
     targets: Float[Array, "m q"]  # Σ ω φ r
     squares: Float[Array, ""]  # Σ ω r²
     prior: Float[Array, ""]  # Σ ω k(x, x)
@@ -85,12 +86,14 @@ def _sum_blocks(system: System, centres: Points, basis: CentreBasis, devices: in
 def _sum_block(system: System, centres: Points, basis: CentreBasis) -> Sums:
     k, dtype, present = system.kernel, system.dtype, system.present()
     roots = system.roots() * (jax.lax.rsqrt(system.shifts()) if system.penalty.ndim else 1)
-    features = basis.early(gram_matrix(k, centres, system.points, dtype) * roots[None, :])
+    block = entries(k, centres, system.points, dtype)
+    weighted = lambda rows, columns: block(rows, columns) * roots[None, columns]
+    features = basis.early(tiles.assemble(weighted, count(centres), system.rows))
     residuals = roots[:, None] * system.residuals
     noise = system.shifts() / jnp.where(present, system.roots(), 1) ** 2
     return Sums(
         lower_product(features),
-        dot(features, residuals),
+        jnp.concatenate([dot(panel, residuals) for panel in features]),
         jnp.sum(residuals**2),
         jnp.sum(roots**2 * gram_diagonal(k, system.points, dtype)),
         jnp.sum(jnp.where(present, jnp.log(2 * jnp.pi * noise), 0)),

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxkern._core.evaluation import gram_matrix
+from jaxkern._core import tiles
+from jaxkern._core.evaluation import entries, gram_diagonal, gram_matrix
 from jaxkern._core.kernel import Kernel
 from jaxkern._errors import PrecisionWarning, warn
 from jaxkern._linalg.cholesky import CholeskyFactors
@@ -61,14 +62,21 @@ class Dense(Solver):
         return self
 
     def _solved(self, system: System) -> _Solved:
-        matrix = gram_matrix(system.kernel, system.points, None, system.dtype)
-        shifts = system.shifts()
+        k, X, dtype, roots = system.kernel, system.points, system.dtype, system.roots()
+        block, shifts = entries(k, X, X, dtype), system.shifts()
         if system.weights is not None:
-            matrix = matrix * (system.roots()[:, None] * system.roots()[None, :])
             # Absent rows get a typical entry, so that they do not sway the test for singularity.
-            typical = jnp.max(jnp.diagonal(matrix) + system.shifts(0.0))
+            typical = jnp.max(roots**2 * gram_diagonal(k, X, dtype) + system.shifts(0.0))
             shifts = system.shifts(jax.lax.stop_gradient(typical))
-        return self._factorize(matrix + jnp.diag(shifts), system)
+
+        def shifted(rows: Array, columns: Array) -> Array:
+            """Within the tiles, this costs no further pass over the matrix."""
+            values = block(rows, columns)
+            if system.weights is not None:
+                values = values * (roots[rows, None] * roots[None, columns])
+            return values + jnp.where(rows[:, None] == columns[None, :], shifts[rows, None], 0)
+
+        return self._factorize(tiles.assemble_symmetric(shifted, system.rows), system)
 
     def _solved_regular(self, system: System) -> _Solved:
         """For what exists only if the system is not singular."""
