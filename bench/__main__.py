@@ -2,7 +2,7 @@
 
 import argparse
 
-from bench import cubic, fit, iterative, learn, matvec, nystrom, primal, ridge, step
+from bench import cubic, fit, iterative, learn, matvec, nystrom, primal, ridge, spaces, step
 from bench.harness import isolated, product_rate
 
 BENCHMARKS = {
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "iterative": iterative.run,
     "primal": primal.run,
     "cubic": cubic.run,
+    "spaces": spaces.run,
     "fit-small": fit.run_small,
     "fit-large": fit.run_large,
 }

@@ -1,11 +1,14 @@
-"""Nyström ridge on 8 columns in float64, with the same centres for both. Compilation is included."""
+"""Nyström ridge on 8 columns in float64, with the same centres for both.
+
+From a million rows on there is one run, which includes compilation.
+"""
 
 from bench.harness import compare, jax_in_float64, rmse, synthetic, timed
 
 
-def measure(fit, rows, centres):
+def measure(fit, rows, centres, repeats=0):
     (X, y), (X_test, y_test) = synthetic(rows), synthetic(5000, seed=1)
-    result = timed(lambda: fit(X, y, synthetic(centres)[0]).predict(X_test), repeats=0)
+    result = timed(lambda: fit(X, y, synthetic(centres)[0]).predict(X_test), repeats)
     result.value = rmse(result.value, y_test)
     result.note = (
         f"test RMSE {result.value:.5f}; the data take {(X.nbytes + y.nbytes) / 1e6:.0f} MB"
@@ -18,7 +21,7 @@ def jaxkern(rows, centres):
     import jaxkern as jk
 
     fit = lambda X, y, Z: jk.ridge(jk.gaussian(2.0), X, y, 0.01, solver=jk.solvers.Nystrom(Z))
-    return measure(fit, rows, centres)
+    return measure(fit, rows, centres, repeats=int(rows < 1_000_000))
 
 
 def sklearn(rows, centres):

@@ -1,7 +1,8 @@
 """Damped Gauss-Newton steps: linearise, solve by ridge, and repeat."""
 
 import collections
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +20,7 @@ from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import ridge
 from jaxkern.pde._equation import Equation
 from jaxkern.pde._linearised import Jets, Linearised, linearise, move
+from jaxkern.solvers._dense import Cholesky
 from jaxkern.solvers._progress import progress_bar
 
 _TOLERANCE = {4: 1e-5, 8: 1e-11}  # What the linear model may miss, by the size of a float.
@@ -39,39 +41,41 @@ def iterate(
     k: Kernel, equations: list[Equation], jets: Jets, penalty: Array | None, steps: int
 ) -> Iterate:
     history: list[float] = []
-    recent: collections.deque[np.ndarray] = collections.deque(maxlen=3)
-    previous = np.inf
+    recent: collections.deque[Array] = collections.deque(maxlen=3)
+    missed, is_converged = np.inf, False
     with progress_bar("solving", None) as bar:
-        for _ in range(steps):
+        while len(history) < steps and not is_converged:
             linear = linearise(equations, jets)
             _require_finite(linear, len(history))
             sizes, penalties = _sizes_and_penalties(k, linear, penalty)
-            model = ridge(k, linear.rows, linear.targets, penalties)
+            model = ridge(k, linear.rows, linear.targets, penalties, solver=Cholesky())
             new = _jets_of_expansion(equations, k, model.points, model.coefficients)
 
-            # Rows are compared in units of their prior deviation.
-            units = np.sqrt(np.asarray(sizes, float))
-            scale = np.linalg.norm(np.asarray(linear.targets) / units) or 1.0
-            size = lambda values: float(np.linalg.norm(np.asarray(values) / units) / scale)  # noqa: B023
             # Newton's residual may well rise for a step, so only a rise over several is damped.
-            recent.append(np.asarray(linear.residuals))
+            recent.append(linear.residuals)
+            size, missed_before = _relative_size(linear, sizes), missed
             allowed = max(_HARMLESS, *map(size, recent))
             for share in _SHARES.astype(sizes.dtype):
-                moved, residuals, missed = move(equations, linear, jets, new, np.asarray(share))
-                if size(missed) <= share * allowed:
+                moved, residuals, unforeseen = move(
+                    equations, linear, jets, new, jnp.asarray(share)
+                )
+                if (missed := size(unforeseen)) <= share * allowed:
                     break
-            jets = moved
+            jets, tolerance = moved, _TOLERANCE[sizes.dtype.itemsize]
+            is_rounding = missed_before <= missed <= np.sqrt(tolerance)
+            is_converged = bool(share == 1 and (missed <= tolerance or is_rounding))
             history.append(size(residuals))
             bar.set_postfix(residual=f"{history[-1]:.2g}", refresh=False)
             bar.update()
-            tolerance = _TOLERANCE[sizes.dtype.itemsize]
-            is_rounding = previous <= size(missed) <= np.sqrt(tolerance)
-            is_converged = bool(share == 1 and (size(missed) <= tolerance or is_rounding))
-            previous = size(missed)
-            if is_converged:
-                break
     misfit = size(np.where(np.asarray(linear.noise) > 0, 0, residuals))
     return Iterate(model, jets, linear, history, misfit, is_converged)
+
+
+def _relative_size(linear: Linearised, sizes: Array) -> Callable[[Any], float]:
+    """The norm, over that of the targets, with each row in units of its prior deviation."""
+    norm = lambda values: float(np.linalg.norm(np.asarray(values, float) / np.sqrt(sizes)))
+    scale = norm(linear.targets) or 1.0
+    return lambda values: norm(values) / scale
 
 
 @compiled

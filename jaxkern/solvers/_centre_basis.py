@@ -1,6 +1,5 @@
 """Orthonormal features from a set of centres, and their weighted sums over rows."""
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -101,5 +100,6 @@ def from_lower(blocks: list[list[Array]]) -> Float[Array, "m m"]:
 
 
 def _panels(m: int) -> list[slice]:
-    count = max(1, min(_MOST_PANELS, m // _ROWS_PER_PANEL))
-    return [slice(*ends) for ends in itertools.pairwise(m * i // count for i in range(count + 1))]
+    """Whole numbers of vector registers, which matrix products are fastest on."""
+    size = 16 * math.ceil(m / max(1, min(_MOST_PANELS, m // _ROWS_PER_PANEL)) / 16)
+    return [slice(start, start + size) for start in range(0, m, size)]
