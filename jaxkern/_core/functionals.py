@@ -64,24 +64,24 @@ class Functionals(Natural):
             values = self.at_point(u, site, dtype)
         else:
             sites, nodes = self.weights.shape
-            site = site if sites > 1 else 0  # Under vmap, all rows then share the work.
-            at_nodes = jax.vmap(lambda node: self.at_point(u, site * nodes + node, dtype))
-            values = dot(self.weights[site], map_blocks(at_nodes, nodes, _NODES_PER_BLOCK))
+            own = site if sites > 1 else 0  # Under vmap, all rows then share the work.
+            at_nodes = jax.vmap(lambda node: self.at_point(u, own * nodes + node, dtype))
+            values = dot(self.weights[own], map_blocks(at_nodes, nodes, _NODES_PER_BLOCK))
         return values[component if self.width > 1 else 0]
 
     def joined(self, other: "Functionals") -> "Functionals | None":
         """These and then `other` as one kind, if they differ only in their sites."""
         ours, theirs = ((part.points, part.weights, part.data) for part in (self, other))
-        layouts = (
-            [(leaf.shape[1:], leaf.dtype) for leaf in jax.tree.leaves(part)]
-            for part in (ours, theirs)
-        )
-        is_alike = jax.tree.structure(self) == jax.tree.structure(other) and next(layouts) == next(
-            layouts
-        )
-        if not is_alike or jax.tree.leaves(vars(self)["op"]):
-            return None
-        if not all(map(eqx.is_array, parts(ours))):
+        has_arrays_in_op = bool(jax.tree.leaves(vars(self)["op"]))
+        if (
+            has_arrays_in_op
+            or not all(map(eqx.is_array, parts(ours)))
+            or _form(self) != _form(other)
+        ):
             return None
         points, weights, data = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), ours, theirs)
         return replace(self, points=points, weights=weights, data=data)
+
+
+def _form(kind: Functionals) -> object:
+    return jax.tree.structure(kind), [(a.shape[1:], a.dtype) for a in jax.tree.leaves(kind)]

@@ -49,7 +49,7 @@ class Measurements(PointSet):
         return jnp.arange(len(self)) if self.chosen is None else self.chosen
 
     def locate(self, rows: Int[Array, " b"]) -> list[tuple[Int[Array, " b"], Bool[Array, " b"]]]:
-        """For each kind, the nearest of its own rows to each of `rows`, and whether it is that row."""
+        """For each kind, its nearest row to each of `rows`, and whether that is the row."""
         rows = rows if self.chosen is None else self.chosen[rows]
         starts = itertools.accumulate((kind.rows for kind in self.kinds), initial=0)
         return [

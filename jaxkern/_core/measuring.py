@@ -69,7 +69,7 @@ def stack(*measurements: Any) -> Measurements:
             kinds = [*kinds[:-1], joined] if joined else [*kinds, kind]
     is_whole = all(item.chosen is None for item in sets)
     return Measurements(
-        tuple(kinds), None if is_whole else jnp.concatenate(chosen), min(names, default=None)
+        tuple(kinds), None if is_whole else jnp.concatenate(chosen), next(iter(names), None)
     )
 
 

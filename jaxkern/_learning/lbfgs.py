@@ -44,7 +44,7 @@ def minimize_along_edge(
     is_holding, skipped = False, 0
     while True:
         failures.clear()
-        values = []
+        values: list[float] = []
         for current in minimize(watched, start, tolerance):
             if len(values) >= skipped:
                 yield current

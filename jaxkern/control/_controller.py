@@ -46,7 +46,7 @@ class Controller(Natural):
         return _policy(self, self._state(x, "x"))
 
     def simulate(self, x0: Any, times: Any) -> Path:
-        """Follow the policy from `x0` at `times[0]`. It warns if the path leaves the sampled region."""
+        """Follow the policy from `x0` at `times[0]`. Leaving the sampled region warns."""
         start, times = self._state(x0, "x0"), np.asarray(as_numbers(times, "times"), float)
         if times.ndim != 1 or len(times) < 2 or not np.all(np.diff(times) > 0):
             raise InputError("times must be two or more increasing numbers.")
@@ -66,8 +66,8 @@ class Controller(Natural):
         low, high = np.asarray(self._region).reshape(2, -1, 1)
         for step in np.flatnonzero(((path.y[:-1] < low) | (path.y[:-1] > high)).any(axis=0))[:1]:
             warn(
-                f"The path leaves the sampled region at time {path.t[step]:.3g}, and outside it the "
-                "policy can be far from the best. Sample states over a larger region.",
+                f"The path leaves the sampled region at time {path.t[step]:.3g}, and outside it "
+                "the policy can be far from the best. Sample states over a larger region.",
                 UserWarning,
             )
         if not path.success or not np.isfinite(path.y).all():

@@ -55,7 +55,7 @@ def residuals(equations: list[Equation], jets: Jets) -> Float[Array, " n"]:
 def move(
     equations: list[Equation], linear: Linearised, old: Jets, new: Jets, share: Array
 ) -> tuple[Jets, Float[Array, " n"], Float[Array, " n"]]:
-    """The iterate a `share` of the way, its residuals, and the part that the linear model misses."""
+    """The iterate a `share` of the way, its residuals, and what the linear model misses."""
     jets = [a + share * (b - a) for a, b in zip(old, new, strict=True)]
     slopes = [
         kind.data.reshape(len(jet), -1, jet.shape[1])

@@ -106,5 +106,5 @@ def _require_finite(linear: Linearised, steps: int) -> None:
         when = f"after {steps} steps" if steps else "for the initial function"
         raise SolveError(
             f"The residual or its derivative is NaN or infinite at row {row} {when}. Pass an "
-            "initial function, 0 by default, at which the equations are defined and near a solution."
+            "initial function, 0 by default, that is near a solution and in its domain."
         )

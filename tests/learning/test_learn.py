@@ -51,7 +51,7 @@ def test_small_targets_in_float32_reach_the_optimum(penalty, x64_off):
 
 
 def test_an_integer_in_a_float_field_is_learned():
-    assert abs(jk.learn(Cauchy(9), X, y, steps=5).kernel.width - 9) > 1
+    assert abs(jk.learn(Cauchy(9), X, y).kernel.width - 9) > 1
 
 
 def test_the_length_of_the_history_does_not_compile_predict_again():
