@@ -151,3 +151,9 @@ def test_mercer_with_repeated_eigenvalues(count):
 def test_bad_input(call, message):
     with pytest.raises(jk.InputError, match=message):
         call()
+
+
+def test_the_density_of_a_product_with_a_heavy_tail():
+    k = jk.rational_quadratic(1.0, 0.03)
+    alone, product = (jk.features.spectral_density(c, 0.5) for c in (k, k * jk.gaussian(1e5)))
+    np.testing.assert_allclose(product, alone, 1e-6)

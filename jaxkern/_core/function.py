@@ -4,6 +4,7 @@ import functools
 import operator
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,12 +12,15 @@ from jaxtyping import Array, Bool, Float
 
 from jaxkern._core.gram import checked_sets, matvec
 from jaxkern._core.kernel import Kernel
+from jaxkern._core.measurements import Measurements
+from jaxkern._core.measuring import stack
 from jaxkern._core.parameter import is_parameter
 from jaxkern._core.stored import Natural, replace
 from jaxkern._errors import InputError
 from jaxkern._linalg.eigenpairs import safe_sqrt
 from jaxkern._linalg.factorization import poisoned
 from jaxkern._points.conversion import as_numbers, as_point
+from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.precision import cast, is_floating, working_dtype
 from jaxkern._points.sets import (
     Point,
@@ -45,10 +49,12 @@ class Function(Natural):
 
     kernel: Kernel
     _pieces: tuple[Piece, ...]  # More than one only in a sum over sets that cannot be joined.
+    _columns: ColumnNames = eqx.field(static=True)
     __array_ufunc__ = None  # NumPy numbers then defer to the operators below.
 
     def __init__(self, kernel: Kernel, points: Any, coefficients: Any):
         coefficients = as_numbers(coefficients, "coefficients")
+        self._columns = column_names(points)
         points, _, dtype = checked_sets(kernel, points, None, coefficients)
         if coefficients.ndim not in (1, 2) or len(coefficients) != count(points):
             raise InputError(
@@ -82,7 +88,7 @@ class Function(Natural):
 
     def inner(self, other: "Function") -> Float[Array, "..."]:
         """⟨f, g⟩ = Σᵢⱼ aᵢ bⱼ k(xᵢ, zⱼ), one for each output, in O(n + m) memory."""
-        is_same = self._shares_space(other)
+        is_same, other = self._shares_space(other), self._matched(other)
         total = sum(jnp.sum(a * other._read_by(X), axis=0) for X, a in self._pieces)
         return poisoned(jnp.asarray(total), is_same)
 
@@ -93,7 +99,7 @@ class Function(Natural):
     def __add__(self, other: "Function") -> "Function":
         if isinstance(other, int | float) and other == 0:  # So that `sum` works.
             return self
-        is_same = self._shares_space(other)
+        is_same, other = self._shares_space(other), self._matched(other)
         pieces = [(X, poisoned(a, is_same)) for X, a in (*self._pieces, *other._pieces)]
         pieces = cast(pieces, working_dtype(pieces))
         if len(pieces) == 2 and (joined := _joined(*pieces)) is not None:
@@ -124,6 +130,11 @@ class Function(Natural):
 
     def __repr__(self) -> str:
         return f"Function({self.kernel}, {len(self.coefficients):,} points)"
+
+    def _matched(self, other: "Function") -> "Function":
+        """`other`, with the columns of its data frame in the order of this one's."""
+        match = lambda X: match_columns(X, other._columns, self._columns, "The second function")
+        return replace(other, _pieces=tuple((match(X), a) for X, a in other._pieces))
 
     def _read_by(self, X: Points) -> Float[Array, "m ..."]:
         return functools.reduce(operator.add, (matvec(self.kernel, X, *p) for p in self._pieces))
@@ -177,6 +188,8 @@ def _joined(first: Piece, second: Piece) -> Piece | None:
     (X, a), (Z, b) = first, second
     if is_concrete((X, Z)) and _equal(X, Z, roundings=0):
         return X, a + b  # Then f − g cancels in its coefficients, and its norm loses no digits.
+    if isinstance(X, Measurements) or isinstance(Z, Measurements):
+        return stack(X, Z), jnp.concatenate([a, b])
     if any(map(is_point_set, parts((X, Z)))):
         return None
     Z = conform(Z, X, "the second function", "the first")

@@ -17,7 +17,7 @@ from jaxkern._core.stored import replace
 from jaxkern._core.user_functions import call_on_points
 from jaxkern._errors import InputError
 from jaxkern._points.blocks import map_blocks
-from jaxkern._points.sets import Point, Points, PointSet, conform, take
+from jaxkern._points.sets import Point, Points, PointSet, conform, is_concrete, take
 
 _ROWS_PER_BLOCK = 256
 
@@ -37,6 +37,9 @@ class Measurements(PointSet):
         return sum(kind.rows for kind in self.kinds) if self.chosen is None else len(self.chosen)
 
     def __getitem__(self, rows: Any) -> Self:
+        if is_concrete((rows, self.chosen)):  # NumPy takes lists, and refuses a row out of range.
+            numbers = np.arange(len(self)) if self.chosen is None else np.asarray(self.chosen)
+            return replace(self, chosen=jnp.atleast_1d(numbers[rows]))
         return replace(self, chosen=jnp.atleast_1d(self.row_numbers()[rows]))
 
     def __iter__(self) -> Iterator[Self]:
@@ -130,7 +133,7 @@ def _pair_entries(k: Kernel, left: Functionals, right: Functionals, dtype: np.dt
     if left.weights is None and right.weights is None:
         return block
     # Integrals are few and costly, so their entries are found once, and not for each tile.
-    table = tiles.assemble(block, left.rows, right.rows)
+    table = tiles.assemble(block, left.rows, right.rows, is_costly=True)
     return lambda rows, columns: table[rows[:, None], columns[None, :]]
 
 

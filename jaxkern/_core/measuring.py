@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxkern._core.functionals import Functionals
 from jaxkern._core.measurements import Measurements
 from jaxkern._core.probing import column_orders, require_linear, width_and_order
+from jaxkern._core.snapshot import as_of_now
 from jaxkern._core.stored import replace
 from jaxkern._core.user_functions import hold_function
 from jaxkern._errors import InputError
@@ -90,7 +91,7 @@ def sites(X: Any, op: Callable[..., Any] | None, data: Any, name: str) -> Functi
     points, data = jax.tree.map(jnp.asarray, cast((points, data), dtype))
     if op is None:
         return Functionals(points, None, None, None)
-    kind = Functionals(points, None, data, hold_function(op, name))
+    kind = Functionals(points, None, data, hold_function(as_of_now(op), name))
     width, order = width_and_order(kind, dtype)
     return replace(kind, width=width, order=order)
 

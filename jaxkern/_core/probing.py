@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool
 
 from jaxkern._core.compilation import compiled
-from jaxkern._core.functionals import Functionals, ScalarFunction
+from jaxkern._core.functionals import Functionals
 from jaxkern._errors import InputError
 from jaxkern._points.blocks import map_blocks
 from jaxkern._points.precision import cast, is_floating
@@ -88,30 +88,39 @@ def _feels_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns or
 @compiled
 def _faults(kind: Functionals, dtype: np.dtype) -> tuple[Array, Array]:
     """At every point, since a `where` can hide a term."""
-    first: ScalarFunction = lambda x: jnp.sin(_phase(x, 0.7, dtype)) + 0.3
-    second: ScalarFunction = lambda x: jnp.cos(_phase(x, 1.3, dtype)) - 0.2
 
-    def at_point(index: Array) -> tuple[Array, Array]:
+    def generic(x: Point, frequency: float) -> Array:
+        """A wave along each axis and one across, so that no usual operator annihilates it."""
+        phases = _phases(x, frequency, dtype)
+        return jnp.sum(jnp.sin(1.1 * phases + 0.4)) + jnp.cos(jnp.sum(phases))
+
+    def at_point(index: Array) -> tuple[Array, Array, Array]:
         def applied(mix: Array) -> Array:
-            return kind.at_point(lambda x: mix[0] * first(x) + mix[1] * second(x), index, dtype)
+            u = lambda x: mix[0] * generic(x, 0.7) + mix[1] * generic(x, -1.3)
+            return kind.at_point(u, index, dtype)
 
-        mixes = jnp.array([[1, 0], [0, 1], [2.5, -1.7], [-31, 11]], dtype)
-        a, b, *mixed = jax.vmap(applied)(mixes)
+        mixes = jnp.array([[0, 0], [1, 0], [0, 1], [2.5, -1.7], [-31, 11]], dtype)
+        at_zero, a, b, *mixed = jax.vmap(applied)(mixes)
         errors = [
-            value - mix[0] * a - mix[1] * b for value, mix in zip(mixed, mixes[2:], strict=True)
+            value - mix[0] * a - mix[1] * b for value, mix in zip(mixed, mixes[3:], strict=True)
         ]
-        return jnp.abs(jnp.stack(errors)).max(), jnp.abs(jnp.stack([a, b])).max()
+        return at_zero, jnp.abs(jnp.stack(errors)).max(axis=0), jnp.maximum(jnp.abs(a), jnp.abs(b))
 
-    errors, sizes = map_blocks(jax.vmap(at_point), count(kind.points), 256)
+    at_zero, errors, sizes = map_blocks(jax.vmap(at_point), count(kind.points), 256)
     # A difference quotient cancels, so the bound is far above rounding.
-    bound = float(jnp.finfo(dtype).eps) ** 0.3 * jnp.nanmax(sizes)
-    return ~jnp.isfinite(errors), errors > bound
+    eps, sizes = float(jnp.finfo(dtype).eps), jnp.nanmax(sizes, axis=0, keepdims=True)
+    is_nonlinear = (errors > eps**0.3 * sizes + 1000 * eps * sizes.max()) | (jnp.abs(at_zero) > 0)
+    return ~jnp.isfinite(errors).all(axis=1), is_nonlinear.any(axis=1)
 
 
 def _phase(x: Point, frequency: float, dtype: np.dtype) -> Array:
-    """A linear function of the point, with a different slope along each axis."""
+    return jnp.sum(_phases(x, frequency, dtype))
+
+
+def _phases(x: Point, frequency: float, dtype: np.dtype) -> Array:
+    """The coordinates of a point, each at a different rate."""
     arrays: list[Any] = [
         jnp.ravel(jnp.asarray(part, dtype)) for part in parts(x) if not is_point_set(part)
     ]
     vector = jnp.concatenate([jnp.ones(1, dtype), *arrays])
-    return frequency * jnp.sum(vector * jnp.sqrt(jnp.arange(1, len(vector) + 1, dtype=dtype)))
+    return frequency * vector * jnp.sqrt(jnp.arange(1, len(vector) + 1, dtype=dtype))

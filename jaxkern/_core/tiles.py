@@ -31,9 +31,9 @@ _ALWAYS_ONE_TILE = 2**10
 _PROBE = (53, 59)  # Primes, so that an array with a value for each pair shows by its size.
 
 
-def assemble(entries: Entries, n: int, m: int) -> Float[Array, "n m"]:
-    """The whole matrix."""
-    return _on_tiles(functools.partial(_assemble, entries, False), entries, n, m)
+def assemble(entries: Entries, n: int, m: int, *, is_costly: bool = False) -> Float[Array, "n m"]:
+    """The whole matrix. If one entry `is_costly` in memory, even a small matrix may need tiles."""
+    return _on_tiles(functools.partial(_assemble, entries, False), entries, n, m, is_costly)
 
 
 def assemble_symmetric(entries: Entries, n: int) -> Float[Array, "n n"]:
@@ -62,8 +62,14 @@ def _area(budget: _Budget, footprint: int) -> int:
     return max(1, min(budget.entries, budget.numbers // footprint))
 
 
-def _on_tiles(work: Callable[[Blocks, Blocks], Array], entries: Entries, n: int, m: int) -> Array:
-    footprint = 1 if n * m <= _ALWAYS_ONE_TILE else numbers_per_entry(entries)
+def _on_tiles(
+    work: Callable[[Blocks, Blocks], Array],
+    entries: Entries,
+    n: int,
+    m: int,
+    is_costly: bool = False,
+) -> Array:
+    footprint = 1 if n * m <= _ALWAYS_ONE_TILE and not is_costly else numbers_per_entry(entries)
     cpu, accelerator = (_tiling(n, m, footprint, budget) for budget in (_CPU, _ACCELERATOR))
     if cpu == accelerator:
         return work(*cpu)

@@ -83,7 +83,9 @@ class Model(Natural):
     @property
     def function(self) -> Function:
         """The solution less `mean`, as an element of the kernel's Hilbert space."""
-        return Function(self.kernel, self.points, self.coefficients)
+        return replace(
+            Function(self.kernel, self.points, self.coefficients), _columns=self._columns
+        )
 
     @property
     def report(self) -> Report:

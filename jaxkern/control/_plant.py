@@ -47,11 +47,11 @@ class Plant(Natural):
         self.control_cost, self._gain = (
             jnp.asarray(a, origin.dtype) for a in (R, -np.linalg.inv(R) / 2)
         )
-        at_rest = np.append(f, state_cost(origin))
-        if not np.abs(at_rest).max() <= np.sqrt(np.finfo(origin.dtype).eps):
+        resting = np.append(f, state_cost(origin))
+        if not np.abs(resting).max() <= np.sqrt(np.finfo(origin.dtype).eps):
             raise InputError(
                 f"0 must be an equilibrium without cost, but drift(0) is {f} and state_cost(0) is "
-                f"{at_rest[-1]:g}. Shift the coordinates."
+                f"{resting[-1]:g}. Shift the coordinates."
             )
 
     def velocity(self, x: Array, control: Float[Array, " m"]) -> Float[Array, " d"]:
@@ -71,8 +71,8 @@ class Plant(Natural):
     def riccati(self, origin: Array) -> Float[Array, "d d"]:
         """P such that xᵀPx is the value function of the linearisation at 0."""
         d, rest = origin.size, jnp.zeros(len(self.control_cost), origin.dtype)
-        A = np.asarray(jax.jacfwd(self.velocity)(origin, rest), float).reshape(d, d)
-        Q = np.asarray(jax.hessian(self.cost)(origin, rest), float).reshape(d, d) / 2
+        A = at_rest(lambda x: jax.jacfwd(self.velocity)(x, rest), origin)
+        Q = at_rest(lambda x: jax.hessian(self.cost)(x, rest), origin) / 2
         B, R = (np.asarray(a, float) for a in (self._actuation(origin), self.control_cost))
         spectrum = np.linalg.eigvalsh(Q) if np.isfinite(Q).all() else np.array([np.nan])
         if not spectrum[0] >= -1e-6 * abs(spectrum[-1]):
@@ -89,6 +89,14 @@ class Plant(Natural):
                 "decay and that the controls do not reach. Check drift and actuation."
             )
         return jnp.asarray(P, origin.dtype)
+
+
+def at_rest(derivative: Callable[[Array], Array], origin: Array) -> np.ndarray:
+    """A matrix of derivatives at 0, or just beside it if autodiff fails there, as for a norm."""
+    matrix = np.asarray(derivative(origin), float)
+    if not np.isfinite(matrix).all():
+        matrix = np.asarray(derivative(origin + 1e-6), float)
+    return matrix.reshape(origin.size, origin.size)
 
 
 def is_stable(matrix: Any) -> bool:

@@ -18,7 +18,7 @@ from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import ENABLE_X64, warn_of_lost_digits, working_dtype
 from jaxkern._regression.model import Model
 from jaxkern.control._controller import Controller
-from jaxkern.control._plant import Plant, is_stable
+from jaxkern.control._plant import Plant, at_rest, is_stable
 
 _NEGATIVE_SHARE = 1e-3  # Of the largest value; less than this is the error of the fit near 0.
 
@@ -70,7 +70,7 @@ def solve(
         raise InputError("The sampled states must surround the equilibrium at 0.")
     plant = Plant(drift, actuation, state_cost, control_cost, origin)
     P = plant.riccati(origin)
-    at_rest = pde.equation(lambda V, x: jnp.append(V(x), jax.grad(V)(x)), origin[None])
+    anchor = pde.equation(lambda V, x: jnp.append(V(x), jax.grad(V)(x)), origin[None])
 
     def value_of(policy: Callable[[ScalarFunction, Array], Array], **options: Any) -> Model:
         def bellman(V: ScalarFunction, x: Array) -> Array:
@@ -79,7 +79,7 @@ def solve(
                 jnp.ravel(jax.grad(V)(x)), plant.velocity(x, control)
             )
 
-        model = pde.solve(k, [pde.equation(bellman, states), at_rest], penalty=penalty, **options)
+        model = pde.solve(k, [pde.equation(bellman, states), anchor], penalty=penalty, **options)
         _require_positive(model, states)
         return model
 
@@ -94,8 +94,8 @@ def solve(
 def _require_stabilising(plant: Plant, policy: Callable[[Array], Array], origin: Array) -> None:
     if (found := policy(origin).size) != (wanted := len(plant.control_cost)):
         raise InputError(f"initial_policy gives {found} controls, but actuation takes {wanted}.")
-    closed_loop = jax.jacfwd(lambda x: plant.velocity(x, policy(x)))(origin)
-    if not is_stable(np.asarray(closed_loop).reshape(origin.size, origin.size)):
+    closed_loop = jax.jacfwd(lambda x: plant.velocity(x, policy(x)))
+    if not is_stable(at_rest(closed_loop, origin)):
         raise InputError(
             "initial_policy does not stabilise the system at 0, so its value function would come "
             "out negative or infinite. Leave it out to start from the linear-quadratic regulator."

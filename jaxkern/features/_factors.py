@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxkern._kernels.matern_profile import _bessel_integral, matern_profile
 
 _QUANTILE_NODES = 4096
+_DEEPEST_LOG = 70.0
 _MIXTURE_NODES = 192
 
 # The weights of J normal distributions, and their means and variances in each column.
@@ -85,11 +86,13 @@ class GammaMixed(Normal):
 
     def _log_gamma(self, nodes: int) -> tuple[Array, Array]:
         """An even grid for log g, and the probability of each node."""
-        depth = 25 / self.shape
+        depth = jnp.minimum(25 / self.shape, _DEEPEST_LOG)
         width = jnp.sqrt(2 * depth)
         grid = jnp.linspace(0, 1, nodes, dtype=depth.dtype)
         logs = jnp.log1p(depth + width) * grid - (depth + jnp.minimum(width, 1)) * (1 - grid)
-        shares = jax.nn.softmax(self.shape * (logs - jnp.expm1(logs)))
+        # The first node stands for the whole geometric tail below it.
+        tail = -jnp.log(-jnp.expm1(self.shape * (logs[0] - logs[1])))
+        shares = jax.nn.softmax((self.shape * (logs - jnp.expm1(logs))).at[0].add(tail))
         # Beyond this a frequency is as good as 0 or infinite, and its variance would overflow.
         return jnp.maximum(logs, 0.6 * math.log(jnp.finfo(logs.dtype).tiny)), shares
 

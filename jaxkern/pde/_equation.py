@@ -105,7 +105,10 @@ def equation(
         )
     if not is_used.any():
         raise InputError("The residual does not depend on the function u.")
-    terms = tuple(term for term, used in zip(every.derivatives.terms, is_used, strict=True) if used)
+    # The value is always kept: it costs little, and probes can miss a term that acts in a window.
+    terms = tuple(
+        t for t, used in zip(every.derivatives.terms, is_used, strict=True) if used or not t
+    )
     return replace(every, derivatives=Derivatives(terms))
 
 
@@ -113,24 +116,31 @@ def equation(
 def _probe(equation: Equation) -> tuple[Array, Array]:
     """Which derivatives matter anywhere, and at which points terms of higher order do."""
     X, derivatives = equation.residual.points, equation.derivatives
-    sizes = jnp.array([0.1, 1, 1, 30], X.dtype)[:, None, None]
-    draws = jax.random.normal(jax.random.key(0), (4, len(X), len(derivatives.terms)), X.dtype)
-    # Some are of one sign, for residuals with a root or a logarithm.
-    jets = sizes * draws.at[:2].set(jnp.abs(draws[:2]))
+    # A term may act only past a threshold, or only where a root or a logarithm is defined.
+    sizes = np.array([0.1, 1, 30, 1e3, 1e6, 1e9], X.dtype)[:, None, None]
+    draws = sizes * jax.random.normal(
+        jax.random.key(0), (len(sizes), len(X), len(derivatives.terms)), X.dtype
+    )
+    jets = jnp.concatenate([draws, jnp.abs(draws), -jnp.abs(draws)])
     rates = jnp.sqrt(jnp.arange(2, X[0].size + 2, dtype=X.dtype))
 
-    def sensitivity(jet: Array, index: Array) -> Array:
-        def beyond(size: Array) -> Array:
-            high = lambda t: (
-                size * jnp.sum(rates * t ** (derivatives.order + 1) * jnp.exp(jnp.tanh(t)))
-            )
-            return equation._at_point(jet, index, high)
+    def is_distant(jet: Array, index: Array) -> Array:
+        rounding = 16 * float(jnp.finfo(X.dtype).eps) * jnp.linalg.norm(jnp.ravel(X[index]))
 
-        return jnp.any(jnp.abs(jax.jacfwd(beyond)(jnp.zeros((), X.dtype))) > 0)
+        def high_order(size: Array, t: Array) -> Array:
+            t = t - jax.lax.stop_gradient(jnp.where(jnp.abs(t) <= rounding, t, 0))
+            return size * jnp.sum(rates * t ** (derivatives.order + 1) * jnp.exp(jnp.tanh(t)))
 
-    slopes = jax.vmap(equation.slopes)(jets)
-    is_distant = jax.vmap(jax.vmap(sensitivity), (0, None))(jets, jnp.arange(len(X)))
-    is_used = jnp.any(jnp.abs(slopes) > 0, axis=(0, 1, 2)) | jnp.all(
-        jnp.isnan(slopes), axis=(0, 1, 2)
-    )
-    return is_used, is_distant.any(axis=0)
+        with_term = lambda size: equation._at_point(jet, index, lambda t: high_order(size, t))
+        return jnp.any(jnp.abs(jax.jacfwd(with_term)(jnp.zeros((), X.dtype))) > 0)
+
+    def findings(jets: Array) -> tuple[Array, Array]:
+        # Changing a term finds a step, which has no slope; the slope finds what rounding hides.
+        flipped = lambda term: equation.residuals(jets.at[:, term].multiply(-0.5))
+        changes = jax.lax.map(flipped, jnp.arange(jets.shape[1])) - equation.residuals(jets)[None]
+        is_used = jnp.any(jnp.abs(changes) > 0, axis=(1, 2))
+        is_used |= jnp.any(jnp.abs(equation.slopes(jets)) > 0, axis=(0, 1))
+        return is_used, jax.vmap(is_distant)(jets, jnp.arange(len(X)))
+
+    used, distant = jax.lax.map(findings, jets)
+    return used.any(axis=0), distant.any(axis=0)

@@ -113,7 +113,8 @@ def _judge(result: Iterate, *, is_own_limit: bool, has_penalty: bool) -> None:
                 ConvergenceWarning,
             )
     elif has_penalty:  # The caller chose how closely to fit.
-        return
+        if result.misfit > _USELESS_MISFIT:
+            warn(f"{misses} Lower the penalty. {advice}", ConvergenceWarning)
     elif result.misfit > _USELESS_MISFIT:
         raise SolveError(f"{misses} {advice}")
     elif result.misfit > _POOR_MISFIT:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxkern._core.algebra import Scaled, Sum
 from jaxkern._core.function import Function
 from jaxkern._core.kernel import Kernel
+from jaxkern._core.measurements import Measurements
 from jaxkern._core.stored import replace
 from jaxkern._errors import InputError
 from jaxkern._kernels import inputs
@@ -57,6 +58,10 @@ def tensor(f: Function, g: Function) -> Function:
     a, b = _require_function(f, "f").coefficients, _require_function(g, "g").coefficients
     if a.shape[1:] != b.shape[1:]:
         raise InputError(f"The functions have outputs of shapes {a.shape[1:]} and {b.shape[1:]}.")
+    if isinstance(f.points, Measurements) or isinstance(g.points, Measurements):
+        raise InputError(
+            "tensor takes functions of points, not of measurements. Multiply the values f(x) and g(y)."
+        )
     width = sum(getattr(part, "size", 0) / len(part) for part in parts((f.points, g.points, a)))
     require_memory(
         8 * len(a) * len(b) * (width + 4),

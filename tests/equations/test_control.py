@@ -65,7 +65,7 @@ def test_three_states_and_two_controls(rng):
         jk.pde.box(-1, [1, 1, 1], 30, 0)[0],
         drift=lambda x: A @ x,
         actuation=lambda x: B,
-        state_cost=lambda x: x @ x,
+        state_cost=lambda x: jnp.linalg.norm(x) ** 2,  # Its autodiff is NaN at 0.
         control_cost=R,
     )
     close(controller.policy(x), -np.linalg.solve(R, B.T @ P @ x), 1e-6)

@@ -114,7 +114,8 @@ def test_deblurring(rng):
     "op",
     [
         lambda u, x: u(x) ** 2,
-        lambda u, x: u(x) - 1,
+        lambda u, x: u(x) - 1e-6,
+        lambda u, x: jnp.array([2e11 * slope(u, x), u(x) ** 2]),
         lambda u, x: jnp.abs(jax.grad(u)(x)),
         lambda u, x: jnp.where(x > 0.9, u(x) * jax.grad(u)(x), u(x)),
     ],
@@ -143,6 +144,37 @@ def test_roughness_in_other_columns_is_no_obstacle():
     close(jk.diagonal(k, jk.at(X, lambda u, x: jax.grad(u)(x)[0])), np.ones(5))
     with pytest.raises(jk.InputError, match="too rough"):
         jk.diagonal(k, jk.at(X, slope))
+
+
+def test_operators_made_in_a_loop_keep_their_own_variables():
+    rows = jk.stack(*[jk.at(X[:1], lambda u, x: jk.pde.partial(u, i)(x)) for i in range(2)])  # noqa: B023
+    close(jk.gram(jk.gaussian(), rows[[1, 0]]), np.eye(2))
+    with pytest.raises(IndexError):
+        rows[2]
+
+
+def test_a_wave_operator_is_linear():
+    assert (
+        len(jk.at(X, lambda u, x: jk.pde.partial(u, 1, 1)(x) - 1.5 * jk.pde.partial(u, 0, 0)(x)))
+        == 5
+    )
+
+
+def test_a_few_large_integrals_take_little_memory():
+    rows = jk.stack(*[jk.integral(jk.measures.lebesgue([i, 0], [i + 1, 1], 32)) for i in range(8)])
+    program = jax.jit(jk.gram).lower(jk.gaussian(), rows).compile()
+    assert program.memory_analysis().temp_size_in_bytes < (
+        2e8 if jax.default_backend() == "cpu" else 4e9
+    )
+
+
+def test_functions_of_measurements_add():
+    f, g = (
+        jk.Function(jk.gaussian(), jk.at(LINE, slope), LINE),
+        jk.Function(jk.gaussian(), LINE, LINE),
+    )
+    total = f + g
+    close(jk.Function(total.kernel, total.points, total.coefficients)(0.3), f(0.3) + g(0.3))
 
 
 def test_bad_shapes_and_names():

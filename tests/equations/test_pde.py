@@ -126,6 +126,17 @@ def test_a_term_that_appears_at_few_points_and_several_residuals():
     close(solve(jk.gaussian(0.7), [swing, start])(1.0), truth, 1e-4)
 
 
+def test_a_term_that_acts_only_past_a_threshold():
+    cooling = equation(lambda u, x: laplacian(u)(x) - jnp.maximum(u(x) - 273, 0), LINE)
+    model = solve(jk.gaussian(), [cooling, equation(lambda u, x: u(x) - 300, ENDS)])
+    close(model(0.5), 273 + 27 / np.cosh(0.5), 1e-5)
+
+
+def test_rounding_does_not_make_a_residual_distant():
+    radial = lambda u, x: jax.grad(lambda r: u(r * x / jnp.linalg.norm(x)))(jnp.linalg.norm(x))
+    assert "order 1" in repr(equation(radial, box([1, 1], [2, 2], 20, 0)[0]))
+
+
 def test_noisy_observations_are_ridge(rng):
     y = rng.normal(size=25)
     model = solve(jk.gaussian(0.2), [equation(lambda u, x, y: u(x) - y, LINE, data=y, noise=0.1)])

@@ -107,6 +107,8 @@ def test_frames_are_matched_by_name():
     frame = pd.DataFrame(X, columns=["a", "b"])
     model = jk.ridge(jk.gaussian([1.0, 2.0]), frame, pd.Series(y), 0.1)
     close(model.predict(frame[["b", "a"]]), model.predict(X))
+    swapped = jk.Function(model.kernel, frame[["b", "a"]], model.coefficients)
+    assert (model.function - swapped).norm() == 0
     close(model(frame[["b", "a"]].iloc[4]), model(X[4]))
 
 
