@@ -10,8 +10,8 @@ class Snapshot:
     """A function that keeps the values of the variables that it reads.
 
     An operator is traced long after it is given, when the variable of the loop that made it, an
-    axis or a boundary value, has moved on. Snapshots of one function and the same objects are equal,
-    so they share a compilation.
+    axis or a boundary value, has moved on. Snapshots of one function and the same objects are
+    equal, so they share a compilation.
     """
 
     def __init__(self, fn: types.FunctionType):

@@ -60,7 +60,7 @@ def tensor(f: Function, g: Function) -> Function:
         raise InputError(f"The functions have outputs of shapes {a.shape[1:]} and {b.shape[1:]}.")
     if isinstance(f.points, Measurements) or isinstance(g.points, Measurements):
         raise InputError(
-            "tensor takes functions of points, not of measurements. Multiply the values f(x) and g(y)."
+            "tensor takes no functions of measurements. Multiply the values f(x) and g(y)."
         )
     width = sum(getattr(part, "size", 0) / len(part) for part in parts((f.points, g.points, a)))
     require_memory(
