@@ -11,7 +11,7 @@ demo: $(VENV)/installed-examples
 	$(BIN)/python examples/co2.py
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 test-slow: $(VENV)/installed-test
 	$(BIN)/python -m pytest -q -s -m slow

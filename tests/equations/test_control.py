@@ -47,6 +47,7 @@ def test_the_double_integrator_from_a_detuned_policy():
         controller.simulate([1.4, 1.4], [0, 1])
 
 
+@pytest.mark.slow
 def test_the_pendulum():
     pendulum = INTEGRATOR | {"drift": lambda x: jnp.array([x[1], jnp.sin(x[0]) - 0.1 * x[1]])}
     controller = jk.control.solve(jk.gaussian(), jk.pde.box([-3, -3], 3, 600, 0)[0], **pendulum)
