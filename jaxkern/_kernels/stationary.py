@@ -85,7 +85,8 @@ class Radial(Stationary):
                 return squared - jax.lax.stop_gradient(jnp.minimum(squared, 0))
 
             is_near = uu.max() + vv.max() <= _LARGEST_EXPANDED_NORMS
-            return jax.lax.cond(is_near, expanded, lambda: exact(x, z))
+            # Without the checkpoint, a gradient carries a tile for each column out of the branch.
+            return jax.lax.cond(is_near, expanded, lambda: jax.checkpoint(exact)(x, z))
 
         return totals
 
