@@ -86,10 +86,11 @@ class GammaMixed(Normal):
 
     def _log_gamma(self, nodes: int) -> tuple[Array, Array]:
         """An even grid for log g, and the probability of each node."""
-        depth = jnp.minimum(25 / self.shape, _DEEPEST_LOG)
+        depth = 25 / self.shape
         width = jnp.sqrt(2 * depth)
         grid = jnp.linspace(0, 1, nodes, dtype=depth.dtype)
-        logs = jnp.log1p(depth + width) * grid - (depth + jnp.minimum(width, 1)) * (1 - grid)
+        lowest = -jnp.minimum(depth + jnp.minimum(width, 1), _DEEPEST_LOG)
+        logs = jnp.log1p(depth + width) * grid + lowest * (1 - grid)
         # The first node stands for the whole geometric tail below it.
         tail = -jnp.log(-jnp.expm1(self.shape * (logs[0] - logs[1])))
         shares = jax.nn.softmax((self.shape * (logs - jnp.expm1(logs))).at[0].add(tail))
