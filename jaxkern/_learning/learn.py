@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
@@ -102,7 +102,7 @@ def learn(
             key=key,
         )
         model = _solve_at_best(records, problem)
-    return replace(model, history=jnp.asarray(np.asarray(history, problem.dtype)))
+    return replace(model, history=jax.device_put(np.asarray(history, problem.dtype)))
 
 
 def _solve_at_best(settings: list[Setting], problem: Problem) -> Model:

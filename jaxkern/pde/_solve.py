@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -86,7 +87,7 @@ def solve(
     _judge(result, is_own_limit=steps is None, has_penalty=penalty is not None)
     model = result.model
     report = replace(model.report, steps=jnp.asarray(len(result.history)))
-    history = jnp.asarray(np.asarray(result.history, model._dtype))
+    history = jax.device_put(np.asarray(result.history, model._dtype))
     return replace(model, history=history, _solution=replace(model._solution, report=report))
 
 
