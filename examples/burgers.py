@@ -24,12 +24,21 @@ def cole_hopf(x, t, nu):
     return -(heat * np.sin(shifted)).sum(axis=1) / heat.sum(axis=1)
 
 
+def zoom(p):
+    """Coordinates in which the thin shock at x = 0 is wide."""
+    return jnp.array([jnp.arcsinh(100 * p[0]) / np.arcsinh(100), p[1]])
+
+
 if len(sys.argv) > 1:
     t, x, truth = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1).T
-    nu, count, k = 0.01 / np.pi, 3000, jk.gaussian([0.02, 0.236])
+    nu, k = 0.01 / np.pi, jk.warp(jk.gaussian([0.1, 0.12]), zoom)
+    inside, edge = jk.pde.box([-1, 0], [1, 1], 1800, 400)
+    for points in inside, edge:  # Spread them evenly in the zoomed coordinates.
+        points[:, 0] = np.sinh(points[:, 0] * np.arcsinh(100)) / 100
 else:
     x, t = (axis.ravel() for axis in np.meshgrid(np.linspace(-1, 1, 80), np.linspace(0, 1, 30)))
-    nu, count, k = 0.02, 1000, jk.gaussian([0.035, 0.236])
+    nu, k = 0.02, jk.gaussian([0.035, 0.236])
+    inside, edge = jk.pde.box([-1, 0], [1, 1], 1000, 300)
     truth = cole_hopf(x, t, nu)
 
 
@@ -37,10 +46,9 @@ def burgers(u, p):
     return partial(u, 1)(p) + u(p) * partial(u, 0)(p) - nu * partial(u, 0, 0)(p)
 
 
-inside, edge = jk.pde.box([-1, 0], [1, 1], count, 3 * count // 10)
 edge = edge[edge[:, 1] < 1]  # Nothing is known at the final time.
 known = jk.pde.equation(lambda u, p: u(p) + jnp.sin(jnp.pi * p[0]), edge)
-solution = jk.pde.solve(k, [jk.pde.equation(burgers, inside), known])
+solution = jk.pde.solve(k, [jk.pde.equation(burgers, inside), known], steps=12)
 
 found = solution.predict(np.column_stack([x, t]))
 error = np.sqrt(np.mean((found - truth) ** 2))
