@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 
 from jaxkern._core.formula import call, show
 from jaxkern._core.kernel import Entries, Kernel, Scalar
-from jaxkern._core.parameter import nonnegative, scalar, whole_number
+from jaxkern._core.parameter import nonnegative, scalar
+from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points, count
 

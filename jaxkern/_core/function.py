@@ -17,8 +17,7 @@ from jaxkern._core.measuring import stack
 from jaxkern._core.parameter import is_parameter
 from jaxkern._core.stored import Natural, replace
 from jaxkern._errors import InputError
-from jaxkern._linalg.eigenpairs import safe_sqrt
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned, safe_sqrt
 from jaxkern._points.conversion import as_numbers, as_point
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.precision import cast, is_floating, working_dtype

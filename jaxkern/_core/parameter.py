@@ -1,7 +1,6 @@
 """Learnable numbers, their constraints, and freezing."""
 
 import math
-import numbers
 from typing import Any
 
 import equinox as eqx
@@ -94,31 +93,22 @@ def scalar(parameter: Parameter, name: str) -> Parameter:
     return parameter
 
 
-def whole_number(value: Any, name: str, least: int = 0) -> int:
-    """A count or a degree. It is structure, so it cannot be traced or learned."""
-    if eqx.is_array(value) and is_concrete(value) and value.ndim == 0:
-        value = value.item()
-    if not isinstance(value, numbers.Real) or not float(value).is_integer() or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
-    return int(float(value))
-
-
 def _describe(low: float, high: float) -> str:
     if math.isinf(high):
         return "positive" if low == 0 else f"above {low:g}"
     return f"below {high:g}" if math.isinf(low) else f"strictly between {low:g} and {high:g}"
 
 
-def positive(value: Any) -> Any:
+def positive(v: Any) -> Any:
     """Mark a learnable value as positive. It is stored as its logarithm.
 
     >>> jk.matern(jk.positive(1.7))  # the order is now learnable
     matern(nu=1.7, lengthscale=1)
     """
-    return constrained(value, "A value given to jk.positive", 0.0)
+    return constrained(v, "A value given to jk.positive", 0.0)
 
 
-def bounded(value: Any, low: float, high: float) -> Any:
+def bounded(v: Any, low: float, high: float) -> Any:
     """Keep a learnable value strictly between the numbers `low` and `high`; one may be infinite.
 
     >>> jk.gaussian(jk.bounded(2.0, 0.1, 10.0))
@@ -126,10 +116,10 @@ def bounded(value: Any, low: float, high: float) -> Any:
     """
     if not is_concrete((low, high)) or np.ndim(low) or np.ndim(high) or not low < high:
         raise InputError(f"jk.bounded needs two plain numbers low < high, not {low} and {high}.")
-    return constrained(value, "A value given to jk.bounded", float(low), float(high))
+    return constrained(v, "A value given to jk.bounded", float(low), float(high))
 
 
-def fixed(value: Any) -> Any:
+def fixed(v: Any) -> Any:
     """Freeze a number, an array, a network or a whole kernel.
 
     It gets zero gradient, and `learn` never moves it.
@@ -138,15 +128,15 @@ def fixed(value: Any) -> Any:
     >>> float(jax.grad(lambda k: k(0.0, 0.3))(k).period)
     0.0
     """
-    if not (isinstance(value, eqx.Module) or callable(value)):
-        return constrained(value, "A value given to jk.fixed", frozen=True)
+    if not (isinstance(v, eqx.Module) or callable(v)):
+        return constrained(v, "A value given to jk.fixed", frozen=True)
 
     def freeze(node: Any) -> Any:
         if is_parameter(node):
             return Parameter(node.value, node.low, node.high, frozen=True)
         return Parameter(jnp.asarray(node), frozen=True) if is_floating(node) else node
 
-    return jax.tree.map(freeze, value, is_leaf=is_parameter)
+    return jax.tree.map(freeze, v, is_leaf=is_parameter)
 
 
 def trainable(k: PyTree) -> PyTree:

@@ -37,6 +37,7 @@ class Snapshot:
             ),
         )
         self._fn.__kwdefaults__ = fn.__kwdefaults__
+        self.__name__ = fn.__name__
         self._held = (fn, *read.values(), *closed.values())
 
     def __call__(self, *arguments: Any) -> Any:

@@ -66,7 +66,13 @@ class Split(Stored):
 
     @property
     def value(self) -> Any:
+        return self._joined(natural(self._inner))
+
+    @property
+    def whole(self) -> Any:
+        """What was split, with any parameters in it still in their stored form."""
+        return self._joined(self._inner)
+
+    def _joined(self, inner: PyTree) -> Any:
         layout, *leaves = self._rest
-        return eqx.combine(
-            natural(self._inner), jax.tree.unflatten(layout, leaves), is_leaf=is_unit
-        )
+        return eqx.combine(inner, jax.tree.unflatten(layout, leaves), is_leaf=is_unit)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxkern._core.compilation import compiled
 from jaxkern._errors import InputError
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._points.sampling import host_generator
 from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import solve
@@ -54,9 +54,8 @@ def calibrate(model: Model, problem: Problem, key: Array | None) -> Float[Array,
 
 def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple[np.ndarray, Array]:
     """Each row left out in turn if the solver can do that, and otherwise a random fifth."""
-    present = np.arange(problem.rows)
-    if problem.weights is not None:
-        present = np.flatnonzero(problem.weights)
+    if (present := problem.present_rows()) is None:
+        present = np.arange(problem.rows)
     try:
         scores = np.asarray(_leave_one_out_scores(model.solver, problem))[present]
         if np.isfinite(scores).all():

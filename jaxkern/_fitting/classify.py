@@ -4,21 +4,23 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxkern._core.algebra import constant
 from jaxkern._core.kernel import Kernel
-from jaxkern._core.stored import Natural, replace
+from jaxkern._core.stored import Natural, Split, replace
 from jaxkern._errors import InputError
 from jaxkern._fitting.calibration import calibrate, probabilities
-from jaxkern._fitting.fit import fit
+from jaxkern._fitting.fit import average_target, fit_posed
 from jaxkern._fitting.kernel_choice import choose_kernel
 from jaxkern._learning.learn import learn
 from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import count
 from jaxkern._regression.model import Model
-from jaxkern._regression.posing import per_row, pose
+from jaxkern._regression.posing import pose
 from jaxkern.objectives._holdout import Holdout
+from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._progress import showing_progress
 
 
@@ -69,37 +71,48 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     >>> classifier.predict([0.5, 5.5]).tolist()
     ['low', 'high']
     """
-    options, points = dict(options_of_learn), as_points(X)
-    labels = _as_labels(labels, count(points))
+    classes, members = sorted_classes(labels, count(as_points(X)))
+    options = dict(options_of_learn)
+    if isinstance(objective := options.get("objective"), Holdout) and objective.targets.ndim == 1:
+        options["objective"] = replace(objective, targets=_indicators(objective.targets, classes))
+    weights, key = options.get("weights"), options.get("key")
+    problem = indicator_problem(X, members, len(classes), weights)
+    with showing_progress(options.get("progress")):
+        if k is None and options.keys() <= {"key", "progress", "solver", "weights"}:
+            model = fit_posed(problem, key, options.get("solver"))
+        else:
+            k = choose_kernel(problem, key, is_exact=False).kernel if k is None else k
+            model = learn(k, X, problem.targets, **{"mean": problem.mean} | options)
+    return calibrated(model, problem, classes, key)
+
+
+def sorted_classes(labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels, and the place of each row's among them."""
+    labels = _as_labels(labels, rows)
     try:
         classes, members = np.unique(labels, return_inverse=True)
     except TypeError as error:
         raise InputError(f"The labels cannot be sorted: {error}. Use one type.") from error
     if len(classes) < 2:
-        raise InputError(f"Every label is {classes[0]!r}; at least 2 classes are needed.")
-    targets = _indicators(members, np.arange(len(classes))).astype(working_dtype(points))
-
-    weights = options.get("weights")
-    if k is None and options.keys() <= {"key", "progress"}:
-        model = fit(X, targets, **options)
-    else:
-        shares = np.broadcast_to(
-            per_row(1 if weights is None else weights, "weights", len(labels)), len(labels)
+        raise InputError(
+            f"The labels are all of one class, {classes.tolist()[0]!r}; at least 2 classes are "
+            "needed."
         )
-        options.setdefault("mean", shares @ targets / max(shares.sum(), np.finfo(float).tiny))
-        if (
-            isinstance(objective := options.get("objective"), Holdout)
-            and objective.targets.ndim == 1
-        ):
-            options["objective"] = replace(
-                objective, targets=_indicators(objective.targets, classes)
-            )
-        if k is None:
-            with showing_progress(options.get("progress")):
-                k = choose_kernel(points, targets, targets.dtype, options.get("key")).kernel
-        model = learn(k, X, targets, **options)
-    problem = pose(model.kernel, X, targets, model.penalty, weights, model.mean)
-    link = calibrate(model, problem, options.get("key"))
+    return classes, members
+
+
+def indicator_problem(X: Any, members: np.ndarray, classes: int, weights: Any) -> Problem:
+    """The regression of the indicators about their averages, with no kernel chosen yet."""
+    targets = _indicators(members, np.arange(classes)).astype(working_dtype(as_points(X)))
+    problem = pose(constant(), X, targets, 0.0, weights)
+    return replace(problem, mean=Split(average_target(problem)))
+
+
+def calibrated(
+    model: Model, problem: Problem, classes: np.ndarray, key: PRNGKeyArray | None
+) -> Classifier:
+    solved = replace(problem, kernel=model.kernel, penalty=model.penalty, mean=Split(model.mean))
+    link = calibrate(model, solved, key)
     return Classifier(model, link, tuple(classes.tolist()), classes.dtype.str)
 
 

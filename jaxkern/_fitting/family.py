@@ -77,6 +77,10 @@ def smooth_plus_rough(amplitudes: Any, lengthscales: Any) -> Kernel:
     return amplitudes[0] * gaussian(lengthscales[0]) + amplitudes[1] * matern(1.5, lengthscales[1])
 
 
-def negative_log_posterior(k: Family, X: Array, y: Array, penalty: Array) -> Scalar:
-    likelihood = negative_log_likelihood(k, X, y, penalty + k.least_penalty(X.dtype))
+def negative_log_posterior(
+    k: Family, X: Array, y: Array, penalty: Array, weights: Array | None = None
+) -> Scalar:
+    likelihood = negative_log_likelihood(
+        k, X, y, penalty + k.least_penalty(X.dtype), weights=weights
+    )
     return likelihood + k.negative_log_prior().astype(likelihood.dtype)

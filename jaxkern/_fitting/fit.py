@@ -13,7 +13,7 @@ from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
 from jaxkern._fitting.kernel_choice import choose_kernel
 from jaxkern._points.sets import is_concrete
 from jaxkern._regression.model import Model
-from jaxkern._regression.posing import pose
+from jaxkern._regression.posing import per_row, pose
 from jaxkern._regression.ridge import solve
 from jaxkern.solvers._choice import is_dense_comfortable
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient
@@ -48,16 +48,32 @@ def fit(X: Any, y: Any, *, key: PRNGKeyArray | None = None, progress: bool | Non
     """
     if not is_concrete((X, y)):
         raise InputError("fit cannot be traced. Inside jit or grad, use ridge and jk.objectives.")
-    problem = pose(constant(), X, y, 0.0)
-    mean = np.asarray(np.mean(np.asarray(problem.targets), axis=0, dtype=float))
     with showing_progress(progress):
-        choice = choose_kernel(problem.points, problem.targets, problem.dtype, key)
-        problem = replace(problem, kernel=choice.kernel, mean=Split(mean))
-        model = _solve(problem, choice.penalty, _solver_for(problem, key))
+        return fit_posed(pose(constant(), X, y, 0.0), key)
+
+
+def fit_posed(
+    problem: Problem, key: PRNGKeyArray | None, solver: Solver | None = None, penalty: Any = None
+) -> Model:
+    """`fit` to the weighted rows of `problem`. A `solver` or `penalty` replaces its own choice."""
+    solver = _solver_for(problem, key) if solver is None else solver
+    choice = choose_kernel(problem, key, is_exact=not isinstance(solver, Nystrom))
+    problem = replace(problem, kernel=choice.kernel, mean=Split(average_target(problem)))
+    if penalty is None:
+        model = _solve(problem, choice.penalty, solver)
+    else:
+        model = solve(replace(problem, penalty=per_row(penalty, "penalty", problem.rows)), solver)
     history, units = (
         jnp.asarray(np.asarray(a, problem.dtype)) for a in (choice.history, choice.units)
     )
     return replace(model, history=history, _units=units)
+
+
+def average_target(problem: Problem) -> np.ndarray:
+    targets = np.asarray(problem.targets)
+    if problem.weights is None:
+        return np.asarray(np.mean(targets, axis=0, dtype=float))
+    return np.asarray(np.average(targets, axis=0, weights=np.asarray(problem.weights, float)))
 
 
 def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:

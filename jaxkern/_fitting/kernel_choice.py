@@ -9,18 +9,15 @@ from jaxkern._core.kernel import Kernel
 from jaxkern._core.parameter import fixed, positive
 from jaxkern._errors import InputError
 from jaxkern._fitting.family import Family, negative_log_posterior, smooth_plus_rough
+from jaxkern._fitting.sample import sample_rows, without_copies
 from jaxkern._fitting.units import Standardized
 from jaxkern._kernels.radial import gaussian
 from jaxkern._learning.loss import Setting
 from jaxkern._learning.search import search
-from jaxkern._points.conversion import Numbers
-from jaxkern._points.sampling import host_generator
-from jaxkern._points.sets import Points
 from jaxkern._regression.posing import pose
+from jaxkern.solvers._problem import Problem
 
-_MOST_ROWS = 2000
 _FIRST_LENGTHS, _FIRST_SPREAD, _TRIAL_STEPS = (1.0, 0.1), 0.5, 8
-_IGNORED = 1e6  # The lengthscale of a constant column, over its size.
 
 
 class _Rung(NamedTuple):
@@ -52,35 +49,42 @@ class _Fitted(NamedTuple):
         return self.history[-1]
 
 
-def choose_kernel(X: Points, y: Numbers, dtype: np.dtype, key: PRNGKeyArray | None) -> Choice:
-    rows = np.arange(len(y))
-    if len(y) > _MOST_ROWS:
-        rows = np.sort(host_generator(key).choice(len(y), _MOST_ROWS, replace=False))
-    inputs, outputs = Standardized.of(X, rows), Standardized.of(y, rows)
+def choose_kernel(problem: Problem, key: PRNGKeyArray | None, *, is_exact: bool) -> Choice:
+    rows, dtype = sample_rows(problem, key, is_exact), problem.dtype
+    inputs, outputs = Standardized.of(problem.points, rows), Standardized.of(problem.targets, rows)
+    weights = None if problem.weights is None else np.asarray(problem.weights, float)[rows]
+    usual_weight = 1.0 if weights is None else float(weights.mean())
     variance = float(np.mean(outputs.deviation**2))
     if variance and not np.finfo(dtype).tiny ** 0.8 < variance < np.finfo(dtype).max ** 0.8:
         raise InputError(
             f"The variance of y, {variance:.2g}, is out of the reach of {dtype}. Rescale y."
         )
     units = outputs.deviation / np.sqrt(variance) if variance else np.ones_like(outputs.deviation)
-    scales = np.where(
-        inputs.deviation > 0, inputs.deviation, _IGNORED * np.maximum(np.abs(inputs.centre), 1)
-    )
+    scales = inputs.scales()
     if not (outputs.varies.any() and inputs.varies.any()):  # There is nothing to learn from.
-        return Choice((variance or 1.0) * gaussian(fixed(scales)), variance or 1.0, units, [])
+        amplitude = variance or 1.0
+        return Choice(amplitude * gaussian(fixed(scales)), amplitude * usual_weight, units, [])
 
-    family, penalty, history = _climb(inputs.values.astype(dtype), outputs.values.astype(dtype))
+    weights = None if weights is None else weights / usual_weight
+    family, penalty, history = _climb(
+        inputs.values.astype(dtype),
+        outputs.values.astype(dtype),
+        without_copies(np.hstack([inputs.values, outputs.values]), weights),
+    )
     lengthscales = np.tile(scales, (2, 1))
     lengthscales[:, inputs.varies] *= np.asarray(family.lengthscales())
     kernel = smooth_plus_rough(variance * np.asarray(family.amplitudes, float), lengthscales)
-    return Choice(kernel, variance * (penalty + float(family.least_penalty(dtype))), units, history)
+    penalty += float(family.least_penalty(dtype))
+    return Choice(kernel, variance * usual_weight * penalty, units, history)
 
 
-def _climb(X: np.ndarray, y: np.ndarray) -> _Fitted:
+def _climb(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> _Fitted:
+    options = () if weights is None else ("weights",)
+
     def improve(start: _Fitted, steps: int) -> _Fitted:
         setting = Setting(start.family, positive(start.penalty), 0.0, None)
-        problem = pose(start.family, X, y, 0.0)
-        history, (*_, best) = search(setting, problem, negative_log_posterior, steps=steps)
+        problem = pose(start.family, X, y, 0.0, weights)
+        history, (*_, best) = search(setting, problem, negative_log_posterior, options, steps=steps)
         assert isinstance(best.kernel, Family)
         return _Fitted(best.kernel, float(best.penalty), start.history + history)
 

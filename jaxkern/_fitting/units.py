@@ -8,6 +8,8 @@ import numpy as np
 from jaxkern._errors import InputError
 from jaxkern._points.sets import Points, is_point_set, parts, take
 
+_IGNORED = 1e6  # The lengthscale of a constant column, over its size.
+
 
 class Standardized(NamedTuple):
     """The columns that vary in a sample of rows, at mean 0 and deviation 1, and how to get back."""
@@ -19,23 +21,28 @@ class Standardized(NamedTuple):
 
     @classmethod
     def of(cls, X: Points, rows: np.ndarray) -> "Standardized":
-        table = _as_table(take(X, rows))
+        table = as_table(take(X, rows))
         varies = np.ptp(table, axis=0) > 0
         centre = np.where(varies, table.mean(axis=0), table[0])
         deviation = table.std(axis=0)
         if not varies.all():  # A rare indicator may vary only outside the sample.
             ends = jax.tree.map(lambda part: np.stack([part.min(axis=0), part.max(axis=0)]), X)
-            deviation = np.where(varies, deviation, np.ptp(_as_table(ends), axis=0))
+            deviation = np.where(varies, deviation, np.ptp(as_table(ends), axis=0))
         # Rounding makes the values, and so the path of a search, the same in all units.
         values = np.round((table - centre)[:, varies] / deviation[varies], 7)
         return cls(values, varies, centre, deviation)
 
+    def scales(self) -> np.ndarray:
+        """A unit of length for each column."""
+        ignored = _IGNORED * np.maximum(np.abs(self.centre), 1)
+        return np.where(self.deviation > 0, self.deviation, ignored)
 
-def _as_table(X: Points) -> np.ndarray:
+
+def as_table(X: Points) -> np.ndarray:
     """Every number in each point, as a row of a float64 host array."""
     if any(map(is_point_set, parts(X))):
         raise InputError(
             "A kernel is chosen automatically only for points made of numbers. For strings, graphs "
-            "or measurements, pass a kernel to jk.learn or jk.classify."
+            "or measurements, pass a kernel, as to jk.learn."
         )
     return np.hstack([np.asarray(part, float).reshape(len(part), -1) for part in parts(X)])

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -14,7 +13,7 @@ from jaxkern._core.evaluation import gram_matrix
 from jaxkern._core.gram import check_domain, checked_sets
 from jaxkern._core.kernel import Kernel
 from jaxkern._linalg.memory import require_memory
-from jaxkern._points.precision import cast
+from jaxkern._points.precision import all_finite, cast
 from jaxkern._points.sets import Points, count
 
 _ROUNDING = 100  # Entries may be off by this many eps, relative to the largest.
@@ -64,8 +63,8 @@ def check(k: Kernel, X: Any) -> Check:
     findings = {
         "it is not symmetric": np.abs(matrix - matrix.T).max() > rounding,
         "it is not positive definite": is_indefinite,
-        "its gradient in the parameters is not finite": not _is_finite(gradients[0]),
-        "its gradient in the points is not finite": not _is_finite(gradients[1]),
+        "its gradient in the parameters is not finite": not all_finite(gradients[0]),
+        "its gradient in the points is not finite": not all_finite(gradients[1]),
     }
     witness = jnp.asarray(eigenvectors[:, 0], dtype) if is_indefinite else None
     return Check(float(eigenvalues[0]), witness, tuple(filter(findings.get, findings)))
@@ -80,7 +79,3 @@ def _matrix_and_gradients(k: Kernel, X: Points, dtype: np.dtype) -> tuple[Array,
 
     gradients, matrix = eqx.filter_grad(total, has_aux=True)(cast((k, X), dtype))
     return matrix, gradients
-
-
-def _is_finite(tree: Any) -> bool:
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))

@@ -18,8 +18,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernels.coordinates import as_matrix, as_vector
 from jaxkern._kernels.featured import Featured, Features, real_vector
 from jaxkern._linalg.cholesky import CholeskyFactors
-from jaxkern._linalg.eigenpairs import safe_sqrt
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned, safe_sqrt
 from jaxkern._linalg.products import dot
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points, is_concrete, take

@@ -13,8 +13,9 @@ import scipy.sparse
 from jaxtyping import Array, Float
 
 from jaxkern._core.compilation import compiled
-from jaxkern._core.kernel import Entries, Kernel, Scalar
+from jaxkern._core.kernel import Entries
 from jaxkern._errors import InputError
+from jaxkern._kernels.blockwise import Blockwise
 from jaxkern._kernels.occurrences import exact_dtype, product_table
 from jaxkern._kernels.packing import one_at_a_time
 from jaxkern._kernels.tallies import Tally, inner_products, squared_norms
@@ -23,7 +24,7 @@ from jaxkern._linalg.products import dot
 from jaxkern._points.blocks import Blocks
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.ragged import RaggedSet
-from jaxkern._points.sets import Point, Points, is_concrete, singleton
+from jaxkern._points.sets import Points, is_concrete
 
 LevelEntries: TypeAlias = Callable[[Array, Array], Float[Array, "levels b c"]]
 """A block of counts at every level, from item numbers in the two stores."""
@@ -35,14 +36,10 @@ _LEVELS_UNROLLED = 6
 _EXACT_IN_FLOAT32 = 2**24
 
 
-class Encoded(Kernel):
-    """A kernel on one kind of ragged set. A pair of points is a block of one entry."""
+class Encoded(Blockwise):
+    """A kernel on one kind of ragged set."""
 
     _kind: ClassVar[type[RaggedSet]]
-
-    def __call__(self, x: Point, y: Point) -> Scalar:
-        only = jnp.zeros(1, int)
-        return self._entries(singleton(x), singleton(y))(only, only)[0, 0]
 
     def _own(self, X: Points) -> Any:
         if not isinstance(X, self._kind):

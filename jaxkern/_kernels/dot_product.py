@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern._core.kernel import Entries, Kernel, Scalar
-from jaxkern._core.parameter import nonnegative, scalar, whole_number
+from jaxkern._core.parameter import nonnegative, scalar
 from jaxkern._errors import InputError
 from jaxkern._kernels.coordinates import as_matrix, as_vector
 from jaxkern._linalg.products import dot
+from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points
 

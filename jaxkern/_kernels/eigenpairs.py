@@ -1,7 +1,6 @@
 """Heat and Matérn kernels from the spectrum of a Laplacian: Σ w(μ) ψ(x) ψ(y)."""
 
 import abc
-import math
 from typing import Any
 
 import equinox as eqx
@@ -13,28 +12,20 @@ import scipy.sparse.csgraph
 import scipy.sparse.linalg
 from jaxtyping import Array, Float
 
-from jaxkern._core.kernel import Entries, Kernel, Scalar
-from jaxkern._core.parameter import Parameter, constrained, fixed, scalar, whole_number
-from jaxkern._core.stored import Split
+from jaxkern._core.kernel import Entries
+from jaxkern._core.parameter import Parameter, constrained, fixed, scalar
 from jaxkern._errors import InputError
+from jaxkern._kernels.blockwise import Blockwise
 from jaxkern._kernels.coordinates import as_matrix
+from jaxkern._kernels.order import is_heat
 from jaxkern._linalg.memory import require_memory
 from jaxkern._linalg.products import dot
 from jaxkern._points.blocks import map_blocks
-from jaxkern._points.sets import Point, Points, is_concrete, singleton
+from jaxkern._points.conversion import whole_number
+from jaxkern._points.sets import Points
 
 _ALWAYS_DENSE = 1500  # nodes
 _NUMBERS_PER_BLOCK = 2**22
-
-
-def stored_order(nu: Any) -> Any:
-    """ν as a kernel holds it: structure, unless it is marked as learnable or is traced."""
-    if isinstance(nu, float) and nu == math.inf:
-        return Split(math.inf)
-    order = scalar(constrained(nu, "nu", 0.0), "nu")
-    given = nu.raw if isinstance(nu, Parameter) else nu
-    is_learnable = isinstance(nu, Parameter) and not nu.frozen
-    return order if is_learnable or not is_concrete(given) else Split(float(np.asarray(given)))
 
 
 def stored_lengthscale(lengthscale: Any) -> Parameter:
@@ -43,10 +34,6 @@ def stored_lengthscale(lengthscale: Any) -> Parameter:
 
 def checked_terms(terms: Any) -> int | None:
     return None if terms is None else whole_number(terms, "terms", 1)
-
-
-def is_heat(nu: Any) -> bool:
-    return isinstance(nu, float) and nu == math.inf
 
 
 def log_weights(scaled: Array, nu: Any, dimension: int) -> Array:
@@ -100,7 +87,7 @@ def _lowest_by_components(matrix: Any, terms: int) -> tuple[np.ndarray, np.ndarr
     return np.array([pair[0] for pair in found]), vectors
 
 
-class Eigenpairs(Kernel):
+class Eigenpairs(Blockwise):
     """A kernel between the nodes of a graph or a mesh, which are given by index."""
 
     _eigenvalues: Any
@@ -124,10 +111,6 @@ class Eigenpairs(Kernel):
     def _features(self, X: Points) -> Any:
         nodes, admitted = self._indices(X)
         return lambda rows: self._eigenvectors[nodes[rows]] * admitted[rows][:, None]
-
-    def __call__(self, x: Point, y: Point) -> Scalar:
-        only = jnp.zeros(1, int)
-        return self._entries(singleton(x), singleton(y))(only, only)[0, 0]
 
     def _entries(self, X: Points, Z: Points) -> Entries:
         left, right, weights = self._features(X), self._features(Z), self._weights()[None, :]

@@ -24,7 +24,7 @@ from jaxkern._kernels.normalization import Normalized, _UnitExponential
 from jaxkern._kernels.outputs import Weighted
 from jaxkern._kernels.radial import Gaussian
 from jaxkern._kernels.series import Exponential, PowerSeries
-from jaxkern._linalg.eigenpairs import safe_sqrt
+from jaxkern._linalg.guarded import safe_sqrt
 from jaxkern._linalg.products import dot
 from jaxkern._points.sets import Point, singleton
 

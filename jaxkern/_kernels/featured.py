@@ -42,6 +42,10 @@ class FeatureMap(Natural):
         x = as_point(x, "x")
         return self._finite(_features_at(self, x), x)
 
+    def _table(self, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
+        """The features of a whole set."""
+        return measure(self._features(dtype), X, dtype)
+
     def _finite(self, values: Array, x: Point = None) -> Array:
         if is_concrete(values) and not np.isfinite(values).all():
             check_domain(self.kernel, x=singleton(x))

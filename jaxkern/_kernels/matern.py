@@ -1,19 +1,16 @@
 """The Matérn kernel."""
 
-import math
 from typing import Any
 
-import numpy as np
 from jaxtyping import Array
 
 from jaxkern._core.formula import call
 from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import Parameter, constrained, scalar
-from jaxkern._core.stored import Split
+from jaxkern._core.parameter import constrained
 from jaxkern._kernels.matern_profile import matern_profile
+from jaxkern._kernels.order import is_heat, smoothness, stored_order
 from jaxkern._kernels.radial import gaussian
 from jaxkern._kernels.stationary import Radial
-from jaxkern._points.sets import is_concrete
 
 
 class Matern(Radial):
@@ -28,7 +25,7 @@ class Matern(Radial):
 
     @property
     def _smoothness(self) -> float:
-        return math.ceil(self.nu) - 1 if is_concrete(self.nu) else math.inf
+        return smoothness(self.nu)
 
     def __repr__(self) -> str:
         return call("matern", nu=self.nu, lengthscale=self.lengthscale)
@@ -43,10 +40,6 @@ def matern(nu: Any, lengthscale: Any = 1.0) -> Kernel:
     >>> round(float(jk.matern(0.5)(0.0, 1.0)), 4)
     0.3679
     """
-    if isinstance(nu, float) and nu == math.inf:
+    if is_heat(nu):
         return gaussian(lengthscale)
-    is_learnable = isinstance(nu, Parameter) and not nu.frozen
-    order = scalar(constrained(nu, "nu", 0.0), "nu")
-    given = nu.raw if isinstance(nu, Parameter) else nu
-    stored = order if is_learnable or not is_concrete(given) else Split(float(np.asarray(given)))
-    return Matern(constrained(lengthscale, "lengthscale", 0.0), stored)
+    return Matern(constrained(lengthscale, "lengthscale", 0.0), stored_order(nu))

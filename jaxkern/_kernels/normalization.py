@@ -14,6 +14,7 @@ from jaxkern._kernels.dot_product import Polynomial
 from jaxkern._kernels.inputs import Mapped
 from jaxkern._kernels.outputs import Weighted
 from jaxkern._kernels.series import Exponential
+from jaxkern._linalg.guarded import reciprocal, safe_sqrt
 from jaxkern._points.sets import Point, Points
 
 LogSize: TypeAlias = Callable[[Points], Float[Array, " n"]]
@@ -38,8 +39,7 @@ class Normalized(Kernel):
 
 class _UnitDiagonal(Weighted):
     def _weights(self, X: Points) -> Float[Array, " n"]:
-        squared = self.kernel._diagonal(X)
-        return jnp.where(squared == 0, 0, 1 / jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+        return reciprocal(safe_sqrt(self.kernel._diagonal(X)))
 
 
 class _Shrunk(Weighted):

@@ -12,13 +12,13 @@ from jaxtyping import Array, Float
 
 from jaxkern._core.formula import call
 from jaxkern._core.kernel import Kernel, Scalar
-from jaxkern._core.parameter import whole_number
 from jaxkern._errors import InputError
 from jaxkern._kernels.coordinates import as_matrix, as_vector
 from jaxkern._kernels.matern_profile import matern_profile
+from jaxkern._kernels.order import smoothness
 from jaxkern._kernels.stationary import Stationary
 from jaxkern._linalg.products import dot
-from jaxkern._points.conversion import as_numbers
+from jaxkern._points.conversion import as_numbers, whole_number
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points, is_concrete
 
@@ -143,7 +143,7 @@ class BesselPotential(Stationary):
 
     @property
     def _smoothness(self) -> float:
-        return math.ceil(self._nu) - 1
+        return smoothness(self._nu)
 
 
 def sobolev(order: int, *, interval: Any = None) -> Kernel:

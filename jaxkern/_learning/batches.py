@@ -24,7 +24,7 @@ def on_batches(loss: Loss, size: int, key: PRNGKeyArray | None) -> Iterator[Loss
     if np.ndim(loss.held.penalty):
         raise InputError("With a batch_size the penalty must be one number. Use weights for rows.")
     problem, generator = _prepared(loss.problem), host_generator(key)
-    present = None if problem.weights is None else np.flatnonzero(problem.weights)
+    present = problem.present_rows()
     pool = problem.rows if present is None else len(present)
     while True:
         rows = np.sort(generator.choice(pool, min(size, pool), replace=False))

@@ -15,6 +15,7 @@ from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, warn
 from jaxkern._learning import lbfgs
 from jaxkern._learning.loss import Loss, value, value_and_gradient
+from jaxkern._points.precision import all_finite
 
 _RETREATS = 10
 _PATIENCE = 50
@@ -65,11 +66,11 @@ def optax_steps(
     for loss in losses:
         objective, gradient = value_and_gradient(loss, free)
         for _ in range(_RETREATS):
-            if last_good is None or _is_finite((objective, gradient)):
+            if last_good is None or all_finite((objective, gradient)):
                 break
             free = _halfway(last_good, free)
             objective, gradient = value_and_gradient(loss, free)
-        if not _is_finite((objective, gradient)):
+        if not all_finite((objective, gradient)):
             if last_good is None:
                 yield Step(free, np.nan)
             warn(
@@ -94,10 +95,6 @@ def until_level(steps: Iterator[Step], tolerance: float) -> Iterator[Step]:
             bests[-1]
         ):
             return
-
-
-def _is_finite(tree: PyTree) -> bool:
-    return all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(tree))
 
 
 @jax.jit

@@ -9,12 +9,12 @@ import optax
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._core.kernel import Kernel, Scalar
-from jaxkern._core.parameter import whole_number
 from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
 from jaxkern._learning.loss import Setting
 from jaxkern._learning.search import search
 from jaxkern._learning.start import given_penalty, start_from_data
+from jaxkern._points.conversion import whole_number
 from jaxkern._points.sets import is_concrete
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import pose
@@ -86,7 +86,7 @@ def learn(
     start = Setting(k, given_penalty(penalty, problem), vars(problem)["mean"], solver and settled)
 
     if isinstance(objective, Holdout):
-        objective = objective.matched_to(problem.columns)
+        objective = objective._matched_to(problem.columns)
     given = {"weights": weights, "solver": solver, "key": key}
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean
     options = tuple(name for name, value in given.items() if value is not None)

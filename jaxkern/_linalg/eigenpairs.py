@@ -8,19 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned, reciprocal, safe_sqrt
 from jaxkern._linalg.products import dot
 from jaxkern._linalg.spectral import SpectralFactors
-
-
-def safe_sqrt(squares: Array) -> Array:
-    """The square root, with slope 0 at 0 in place of infinity."""
-    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
-
-
-def reciprocal(values: Array) -> Array:
-    """1/values, and 0 at 0."""
-    return jnp.where(values == 0, 0, 1 / jnp.where(values == 0, 1, values))
 
 
 def _spectrum(matrix: Array) -> tuple[Array, Array, Array]:

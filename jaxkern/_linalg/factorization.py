@@ -74,11 +74,6 @@ def relative_residual(product: Float[Array, "n q"], b: Float[Array, "n q"]) -> F
     return jnp.sqrt(jnp.max(error / jnp.maximum(size, 1)))
 
 
-def poisoned(value: Array, ok: Bool[Array, ""]) -> Array:
-    """`value`, or NaN if not `ok`. A product, unlike `where`, makes the gradient NaN too."""
-    return value * jnp.where(ok, 1, jnp.nan).astype(value.dtype)
-
-
 @jax.custom_jvp
 def _inverse(factors: Factorization) -> Array:
     return factors._invert()

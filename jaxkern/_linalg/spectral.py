@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._linalg.factorization import Factorization
+from jaxkern._linalg.guarded import reciprocal, safe_sqrt
 from jaxkern._linalg.products import dot
 
 _NEGATIVE_SLACK = 100  # An eigenvalue this many noise floors below 0 is not rounding.
@@ -105,8 +106,7 @@ def square_root(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 @square_root.defjvp
 def _square_root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     roots, vectors = _roots(*primals)
-    sums = roots[:, None] + roots[None, :]
-    gain = jnp.where(sums == 0, 0, 1 / jnp.where(sums == 0, 1, sums))
+    gain = reciprocal(roots[:, None] + roots[None, :])
     rotated = dot(vectors.T, dot(tangents[0], vectors))
     return square_root(*primals), dot(vectors, dot(gain * rotated, vectors.T))
 
@@ -114,5 +114,4 @@ def _square_root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 def _roots(matrix: Array) -> tuple[Array, Array]:
     factors = SpectralFactors.of(matrix)
     is_null = factors.eigenvalues <= factors.noise_floor()
-    roots = jnp.where(is_null, 0, jnp.sqrt(jnp.where(is_null, 1, factors.eigenvalues)))
-    return roots, factors.eigenvectors
+    return safe_sqrt(jnp.where(is_null, 0, factors.eigenvalues)), factors.eigenvectors

@@ -6,6 +6,7 @@ NumPy input stays on the host, uncopied, so that a solver can stream a memory ma
 import numbers
 from typing import Any, TypeAlias
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +31,15 @@ def as_numbers(value: Any, name: str) -> Numbers:
     if is_concrete(array) and jnp.issubdtype(array.dtype, jnp.floating):
         _require_finite(np.asarray(array), name)
     return array
+
+
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    """A count or a degree. It is structure, so it cannot be traced or learned."""
+    if eqx.is_array(value) and is_concrete(value) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, numbers.Real) or not float(value).is_integer() or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    return int(float(value))
 
 
 def as_points(X: Any, name: str = "X") -> Points:

@@ -18,12 +18,22 @@ _LARGEST_MERGED_SHARE = 0.01  # of a column's distinct values
 _ROWS_SORTED = 2**20  # Counting distinct values needs a sorted copy; this bounds it.
 
 
+def or_use_float64(dtype: np.dtype) -> str:
+    """The last item in a list of cures, if more precision is to be had."""
+    return f", or {ENABLE_X64}" if dtype == np.float32 else ""
+
+
 def is_floating(leaf: Any) -> bool:
     return eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
 def is_integral(leaf: Any) -> bool:
     return eqx.is_array(leaf) and any(jnp.issubdtype(leaf.dtype, t) for t in (jnp.integer, bool))
+
+
+def all_finite(tree: PyTree) -> bool:
+    """Whether no concrete array in `tree` holds a NaN or an infinity."""
+    return all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(tree))
 
 
 def working_dtype(*candidates: PyTree) -> np.dtype:

@@ -1,11 +1,15 @@
-"""Random rows, drawn on the host."""
+"""The sources of random draws."""
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 
+def or_default(key: PRNGKeyArray | None) -> PRNGKeyArray:
+    return jax.random.key(0) if key is None else key
+
+
 def host_generator(key: PRNGKeyArray | None) -> np.random.Generator:
     """A NumPy generator that follows `key`. It draws m of n rows without touching all n."""
-    seed = jax.random.bits(jax.random.key(0) if key is None else key, dtype=np.uint32)
+    seed = jax.random.bits(or_default(key), dtype=np.uint32)
     return np.random.default_rng(int(seed))

@@ -32,6 +32,11 @@ class PointSet(eqx.Module):
         A scalar picks one point, and `point[None]` is the set of that point alone.
         """
 
+    @property
+    def shape(self) -> tuple[int]:
+        """With this, scikit-learn splits the set by rows, and not into a list of points."""
+        return (len(self),)
+
 
 def is_point_set(node: Any) -> bool:
     return isinstance(node, PointSet)

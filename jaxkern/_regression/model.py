@@ -12,20 +12,21 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxkern._core.compilation import compiled
 from jaxkern._core.formula import show
 from jaxkern._core.function import Function
-from jaxkern._core.gram import finite
+from jaxkern._core.gram import diagonal, finite
 from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import whole_number
 from jaxkern._core.stored import Natural, Split, replace
 from jaxkern._errors import SolveError, warn
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._linalg.memory import comfortable_bytes, require_memory
 from jaxkern._points.blocks import map_blocks
-from jaxkern._points.conversion import as_point, as_points
+from jaxkern._points.conversion import as_point, as_points, whole_number
 from jaxkern._points.frames import ColumnNames, column_names, is_series, match_columns
 from jaxkern._points.precision import cast, warn_of_lost_digits
+from jaxkern._points.sampling import or_default
 from jaxkern._points.sets import Point, Points, conform, count, is_concrete, singleton, take
 from jaxkern.solvers._problem import Problem, mean_values
-from jaxkern.solvers._protocol import Report, Solution, Solver
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solution import Report, Solution
 
 _NUMBERS_PER_BLOCK = 2**23
 _MOST_QUERIES_PER_BLOCK = 2**14
@@ -112,7 +113,7 @@ class Model(Natural):
 
     def sample(self, X: Any, count: int, *, key: PRNGKeyArray | None = None) -> Array:
         """`count` draws from the posterior, noise excluded, of shape `(count, *predict.shape)`."""
-        key = jax.random.key(0) if key is None else key
+        key = or_default(key)
         Z = self._joint_query(X, self._solution.numbers_in_sampling)
         return self._answer(_sample, Z, whole_number(count, "count", 1), key)
 
@@ -126,6 +127,13 @@ class Model(Natural):
     @property
     def _dtype(self) -> np.dtype:
         return self._solution.coefficients.dtype
+
+    def _lean(self) -> "Model":
+        """This model in O(n) memory. Each variance then factorises again, until `_restored`."""
+        return replace(self, _solution=self._solution.lean())
+
+    def _restored(self) -> "Model":
+        return replace(self, _solution=self._solution.restored(self.kernel))
 
     def _shaped(self, values: Array) -> Array:
         """From a last axis of outputs to the shape of a target."""
@@ -154,7 +162,8 @@ class Model(Natural):
             return answer
         failure = None if question is _predict else self.solver._posterior_failure
         if failure and is_concrete(answer) and np.isnan(answer).any():
-            self.predict(Z)  # It raises if the points are to blame.
+            self.predict(Z)  # These raise if the points are to blame.
+            diagonal(self.kernel, Z)
             raise SolveError(failure)
         return finite(answer, self.kernel, X=Z)
 

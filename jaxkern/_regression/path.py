@@ -13,7 +13,7 @@ from jaxkern._core.evaluation import gram_matrix
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.stored import replace
 from jaxkern._errors import InputError, PrecisionWarning, warn
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._linalg.spectral import SpectralFactors
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.sets import is_concrete
@@ -21,7 +21,7 @@ from jaxkern._regression.posing import per_row, pose
 from jaxkern.solvers import Eigen
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._protocol import direct_report
+from jaxkern.solvers._solution import direct_report
 
 
 class PenaltyPath(eqx.Module):

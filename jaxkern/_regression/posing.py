@@ -30,7 +30,7 @@ def pose(k: Kernel, X: Any, y: Any, penalty: Any, weights: Any = None, mean: Any
         if not weights.ndim:
             weights = (np if is_concrete(weights) else jnp).broadcast_to(weights, (rows,))
         if is_concrete(weights) and not np.any(np.asarray(weights)):
-            raise InputError("All weights are 0, so there is no row to fit.")
+            raise InputError("All weights are zero, so there is no row to fit.")
     penalty = per_row(penalty, "penalty", rows)
     return Problem(
         k, points, as_real(targets), penalty, weights, Split(_as_mean(mean)), dtype, column_names(X)

@@ -14,7 +14,7 @@ from jaxkern._points.blocks import map_points
 from jaxkern._points.conversion import as_numbers
 from jaxkern._regression.model import Model
 from jaxkern.control._plant import Plant
-from jaxkern.solvers._protocol import Report
+from jaxkern.solvers._solution import Report
 
 
 class Path(NamedTuple):

@@ -15,7 +15,7 @@ from jaxkern._core.kernel import Kernel
 from jaxkern._errors import InputError, SolveError
 from jaxkern._linalg.products import dot
 from jaxkern._points.conversion import as_points
-from jaxkern._points.precision import ENABLE_X64, warn_of_lost_digits, working_dtype
+from jaxkern._points.precision import or_use_float64, warn_of_lost_digits, working_dtype
 from jaxkern._regression.model import Model
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant, at_rest, is_stable
@@ -105,9 +105,9 @@ def _require_stabilising(plant: Plant, policy: Callable[[Array], Array], origin:
 def _require_positive(model: Model, states: Array) -> None:
     values = np.asarray(model.predict(states))
     if values.min() < -_NEGATIVE_SHARE * np.abs(values).max():
-        precision = f", or {ENABLE_X64}" if values.dtype == np.float32 else ""
         raise SolveError(
             f"The value function came out negative: {values.min():.3g} at row {values.argmin()} of "
             "X. Check that state_cost is not negative. Then pass an initial_policy that stabilises "
-            f"the whole region, or sample a smaller one, or try another lengthscale{precision}."
+            f"the whole region, or sample a smaller one, or try another lengthscale"
+            f"{or_use_float64(values.dtype)}."
         )

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxkern._core.compilation import compiled
 from jaxkern._core.kernel import Kernel, require_kernel
 from jaxkern._errors import InputError
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._points.blocks import map_blocks
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import cast, working_dtype

@@ -12,14 +12,16 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxkern._core.compilation import compiled
 from jaxkern._core.formula import call
 from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.parameter import fixed, whole_number
+from jaxkern._core.parameter import fixed
 from jaxkern._errors import InputError
 from jaxkern._kernels.constructions import phases, waves
 from jaxkern._kernels.coordinates import as_vector
 from jaxkern._kernels.featured import FeatureMap, Features
 from jaxkern._kernels.inputs import Selected
-from jaxkern._linalg.eigenpairs import safe_sqrt
-from jaxkern._points.precision import cast
+from jaxkern._linalg.guarded import safe_sqrt
+from jaxkern._points.conversion import whole_number
+from jaxkern._points.precision import all_finite, cast
+from jaxkern._points.sampling import or_default
 from jaxkern._points.sets import Point, is_concrete, parts
 from jaxkern.features._spectrum import SHORTEST_PERIODIC_LENGTHSCALE, Term, terms
 
@@ -113,8 +115,8 @@ def fourier(
     0.6
     """
     count, dimension = whole_number(count, "count", 1), whole_number(dimension, "dimension", 1)
-    draws = _draw(require_kernel(k), count, dimension, jax.random.key(0) if key is None else key)
-    if is_concrete(draws) and not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(draws)):
+    draws = _draw(require_kernel(k), count, dimension, or_default(key))
+    if is_concrete(draws) and not all_finite(draws):
         raise InputError(
             f"The spectrum of {k} cannot be sampled: it is 0 or negative, or a periodic kernel has "
             f"a lengthscale below {SHORTEST_PERIODIC_LENGTHSCALE}. Use jk.features.nystrom."

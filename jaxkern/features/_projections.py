@@ -1,5 +1,6 @@
 """Features for any kernel, from its values at finitely many points."""
 
+import abc
 from typing import Any
 
 import equinox as eqx
@@ -9,18 +10,20 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import entries, gram_matrix
+from jaxkern._core.evaluation import entries, gram_matrix, gram_product
 from jaxkern._core.formula import call
 from jaxkern._core.gram import check_domain, checked_sets
 from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.parameter import fixed, whole_number
+from jaxkern._core.parameter import fixed
 from jaxkern._errors import InputError
 from jaxkern._kernels.featured import FeatureMap, Features
-from jaxkern._linalg.eigenpairs import inverse_root, leading_pairs, reciprocal, safe_sqrt
+from jaxkern._linalg.eigenpairs import inverse_root, leading_pairs
+from jaxkern._linalg.guarded import reciprocal, safe_sqrt
 from jaxkern._linalg.memory import require_memory
 from jaxkern._linalg.products import dot
+from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import cast, working_dtype
-from jaxkern._points.sets import Point, conform, is_concrete, singleton
+from jaxkern._points.sets import Point, Points, conform, is_concrete, singleton
 from jaxkern._points.sets import count as count_of
 from jaxkern.measures._measure import Measure, empirical, require_positive_measure
 
@@ -32,7 +35,16 @@ class Projection(FeatureMap):
 
     _measure: Measure
 
-    def _combining(self, matrix: Float[Array, "m p"]) -> Features:
+    @abc.abstractmethod
+    def _combinations(self, dtype: np.dtype) -> Float[Array, "m p"]: ...
+
+    def _table(self, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
+        X = conform(X, self._measure.nodes, "X", "the feature map's own set")
+        return gram_product(self.kernel, X, self._measure.nodes, self._combinations(dtype))
+
+    def _features(self, dtype: np.dtype) -> Features:
+        matrix = self._combinations(dtype)
+
         def features(x: Point) -> Array:
             nodes = self._measure.nodes
             X = conform(singleton(x), nodes, "x", "the feature map's own set")
@@ -48,9 +60,8 @@ class Projection(FeatureMap):
 
 
 class Nystrom(Projection):
-    def _features(self, dtype: np.dtype) -> Features:
-        matrix = gram_matrix(self.kernel, self._measure.nodes, None, dtype)
-        return self._combining(inverse_root(matrix))
+    def _combinations(self, dtype: np.dtype) -> Float[Array, "m m"]:
+        return inverse_root(gram_matrix(self.kernel, self._measure.nodes, None, dtype))
 
     def __repr__(self) -> str:
         return call("nystrom", self.kernel, count=len(self._measure.weights))
@@ -75,8 +86,8 @@ class Mercer(Projection):
         values, vectors = leading_pairs(matrix, self.count)
         return values, roots * vectors
 
-    def _features(self, dtype: np.dtype) -> Features:
-        return self._combining(self._pairs(dtype)[1])
+    def _combinations(self, dtype: np.dtype) -> Float[Array, "m count"]:
+        return self._pairs(dtype)[1]
 
     def __repr__(self) -> str:
         return call("mercer", self.kernel, count=self.count)

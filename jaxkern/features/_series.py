@@ -5,11 +5,11 @@ import numpy as np
 
 from jaxkern._core.formula import call
 from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.parameter import whole_number
 from jaxkern._errors import InputError
 from jaxkern._kernels.dot_product import geometric
 from jaxkern._kernels.explicit import Expansion, without_features
 from jaxkern._kernels.featured import FeatureMap, Features
+from jaxkern._points.conversion import whole_number
 
 
 class Taylor(FeatureMap):

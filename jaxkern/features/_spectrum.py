@@ -19,7 +19,7 @@ from jaxkern._kernels.normalization import Normalized
 from jaxkern._kernels.radial import Gaussian, RationalQuadratic
 from jaxkern._kernels.series import PowerSeries
 from jaxkern._kernels.sobolev import BesselPotential, Sobolev, _modes
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._linalg.products import dot
 from jaxkern.features._factors import Atoms, Factor, GammaMixed, Normal, Rational
 

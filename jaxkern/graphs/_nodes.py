@@ -16,8 +16,8 @@ from jaxkern._kernels.eigenpairs import (
     checked_terms,
     lowest_eigenpairs,
     stored_lengthscale,
-    stored_order,
 )
+from jaxkern._kernels.order import stored_order
 from jaxkern.graphs._reading import weight_matrix
 
 

@@ -10,11 +10,12 @@ import scipy.sparse
 from jaxtyping import Array
 
 from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import constrained, whole_number
+from jaxkern._core.parameter import constrained
 from jaxkern._kernels.counts import FeatureCounting
 from jaxkern._kernels.hashing import Key
 from jaxkern._kernels.occurrences import occurrences
 from jaxkern._kernels.tallies import Tally, tally
+from jaxkern._points.conversion import whole_number
 from jaxkern.graphs._encoding import Graphs
 
 

@@ -12,8 +12,8 @@ from jaxkern._kernels.eigenpairs import (
     checked_terms,
     lowest_eigenpairs,
     stored_lengthscale,
-    stored_order,
 )
+from jaxkern._kernels.order import stored_order
 from jaxkern._points.conversion import as_numbers
 
 _MOST_VERTICES_IN_FULL, _TERMS_OTHERWISE = 3000, 500

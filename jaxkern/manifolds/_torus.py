@@ -13,20 +13,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.kernel import Entries, Kernel, Scalar
+from jaxkern._core.kernel import Entries, Kernel
 from jaxkern._core.parameter import constrained
+from jaxkern._kernels.blockwise import Blockwise
 from jaxkern._kernels.coordinates import as_matrix, per_column
-from jaxkern._kernels.eigenpairs import checked_terms, is_heat, log_weights, stored_order
+from jaxkern._kernels.eigenpairs import checked_terms, log_weights
+from jaxkern._kernels.order import is_heat, smoothness, stored_order
 from jaxkern._linalg.products import dot
 from jaxkern._points.precision import working_dtype
-from jaxkern._points.sets import Point, Points, count, is_concrete, singleton
+from jaxkern._points.sets import Points, count
 
 _DEGREES, _DEGREES_ON_A_CIRCLE = 256, 2048
 _TAIL = 27.0  # The mixture leaves out shares below about exp(−27).
 _NODES_IF_LEARNED = 160
 
 
-class Torus(Kernel):
+class Torus(Blockwise):
     nu: Any
     lengthscale: Any
     terms: int | None = eqx.field(static=True)
@@ -48,10 +50,6 @@ class Torus(Kernel):
         log_shares += jnp.sum(jax.nn.logsumexp(logs, axis=1), axis=0)
         return jax.nn.softmax(log_shares), jax.nn.softmax(logs, axis=1)
 
-    def __call__(self, x: Point, y: Point) -> Scalar:
-        only = jnp.zeros(1, int)
-        return self._entries(singleton(x), singleton(y))(only, only)[0, 0]
-
     def _entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
         X, Z = as_matrix(X, dtype), as_matrix(Z, dtype)
@@ -70,7 +68,7 @@ class Torus(Kernel):
 
     @property
     def _smoothness(self) -> float:
-        return np.ceil(self.nu) - 1 if is_concrete(self.nu) else np.inf
+        return smoothness(self.nu)
 
 
 def _log_times(nu: Any, d: int) -> Array:

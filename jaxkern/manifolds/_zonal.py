@@ -10,14 +10,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy.special import gammaln
 
-from jaxkern._core.kernel import Entries, Kernel, Scalar
+from jaxkern._core.kernel import Entries, Kernel
 from jaxkern._errors import InputError
+from jaxkern._kernels.blockwise import Blockwise
 from jaxkern._kernels.coordinates import as_matrix
-from jaxkern._kernels.eigenpairs import checked_terms, log_weights, stored_lengthscale, stored_order
+from jaxkern._kernels.eigenpairs import checked_terms, log_weights, stored_lengthscale
+from jaxkern._kernels.order import smoothness, stored_order
 from jaxkern._linalg.products import dot
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import working_dtype
-from jaxkern._points.sets import Point, Points, is_concrete, singleton
+from jaxkern._points.sets import Points, is_concrete
 from jaxkern.manifolds._jacobi import evaluator
 
 _TOLERANCE = 1e-4  # A point this near the manifold is rounded data, and is moved onto it.
@@ -33,7 +35,7 @@ class _Spectrum(NamedTuple):
     beta: float
 
 
-class Zonal(Kernel):
+class Zonal(Blockwise):
     nu: Any
     lengthscale: Any
     terms: int = eqx.field(static=True)
@@ -49,10 +51,6 @@ class Zonal(Kernel):
     def _vectors(self, X: Points) -> Float[Array, "n d"]:
         vectors, is_on = self._embed(as_matrix(X, working_dtype(X, self)))
         return vectors * jnp.where(is_on, 1, jnp.nan)[:, None]
-
-    def __call__(self, x: Point, y: Point) -> Scalar:
-        only = jnp.zeros(1, int)
-        return self._entries(singleton(x), singleton(y))(only, only)[0, 0]
 
     def _entries(self, X: Points, Z: Points) -> Entries:
         X, Z = self._vectors(X), self._vectors(Z)
@@ -84,7 +82,7 @@ class Zonal(Kernel):
 
     @property
     def _smoothness(self) -> float:
-        return np.ceil(self.nu) - 1 if is_concrete(self.nu) else np.inf
+        return smoothness(self.nu)
 
 
 class Sphere(Zonal):

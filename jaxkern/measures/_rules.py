@@ -2,7 +2,6 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from jaxkern._errors import InputError
-from jaxkern._points.conversion import as_numbers
+from jaxkern._points.conversion import as_numbers, whole_number
 from jaxkern._points.precision import is_floating, working_dtype
 from jaxkern._points.sets import is_concrete
 from jaxkern.measures._measure import Measure
@@ -95,17 +94,13 @@ def _product_rule(
 
 
 def _counts(count: Any, axes: int) -> list[int]:
-    counts = np.ravel(count).tolist() * (1 if np.ndim(count) else axes)
-    if len(counts) != axes or not all(
-        isinstance(size, numbers.Real) and float(size).is_integer() and not size < 1
-        for size in counts
-    ):
-        raise InputError(
-            f"count must be a whole number of at least 1, or {axes} of them, but is {count!r}."
-        )
-    if (total := math.prod(map(int, counts))) > _MOST_NODES:
+    given = np.ravel(count).tolist() * (1 if np.ndim(count) else axes)
+    if len(given) != axes:
+        raise InputError(f"count must be one whole number, or {axes} of them, but is {count!r}.")
+    counts = [whole_number(size, "count", 1) for size in given]
+    if (total := math.prod(counts)) > _MOST_NODES:
         raise InputError(
             f"A rule on {axes} axes with a count of {count} has {total:,} nodes, and the limit is "
             f"{_MOST_NODES:,}. Lower the count, or pass a sample to jk.measures.empirical."
         )
-    return list(map(int, counts))
+    return counts

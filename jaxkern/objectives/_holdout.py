@@ -25,7 +25,7 @@ class Holdout(Natural):
     loss: Any
     columns: ColumnNames = eqx.field(static=True)
 
-    def matched_to(self, columns: ColumnNames) -> "Holdout":
+    def _matched_to(self, columns: ColumnNames) -> "Holdout":
         """This objective with its columns in the order of a training frame's."""
         points = match_columns(self.points, self.columns, columns, "X_val")
         return replace(self, points=points, columns=columns)
@@ -43,7 +43,7 @@ class Holdout(Natural):
         key: PRNGKeyArray | None = None,
     ) -> Scalar:
         model = ridge(k, X, y, penalty, weights=weights, mean=mean, solver=solver)
-        predicted = model.predict(self.matched_to(column_names(X)).points)
+        predicted = model.predict(self._matched_to(column_names(X)).points)
         if predicted.size != self.targets.size:
             raise InputError(
                 f"y has {predicted[0].size} outputs, but y_val has {self.targets[0].size}."

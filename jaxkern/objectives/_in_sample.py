@@ -9,12 +9,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxkern._core.compilation import compiled
 from jaxkern._core.kernel import Kernel, Scalar
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
+from jaxkern._points.sampling import or_default
 from jaxkern._regression.posing import pose
 from jaxkern.solvers._choice import choose
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Report, Solver
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solution import Report
 
 _Score: TypeAlias = Callable[[Solver, System, PRNGKeyArray], tuple[Scalar, Report]]
 
@@ -90,7 +92,7 @@ def _evaluate(score: _Score, problem: Problem, solver: Solver | None, key: Any) 
 
 @compiled
 def _score(score: _Score, solver: Solver, problem: Problem, key: Any) -> tuple[Scalar, Report]:
-    value, report = score(solver, problem.system(), jax.random.key(0) if key is None else key)
+    value, report = score(solver, problem.system(), or_default(key))
     return poisoned(value, report.ok), report
 
 

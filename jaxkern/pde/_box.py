@@ -6,9 +6,8 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-from jaxkern._core.parameter import whole_number
 from jaxkern._errors import InputError
-from jaxkern._points.conversion import as_numbers
+from jaxkern._points.conversion import as_numbers, whole_number
 
 
 def box(

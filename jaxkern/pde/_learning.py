@@ -13,7 +13,7 @@ from jaxkern._core.parameter_paths import parameters, with_parameters
 from jaxkern._errors import InputError, SolveError
 from jaxkern._learning.loss import Setting
 from jaxkern._learning.search import search
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points
 from jaxkern._regression.posing import pose

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.parameter import whole_number
 from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError, warn
-from jaxkern._points.precision import ENABLE_X64, cast, working_dtype
+from jaxkern._points.conversion import whole_number
+from jaxkern._points.precision import cast, or_use_float64, working_dtype
 from jaxkern._points.sets import conform, is_concrete
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import per_row
@@ -106,7 +106,7 @@ def _judge(result: Iterate, *, is_own_limit: bool, has_penalty: bool) -> None:
     is_single = result.model._dtype == np.float32
     misses = f"The solution leaves {result.misfit:.1%} of the equations unmet."
     advice = "Check that they have a solution, and try a shorter lengthscale or an initial function"
-    advice += f", or {ENABLE_X64}." if is_single else "."
+    advice += or_use_float64(result.model._dtype) + "."
     if not result.is_converged:
         if is_own_limit:
             warn(

@@ -12,8 +12,8 @@ from jaxkern._core.evaluation import gram_diagonal, gram_matrix
 from jaxkern._core.gram import check_domain, checked_sets, gram
 from jaxkern._core.kernel import Kernel, Scalar
 from jaxkern._errors import InputError
-from jaxkern._linalg.eigenpairs import inverse_root, safe_sqrt
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.eigenpairs import inverse_root
+from jaxkern._linalg.guarded import poisoned, safe_sqrt
 from jaxkern._linalg.memory import require_memory
 from jaxkern._linalg.products import dot
 from jaxkern._linalg.spectral import SpectralFactors

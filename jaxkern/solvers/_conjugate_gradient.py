@@ -15,21 +15,22 @@ from jaxkern._core.compilation import compiled
 from jaxkern._core.evaluation import gram_matrix
 from jaxkern._core.formula import call
 from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import whole_number
 from jaxkern._core.stored import replace
 from jaxkern._errors import InputError
 from jaxkern._linalg.conjugate_gradient import Iteration, Method, log_quadrature
 from jaxkern._linalg.devices import Devices, checked_mesh
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._linalg.memory import require_memory
 from jaxkern._linalg.preconditioner import Preconditioner, Size
-from jaxkern._points.precision import ENABLE_X64
+from jaxkern._points.conversion import whole_number
+from jaxkern._points.precision import ENABLE_X64, or_use_float64
 from jaxkern._points.sets import Points, is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._implicit import held, multiplier, preconditioner_of
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._progress import is_showing_progress, progress_bar
-from jaxkern.solvers._protocol import Report, Solution, Solver
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solution import ExactSolution, Report, Solution
 
 _MAX_STEPS = 1000
 _VECTORS = 12  # How many of length n the iteration holds for each right side.
@@ -113,10 +114,7 @@ class ConjugateGradient(Solver):
         return self._solution(system, *self._divide(system, preconditioner, system.right_side()))
 
     def _solution(self, system: System, b: Array, report: Report) -> Solution:
-        coefficients = poisoned(system.roots()[:, None] * b, report.ok)
-        # Sharing the points, and not holding the kernel twice, keeps a model small.
-        rest = replace(system, kernel=None, points=None)
-        return IterativeSolution(system.points, coefficients, report, rest, self, None)
+        return IterativeSolution.of(system, system.roots()[:, None] * b, report, self, None)
 
     def _method(self, system: System, preconditioner: Preconditioner, b: Array) -> Method:
         multiply = multiplier(held(system), Devices(self.mesh))
@@ -191,7 +189,6 @@ class ConjugateGradient(Solver):
         return estimate, u, v, self._report(method, state).ok & jnp.isfinite(estimate)
 
     def _failure(self, problem: Problem, report: Report) -> str:
-        precision = f", {ENABLE_X64}" if problem.dtype == np.float32 else ""
         if np.isnan(report.residual):
             outcome, advice = "met a direction that is not positive", "Raise the penalty"
         elif report.steps >= (self.max_steps or _MAX_STEPS):
@@ -200,13 +197,13 @@ class ConjugateGradient(Solver):
             outcome, advice = "stalled", "Raise the tolerance or the penalty"
         return (
             f"Conjugate gradients did not converge: they {outcome}, at a residual of "
-            f"{float(report.residual):.2g} after {int(report.steps)} steps. {advice}{precision}, "
-            f"or use jk.solvers.Nystrom(centers), or for a singular system Eigen(). {NOT_A_KERNEL}"
+            f"{float(report.residual):.2g} after {int(report.steps)} steps. {advice}"
+            f"{or_use_float64(problem.dtype)}, or use jk.solvers.Nystrom(centers), or for a "
+            f"singular system Eigen(). {NOT_A_KERNEL}"
         )
 
 
-class IterativeSolution(Solution):
-    system: System
+class IterativeSolution(ExactSolution):
     solver: ConjugateGradient
     preconditioner: Preconditioner | None
 
@@ -215,17 +212,18 @@ class IterativeSolution(Solution):
         return _VECTORS * len(self.coefficients)
 
     def prepared(self, k: Kernel) -> Self:
-        system = replace(self.system, kernel=k, points=self.points)
+        system = self.system(k)
         preconditioner = preconditioner_of(system, Devices(self.solver.mesh))
         # A variance is a small difference, so it needs more digits than a prediction does.
         is_loose = (self.solver.tolerance or 0) > _TOLERANCE[system.dtype.itemsize]
         solver = replace(self.solver, tolerance=None) if is_loose else self.solver
-        return replace(self, system=system, solver=solver, preconditioner=preconditioner)
+        return replace(self, solver=solver, preconditioner=preconditioner)
 
     def explained(self, k: Kernel, Z: Points) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
         assert self.preconditioner is not None
-        cross = self.system.roots()[:, None] * gram_matrix(k, self.points, Z, self.system.dtype)
-        return cross, self.solver._divide(self.system, self.preconditioner, cross)[0]
+        system = self.system(k)
+        cross = system.roots()[:, None] * gram_matrix(k, self.points, Z, system.dtype)
+        return cross, self.solver._divide(system, self.preconditioner, cross)[0]
 
 
 @compiled

@@ -10,32 +10,61 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxkern._core import tiles
+from jaxkern._core.compilation import compiled
 from jaxkern._core.evaluation import entries, gram_diagonal, gram_matrix
 from jaxkern._core.kernel import Kernel
+from jaxkern._core.stored import replace
 from jaxkern._errors import PrecisionWarning, warn
 from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._linalg.equilibration import Equilibrated
-from jaxkern._linalg.factorization import Factorization, InverseForm, poisoned, relative_residual
-from jaxkern._linalg.memory import require_memory
+from jaxkern._linalg.factorization import Factorization, InverseForm, relative_residual
+from jaxkern._linalg.memory import comfortable_bytes, require_memory
 from jaxkern._linalg.products import dot
 from jaxkern._linalg.spectral import PseudoInverse, SpectralFactors
-from jaxkern._points.precision import ENABLE_X64
+from jaxkern._points.precision import cast, or_use_float64
 from jaxkern._points.sets import Points, is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL, singular_system
 from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Report, Solution, Solver, direct_report
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solution import ExactSolution, Report, Solution, direct_report
 
 _LARGEST_RESIDUAL = 0.1  # Past this, rounding has left the solution hardly one right digit.
 _DOUBTFUL_RESIDUAL = 0.01
 
 
-class DenseSolution(Solution):
-    roots: Float[Array, " n"]
-    form: InverseForm
+class DenseSolution(ExactSolution):
+    solver: "Dense"
+    form: InverseForm | None
+
+    def lean(self) -> Self:
+        return replace(self, form=None)
+
+    def restored(self, k: Kernel) -> Self:
+        is_batch = self.coefficients.ndim > 2  # From `vmap`.
+        if is_batch or self.solver._bytes(self.system(k)) >= comfortable_bytes():
+            return self
+        return replace(self, form=_factorized(self, k))
+
+    def prepared(self, k: Kernel) -> Self:
+        if self.form is not None:
+            return self
+        require_memory(
+            self.solver._bytes(self.system(k)),
+            f"The variance of a dense model of {len(self.coefficients):,} rows",
+            "Solve again with model.kernel and jk.solvers.ConjugateGradient(). predict works.",
+        )
+        return replace(self, form=_factorized(self, k))
 
     def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
-        cross = gram_matrix(k, Z, self.points, self.roots.dtype) * self.roots[None, :]
-        return self.form.halves(cross.T)
+        assert self.form is not None
+        roots = self.system(k).roots()
+        return self.form.halves((gram_matrix(k, Z, self.points, roots.dtype) * roots[None, :]).T)
+
+
+@compiled
+def _factorized(solution: DenseSolution, k: Kernel) -> InverseForm:
+    system = solution.system(cast(k, solution.residuals.dtype))
+    return solution.solver._solved(system).factors.inverse_form()
 
 
 class _Solved(NamedTuple):
@@ -46,11 +75,15 @@ class _Solved(NamedTuple):
 
 class Dense(Solver):
     _matrices: ClassVar[int]  # How many n × n arrays a solve and its gradient hold at once.
+    _posterior_failure = (
+        "The variance is NaN: the system is singular in the rounding of this device, as a loaded "
+        "one can be. Solve again with model.kernel and a larger penalty."
+    )
 
     @abc.abstractmethod
     def _factorize(self, matrix: Array, system: System) -> _Solved: ...
 
-    def _bytes(self, problem: Problem) -> float:
+    def _bytes(self, problem: Problem | System) -> float:
         return self._matrices * problem.rows**2 * problem.dtype.itemsize
 
     def _settled(self, problem: Problem) -> Self:
@@ -87,10 +120,8 @@ class Dense(Solver):
 
     def _solve(self, system: System) -> Solution:
         factors, b, report = self._solved(system)
-        coefficients = poisoned(system.roots()[:, None] * b, report.ok)
-        return DenseSolution(
-            system.points, coefficients, report, system.roots(), factors.inverse_form()
-        )
+        coefficients = system.roots()[:, None] * b
+        return DenseSolution.of(system, coefficients, report, self, factors.inverse_form())
 
     def _negative_log_likelihood(self, system: System, key: PRNGKeyArray) -> tuple[Array, Report]:
         factors, b, report = self._solved_regular(system)
@@ -128,10 +159,9 @@ class Cholesky(Dense):
         solution = super()._run(problem)
         report = solution.report
         if is_concrete(report) and report.ok and float(report.residual) > _DOUBTFUL_RESIDUAL:
-            advice = f", or {ENABLE_X64}" if problem.dtype.itemsize == 4 else ""
             warn(
                 f"Rounding left a relative residual of {float(report.residual):.2g} in the solve. "
-                f"Raise the penalty{advice}.",
+                f"Raise the penalty{or_use_float64(problem.dtype)}.",
                 PrecisionWarning,
             )
         return solution

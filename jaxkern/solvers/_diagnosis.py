@@ -7,10 +7,11 @@ import numpy as np
 from jaxkern._core.compilation import compiled
 from jaxkern._core.gram import check_domain, diagonal
 from jaxkern._errors import InputError, SolveError
-from jaxkern._points.precision import ENABLE_X64
+from jaxkern._points.precision import or_use_float64
 from jaxkern._points.sets import is_concrete, parts
 from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._protocol import Report, Solver
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solution import Report
 
 NOT_A_KERNEL = "If the kernel is your own, jk.check(k, X) tells whether it is positive definite."
 
@@ -30,12 +31,11 @@ def singular_system(problem: Problem) -> str:
     cause = ""
     if pair := _repeated_rows(problem):
         cause = f" X has repeated rows, such as {pair[0]} and {pair[1]}."
-    precision = f", or {ENABLE_X64}" if problem.dtype == np.float32 else ""
     return (
         f"The system of {problem.rows:,} rows, with a least penalty of "
         f"{np.min(np.asarray(problem.penalty)):.3g}, is singular or not positive definite in "
         f"{problem.dtype}.{cause} Raise the penalty, or pass solver=jk.solvers.Eigen() for the "
-        f"least-squares solution{precision}. {NOT_A_KERNEL}"
+        f"least-squares solution{or_use_float64(problem.dtype)}. {NOT_A_KERNEL}"
     )
 
 

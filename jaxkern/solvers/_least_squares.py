@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, PyTree
 from jaxkern._core.evaluation import measure
 from jaxkern._kernels.explicit import Expansion
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
-from jaxkern._linalg.eigenpairs import reciprocal, safe_sqrt
 from jaxkern._linalg.factorization import relative_residual
+from jaxkern._linalg.guarded import reciprocal, safe_sqrt
 from jaxkern._linalg.products import dot
 from jaxkern._points.blocks import Blocks, map_blocks
 from jaxkern._points.sets import take

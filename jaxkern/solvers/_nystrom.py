@@ -13,25 +13,32 @@ from jaxkern._core.compilation import compiled
 from jaxkern._core.evaluation import gram_matrix
 from jaxkern._core.formula import call
 from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import whole_number
 from jaxkern._core.stored import replace
 from jaxkern._errors import InputError
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._linalg.devices import Devices, checked_mesh
-from jaxkern._linalg.factorization import poisoned, relative_residual
+from jaxkern._linalg.factorization import relative_residual
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._linalg.memory import require_memory
 from jaxkern._linalg.products import dot
 from jaxkern._points.blocks import Blocks
-from jaxkern._points.conversion import as_points
+from jaxkern._points.conversion import as_points, whole_number
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
-from jaxkern._points.precision import ENABLE_X64, cast, to_floating, warn_of_lost_digits
+from jaxkern._points.precision import (
+    cast,
+    or_use_float64,
+    to_floating,
+    warn_of_lost_digits,
+)
+from jaxkern._points.sampling import or_default
 from jaxkern._points.sets import Points, conform, count, is_concrete, is_point_set, parts, take
 from jaxkern.solvers._centre_basis import CentreBasis, from_lower
 from jaxkern.solvers._centre_sums import Sums, sum_rows
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._progress import progress_bar
-from jaxkern.solvers._protocol import Report, Solution, Solver, direct_report
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solution import Report, Solution, direct_report
 
 _MATRICES = 8  # How many m × m arrays a solve holds at once.
 _ROWS_PER_CHUNK = 2**15
@@ -156,23 +163,21 @@ class Nystrom(Solver):
         return value, replace(reduced.report, ok=reduced.report.ok & jnp.isfinite(value))
 
     def _failure(self, problem: Problem, report: Report) -> str:
-        precision = f", {ENABLE_X64}" if problem.dtype == np.float32 else ""
         return (
             f"The system of {self._count:,} centres is singular in {problem.dtype}. Raise the "
-            f"penalty{precision}, or use fewer centres. The likelihood, and penalties given row by "
-            f"row, need a penalty above 0. {NOT_A_KERNEL}"
+            f"penalty{or_use_float64(problem.dtype)}, or use fewer centres. The likelihood, and "
+            f"penalties given row by row, need a penalty above 0. {NOT_A_KERNEL}"
         )
 
 
 def _draw(problem: Problem, number: int, key: PRNGKeyArray | None) -> Points:
     """One random row from each of `number` equal stretches: distinct, and O(number) work."""
-    is_weighted = problem.weights is not None and is_concrete(problem.weights)
-    present = np.flatnonzero(np.asarray(problem.weights)) if is_weighted else None
+    present = problem.present_rows()
     pool = problem.rows if present is None else len(present)
     number = min(number, pool)
     edges = np.arange(number + 1, dtype=np.int64) * pool // number
     with jax.ensure_compile_time_eval():
-        key = jax.random.key(0) if key is None else key
+        key = or_default(key)
         rows: Any = jax.random.randint(key, (number,), edges[:-1], edges[1:], jnp.int32)
     X = problem.points
     if is_concrete(rows):

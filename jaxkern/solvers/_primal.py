@@ -13,30 +13,31 @@ from jaxkern._core.evaluation import measure
 from jaxkern._core.kernel import Kernel
 from jaxkern._errors import InputError
 from jaxkern._kernels.explicit import Expansion, TooManyFeatures, without_features
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._linalg.memory import device_bytes
 from jaxkern._linalg.products import dot
 from jaxkern._points.blocks import map_blocks
-from jaxkern._points.precision import ENABLE_X64, cast
+from jaxkern._points.precision import cast, or_use_float64
 from jaxkern._points.sets import Points, count, take
 from jaxkern.solvers._least_squares import LeastSquares, rows_per_block
 from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Report, Solution, Solver, direct_report
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solution import ExactSolution, Report, Solution, direct_report
 
 _MATRICES = 24  # How many p × p arrays a solve holds at once, its blocks of rows included.
 
 
-class PrimalSolution(Solution):
-    weights: Float[Array, "p q"]
+class PrimalSolution(ExactSolution):
+    primal: Float[Array, "p q"]
     spread: Float[Array, "p p"]  # spread @ spread.T is the posterior covariance of the weights.
 
     @property
     def feature_weights(self) -> Float[Array, "p q"]:
-        return self.weights
+        return self.primal
 
     @property
     def numbers_per_query(self) -> int:
-        return 2 * len(self.weights)
+        return 2 * len(self.primal)
 
     def numbers_in_sampling(self, queries: int) -> int:
         return queries
@@ -48,7 +49,7 @@ class PrimalSolution(Solution):
         return map_blocks(block, count(Z), rows_per_block(len(matrix)))
 
     def predict(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
-        return self._applied(k, Z, self.weights)
+        return self._applied(k, Z, self.primal)
 
     def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
         prior = self._applied(k, Z, jnp.eye(len(self.spread), dtype=self.spread.dtype))
@@ -98,13 +99,8 @@ class Primal(Solver):
     def _solve(self, system: System) -> Solution:
         fit = LeastSquares(system)
         weights, coefficients = fit.refined()
-        return PrimalSolution(
-            system.points,
-            poisoned(coefficients, fit.ok),
-            direct_report(fit.ok, fit.residual),
-            poisoned(weights, fit.ok),
-            fit.spread(),
-        )
+        report, weights = direct_report(fit.ok, fit.residual), poisoned(weights, fit.ok)
+        return PrimalSolution.of(system, coefficients, report, weights, fit.spread())
 
     def _negative_log_likelihood(self, system: System, key: PRNGKeyArray) -> tuple[Array, Report]:
         fit = LeastSquares(system)
@@ -123,13 +119,13 @@ class Primal(Solver):
         return b, freedom / system.shifts(), direct_report(ok, fit.residual)
 
     def _failure(self, problem: Problem, report: Report) -> str:
-        precision = f", or {ENABLE_X64}" if problem.dtype == np.float32 else ""
         return (
             f"The features of {problem.rows:,} rows, with a least penalty of "
             f"{np.min(np.asarray(problem.penalty)):.3g}, give a singular system in "
             f"{problem.dtype}. Primal needs positive penalties for dependent features, for "
             "objectives, and where penalties differ by row. Raise the penalty, or pass "
-            f"solver=jk.solvers.Eigen() for the least-squares solution{precision}."
+            "solver=jk.solvers.Eigen() for the least-squares solution"
+            f"{or_use_float64(problem.dtype)}."
         )
 
 

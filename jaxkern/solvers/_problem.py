@@ -13,11 +13,11 @@ from jaxkern._core.evaluation import measure, measure_one
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.stored import Natural, replace
 from jaxkern._errors import InputError
-from jaxkern._linalg.factorization import poisoned
+from jaxkern._linalg.guarded import poisoned
 from jaxkern._points.conversion import Numbers
 from jaxkern._points.frames import ColumnNames
 from jaxkern._points.precision import cast
-from jaxkern._points.sets import Point, Points, count, take
+from jaxkern._points.sets import Point, Points, count, is_concrete, take
 
 
 class System(eqx.Module):
@@ -85,6 +85,12 @@ class Problem(Natural):
     @property
     def rows(self) -> int:
         return len(self.targets)
+
+    def present_rows(self) -> np.ndarray | None:
+        """The rows whose weight is not 0. `None` stands for all, without listing them."""
+        if self.weights is None or not is_concrete(self.weights):
+            return None
+        return np.flatnonzero(np.asarray(self.weights))
 
     def take(self, rows: Any) -> "Problem":
         return _with_rows(self, "targets", rows)

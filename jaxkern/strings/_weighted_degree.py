@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import constrained, whole_number
+from jaxkern._core.parameter import constrained
 from jaxkern._kernels.counts import Counting, LevelEntries
 from jaxkern._kernels.packing import one_at_a_time
 from jaxkern._points.blocks import Blocks
+from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged
 from jaxkern.strings._encoding import Strings
 

@@ -6,6 +6,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import jaxkern as jk
+from jaxkern._fitting import sample
 from tests.truth import close, noisy_table
 
 X, y = noisy_table(60)
@@ -43,7 +44,8 @@ def test_a_constant_column_is_ignored():
 
 
 def test_a_column_that_varies_only_outside_the_sample_keeps_its_units(monkeypatch):
-    monkeypatch.setattr("jaxkern._fitting.kernel_choice._MOST_ROWS", 10)
+    for name, value in {"MOST_ROWS": 10, "_PAIRS": 2, "_ROWS_PER_PATCH": 2}.items():
+        monkeypatch.setattr(sample, name, value)
     for row in range(3):
         rare = np.arange(60) == row
         plain, scaled = (np.c_[X, unit * rare] for unit in (1, 1e6))
@@ -100,3 +102,19 @@ def test_energy_in_both_precisions(data):
         for rows in (table, table.astype("f"))
     )
     assert double <= 0.432 and single <= 1.05 * double
+
+
+def test_records_entered_twice_do_not_hide_the_noise(rng):
+    x = rng.uniform(0, 6, 100)
+    y = np.sin(x) + 0.3 * rng.normal(size=100)
+    rows = rng.integers(100, size=100)
+    assert 0.3**2 / 2 < jk.fit(x[rows], y[rows]).penalty < 0.3**2 * 3
+
+
+def test_structure_finer_than_a_random_sample_is_found(rng, monkeypatch):
+    for name, value in {"MOST_ROWS": 100, "_PAIRS": 20, "_ROWS_PER_PATCH": 8}.items():
+        monkeypatch.setattr(sample, name, value)
+    truth = lambda x: np.sin(x / 100) + np.sin(x)  # Random rows would be 10 apart.
+    x, new = rng.uniform(0, 1000, 2000), rng.uniform(0, 1000, 200)
+    model = jk.fit(x, truth(x) + 0.05 * rng.normal(size=len(x)))
+    assert np.sqrt(np.mean((model.predict(new) - truth(new)) ** 2)) < 0.15

@@ -61,7 +61,7 @@ X, y = noisy_table()
         ({"X": X[:0], "y": y[:0]}, "0 rows"),
         ({"penalty": -1}, "penalty must not be negative"),
         ({"penalty": [1, 2]}, r"30 rows.*\(2,\)"),
-        ({"weights": np.zeros(30)}, "All weights are 0"),
+        ({"weights": np.zeros(30)}, "All weights are zero"),
         ({"weights": -np.ones(30)}, "weights must not be negative"),
         ({"mean": [1, 2]}, "2 values.*1 output"),
         ({"mean": lambda x: jnp.log(x[0])}, "mean is NaN"),
