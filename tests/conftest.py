@@ -1,11 +1,17 @@
+import gc
+import importlib.metadata
 import os
 import pathlib
+import sys
 
 # Test processes share one GPU, so none may reserve most of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # With a test process on each core, the threads of BLAS would only fight.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# JAX 0.10 still has an older code generator, which compiles a third faster.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import hypothesis
 import jax
@@ -15,6 +21,7 @@ import pytest
 jax.config.update("jax_enable_x64", True)
 # Most of the time goes into compiling small programs that then run once.
 jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(200_000)  # Tracing makes millions of short-lived objects.
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, database=None
@@ -48,3 +55,10 @@ def _forget_compiled_programs():
     """Thousands of live programs exhaust the memory maps that a process may have."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

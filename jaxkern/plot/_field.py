@@ -1,0 +1,65 @@
+"""Models over two columns."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxkern._errors import InputError
+from jaxkern._fitting.classify import Classifier
+from jaxkern._regression.model import Model
+from jaxkern.plot._axes import axes
+from jaxkern.plot._view import View, values_at
+
+_GRID, _LEVELS = 100, 20
+
+
+def field(
+    model: Any,
+    X: Any = None,
+    *,
+    columns: Any = None,
+    output: int | None = None,
+    deviation: bool = False,
+    ax: Any = None,
+) -> Any:
+    """Draw the prediction over a plane as filled contours, with a colour bar.
+
+    Args:
+        model: A `Model`; a `Classifier`, for its most probable class; or a function of a point.
+        X: Points whose bounding box is drawn. By default the training points.
+        columns: For points of more columns, the positions or names of the two to draw over. The
+            others are held at their medians.
+        output: Which of several outputs to draw; for a classifier, which class's probability.
+        deviation: Whether to draw the posterior standard deviation instead.
+        ax: Matplotlib axes, or `None` for a new figure.
+
+    >>> fitted = jk.ridge(jk.gaussian(), [[0, 0], [1, 2]], [1.0, 2.0], 0.1)
+    >>> jk.plot.field(fitted).get_ylabel()
+    'x[1]'
+    """
+    view = View.of(model, X)
+    places = view.places(columns, 2, "columns")
+    (across, up), grid = view.grid(places, _GRID)
+    if deviation and not isinstance(model, Model):
+        raise InputError(f"Only a Model has a deviation, and this is a {type(model).__name__}.")
+    values = np.sqrt(model.variance(grid)) if deviation else values_at(model, grid)
+    values = values.reshape(*across.shape, -1)
+    outputs, is_classifier = values.shape[-1], isinstance(model, Classifier)
+    if output not in range(outputs) and (output is not None or (outputs > 1 and not is_classifier)):
+        raise InputError(f"Choose one of the {outputs} outputs by output=, from 0; not {output}.")
+
+    ax = axes(ax)
+    if is_classifier and output is None:
+        for number, label in enumerate(model.classes):
+            lead = values[..., number] - np.delete(values, number, axis=-1).max(axis=-1)
+            ax.contourf(across, up, lead, [0, 2], colors=[f"C{number}"], alpha=0.5)
+            ax.fill([], [], color=f"C{number}", alpha=0.5, label=str(label))
+        ax.legend(title="class")
+    else:
+        image = ax.contourf(across, up, values[..., output or 0], _LEVELS)
+        quantity = "prediction" if isinstance(model, Model) else "value"
+        if is_classifier:
+            quantity = f"probability of {model.classes[output]}"
+        ax.figure.colorbar(image, ax=ax, label="standard deviation" if deviation else quantity)
+    ax.set(xlabel=view.label(places[0], 2), ylabel=view.names[places[1]])
+    return ax

@@ -1,0 +1,122 @@
+"""The points that a picture covers, and the data that it shows."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jaxkern._core.function import Function
+from jaxkern._core.measurements import Measurements
+from jaxkern._errors import InputError
+from jaxkern._fitting.classify import Classifier
+from jaxkern._fitting.units import as_table
+from jaxkern._points.conversion import as_points
+from jaxkern._points.frames import column_names, match_columns
+from jaxkern._points.sets import Points, conform, is_point_set, parts
+from jaxkern._regression.model import Model
+from jaxkern.solvers._problem import mean_values
+from jaxkern.solvers._solution import ExactSolution
+
+
+class View(NamedTuple):
+    """Points as a table of all their numbers, with the names of its columns."""
+
+    table: Float[np.ndarray, "n d"]
+    names: list[str]
+    template: Points
+
+    @classmethod
+    def of(cls, thing: Any, X: Any) -> "View":
+        """`X`, laid out as the points of `thing`; by default, those points."""
+        owner = thing.model if isinstance(thing, Classifier) else thing
+        if isinstance(owner, Model | Function):
+            sets = [kind.points for kind in Measurements.of(owner.points).kinds]
+            columns = owner._columns
+        elif callable(owner) and X is not None:
+            sets, columns = [as_points(X)], column_names(X)
+        else:
+            raise InputError(
+                "A plot needs a model, a classifier or a jk.Function, or else any function of a "
+                f"point with the points X to cover; not a {type(thing).__name__} alone."
+            )
+        template = sets[0]
+        if any(map(is_point_set, parts(template))):
+            raise InputError("Strings and graphs have no axis to draw along. Plot the predictions.")
+        if X is not None:
+            given = match_columns(as_points(X), column_names(X), columns, "X")
+            sets = [conform(given, template, "X", "the training data")]
+        table = np.vstack(list(map(as_table, sets)))
+        return cls(table, _names(template, columns, table.shape[1]), template)
+
+    def places(self, columns: Any, number: int, argument: str) -> list[int]:
+        """The positions of the columns to draw along, which are given by position or by name."""
+        if columns is None and len(self.names) == number:
+            return list(range(number))
+        chosen = [] if columns is None else list(columns)
+        known = range(-len(self.names), len(self.names))
+        places = [self.names.index(c) if c in self.names else c for c in chosen]
+        if all(p in known for p in places) and len({p % len(self.names) for p in places}) == number:
+            return [place % len(self.names) for place in places]
+        raise InputError(
+            f"This plot draws along {number} of the {len(self.names)} columns {self.names}, so "
+            f"{argument}= must choose that many, by position or name. jk.plot.model draws along "
+            "one, and jk.plot.field along two."
+        )
+
+    def grid(self, places: list[int], size: int) -> tuple[list[np.ndarray], Points]:
+        """Even coordinates over these columns, and their points, with other columns at medians."""
+        low, high = self.table.min(axis=0), self.table.max(axis=0)
+        margin = np.where(low == high, 1, 0)
+        ticks = (np.linspace(low[p] - margin[p], high[p] + margin[p], size) for p in places)
+        coordinates = list(np.meshgrid(*ticks))
+        rows = np.tile(np.median(self.table, axis=0), (coordinates[0].size, 1))
+        rows[:, places] = np.column_stack([values.ravel() for values in coordinates])
+        leaves, layout = jax.tree.flatten(self.template)
+        pieces = np.split(rows, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=1)
+        shaped = (p.reshape(-1, *leaf.shape[1:]) for p, leaf in zip(pieces, leaves, strict=True))
+        return coordinates, jax.tree.unflatten(layout, shaped)
+
+    def label(self, place: int, number: int) -> str:
+        is_slice = len(self.names) > number
+        return self.names[place] + (" (other columns at their medians)" if is_slice else "")
+
+
+def training_values(
+    model: Model,
+) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, "n q"]] | None:
+    """The rows that observed plain values. A Nyström model keeps none."""
+    if not isinstance(solution := model._solution, ExactSolution):
+        return None
+    system, rows = solution.system(model.kernel), Measurements.of(model.points)
+    mean = mean_values(model.mean, model.points, system.residuals.shape[1], system.dtype)
+    targets, tables, values = np.asarray(system.residuals + mean), [], []
+    for kind, (own, is_own) in zip(rows.kinds, rows.locate(jnp.arange(len(rows))), strict=True):
+        if kind.are_values:
+            is_shown = np.asarray(is_own & system.present())
+            tables.append(as_table(kind.points)[np.asarray(own)[is_shown]])
+            values.append(targets[is_shown])
+    return (np.vstack(tables), np.vstack(values)) if tables else None
+
+
+def values_at(thing: Any, X: Points) -> Float[np.ndarray, "m q"]:
+    """Predictions, class probabilities, or the values of any function of a point."""
+    match thing:
+        case Model():
+            values = thing.predict(X)
+        case Classifier():
+            values = thing.probabilities(X)
+        case Function():
+            values = thing._read_by(X)
+        case _:
+            values = jax.vmap(thing)(X)
+    return np.asarray(values).reshape(len(values), -1)
+
+
+def _names(template: Points, columns: Any, width: int) -> list[str]:
+    if len(columns) == 1 and columns[0] and len(columns[0]) == width:
+        return list(columns[0])
+    if isinstance(template, dict) and len(template) == width:
+        return list(map(str, sorted(template)))
+    return ["x"] if width == 1 else [f"x[{column}]" for column in range(width)]
