@@ -8,6 +8,7 @@ from jaxkern import (
     measures,
     objectives,
     pde,
+    plot,
     rkhs,
     solvers,
     strings,
@@ -40,6 +41,7 @@ from jaxkern._learning.learn import learn
 from jaxkern._regression.model import Model
 from jaxkern._regression.path import penalty_path
 from jaxkern._regression.ridge import ridge
+from jaxkern._storage.files import load, save
 
 __version__ = "0.1.0"
 
@@ -79,6 +81,7 @@ __all__ = [
     "laplace",
     "learn",
     "linear",
+    "load",
     "manifolds",
     "matern",
     "matvec",
@@ -90,6 +93,7 @@ __all__ = [
     "pde",
     "penalty_path",
     "periodic",
+    "plot",
     "polynomial",
     "positive",
     "power_series",
@@ -97,6 +101,7 @@ __all__ = [
     "restrict",
     "ridge",
     "rkhs",
+    "save",
     "select",
     "sobolev",
     "solvers",
@@ -107,3 +112,12 @@ __all__ = [
     "warp",
     "with_parameters",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`jk.sklearn` loads on first use, since scikit-learn is optional and slow to import."""
+    if name != "sklearn":
+        raise AttributeError(f"module 'jaxkern' has no attribute {name!r}")
+    import jaxkern.sklearn
+
+    return jaxkern.sklearn

@@ -29,7 +29,8 @@ PAGES = [
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_docstrings(name):
+def test_docstrings(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {"jk": jk, "jax": jax, "jnp": jnp, "np": np, "eqx": eqx}
     results = doctest.testmod(importlib.import_module(name), extraglobs=names)
     assert results.attempted and not results.failed

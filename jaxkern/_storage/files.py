@@ -1,0 +1,102 @@
+"""`save` and `load`."""
+
+import os
+from typing import Any
+
+import jax
+
+from jaxkern._core.function import Function
+from jaxkern._core.kernel import Kernel
+from jaxkern._errors import InputError, warn
+from jaxkern._fitting.classify import Classifier
+from jaxkern._kernels.featured import FeatureMap
+from jaxkern._points.sets import is_concrete
+from jaxkern._regression.model import Model
+from jaxkern._storage import archive
+from jaxkern._storage.evidence import agree, evidence
+from jaxkern._storage.outlines import matched
+from jaxkern._storage.records import Reader, Writer
+from jaxkern.control._controller import Controller
+from jaxkern.solvers._protocol import Solver
+
+_SAVABLE = Kernel | Function | Model | Classifier | Controller | FeatureMap | Solver
+
+
+def save(path: str | os.PathLike[str], thing: Any) -> None:
+    """Write a kernel, function, model, classifier, controller, feature map or solver to one file.
+
+    The file is an `.npz` of arrays with a JSON description, at exactly `path`. Its size grows as
+    the number of rows, and every later release opens it. A save that fails leaves any old file
+    whole. Of your own functions and classes only the numbers are stored; see `load`.
+
+    >>> jk.save("kernel.npz", 2.0 * jk.matern(2.5))
+    >>> jk.load("kernel.npz")
+    2 * matern(nu=2.5, lengthscale=1)
+    """
+    if not isinstance(thing, _SAVABLE):
+        raise InputError(
+            "save(path, thing) takes a kernel, function, model, classifier, controller, feature "
+            f"map or solver, not a {type(thing).__name__}. Of an estimator, save its model_."
+        )
+    if not is_concrete(thing):
+        raise InputError("save cannot be traced. Return the result from jit or grad, and save it.")
+    writer = Writer()
+    description = {"content": writer.describe(thing)}
+    description["own"] = [outline.label for outline in writer.outlines]
+    description["evidence"] = writer.describe(tuple(evidence(thing) if writer.outlines else ()))
+    archive.write(path, description, writer.arrays)
+
+
+def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
+    """What `save` wrote. Loading runs no pickle, and imports nothing that the file names.
+
+    Args:
+        path: The file.
+        like: Your own functions and classes, if it uses any: a kernel or model that is built with
+            them, or a tuple of kernels and functions. All numbers come from the file.
+
+    Raises:
+        InputError: If the file is damaged, foreign or of a newer version, if it holds float64 with
+            x64 off, or if `like` is missing or is not the code that was saved.
+
+    >>> k = jk.warp(jk.linear(), jnp.square)
+    >>> jk.save("model.npz", jk.ridge(k, [1.0, 2.0], [1.0, 4.0], 0))
+    >>> round(float(jk.load("model.npz", like=k)(3.0)), 4)
+    9.0
+    """
+    try:
+        thing = _read(path, like)
+    except InputError as error:
+        raise InputError(f"Cannot load {os.fspath(path)}: {error}") from error.__cause__
+    is_model = lambda node: isinstance(node, Model)
+    return jax.tree.map(lambda n: n._restored() if is_model(n) else n, thing, is_leaf=is_model)
+
+
+def _read(path: Any, like: Any) -> Any:
+    description, arrays = archive.read(path)
+    (offer := Writer()).describe(like)
+    try:
+        labels = description["own"]
+        reader = Reader(arrays, matched(labels, offer.outlines))
+        thing = reader.build(description["content"])
+        saved = list(map(reader.array, description["evidence"]))
+        if not isinstance(thing, _SAVABLE):
+            raise TypeError(f"it holds a {type(thing).__name__}")
+    except InputError:
+        raise
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise archive.damaged(error) from error
+
+    given = [outline.label for outline in reader.outlines]
+    if saved and not all(map(agree, saved, evidence(thing))):
+        raise InputError(
+            f"the code in like, {', '.join(given)}, gives other values at the saved points than "
+            f"the code that was saved, {', '.join(labels)}. Pass that code, in that order."
+        )
+    if not saved and given != labels:
+        warn(
+            f"{os.fspath(path)} was saved with {', '.join(labels)}, but like supplies "
+            f"{', '.join(given)}. Unless they were only renamed, this is another kernel.",
+            UserWarning,
+        )
+    return thing

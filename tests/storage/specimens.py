@@ -1,0 +1,125 @@
+"""One small object of everything that can be saved, and what to ask of each.
+
+Run as a module, it writes the fixtures that the current format version lacks.
+"""
+
+import json
+import pathlib
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+import jaxkern as jk
+from jaxkern._storage.archive import VERSION
+from tests.contract import CASES
+from tests.contract.spaces import texts
+
+FOLDER = pathlib.Path(__file__).parent
+X, NEW = np.linspace(0, 3, 8), np.array([0.3, 1.7, 3.5])
+Y, WEIGHTS = np.sin(2 * X), np.array([1, 2, 0, 1, 0.5, 1, 3, 1])
+FRAME = pd.DataFrame({"t": X, "load": np.cos(X)})
+
+
+class Specimen(NamedTuple):
+    make: object
+    ask: object
+    like: object = lambda: None
+
+
+class Trend(eqx.Module):
+    slope: jax.Array
+    power: int
+
+    def __call__(self, x):
+        return self.slope * x**self.power
+
+
+def slope(u, x):
+    return jax.grad(u)(x)
+
+
+def actuation(x):
+    return jnp.ones((1, 1))
+
+
+def state_cost(x):
+    return x @ x
+
+
+def posterior(model, X=NEW):
+    return [model.predict(X), model.variance(X)]
+
+
+def under(solver, k=None):
+    k = k or 2.0 * jk.matern(1.5, 0.8)
+    return Specimen(
+        lambda: jk.ridge(k, X, Y, 0.1, weights=WEIGHTS, mean=1, solver=solver), posterior
+    )
+
+
+def of_kernel(case):
+    """The points are encoded anew for the question, so their hashes must not change either."""
+    return Specimen(
+        lambda: jk.Function(*case(), np.arange(6.0)),
+        lambda f: [jk.matvec(f.kernel, case()[1], f.points, f.coefficients)],
+        lambda: case()[0],
+    )
+
+
+def measured():
+    rows = jk.stack(X[:3], jk.at(X[3:], slope), jk.integral(jk.measures.uniform(0, 1, 4)))
+    return jk.ridge(jk.gaussian(), rows[1:], Y, 0.01, mean=Trend(jnp.asarray(0.5), 2))
+
+
+def equation():
+    growth = jk.pde.equation(lambda u, x: jax.grad(u)(x) - u(x), X / 3)
+    start = jk.pde.equation(lambda u, x: u(x) - 1, [0.0])
+    return jk.pde.solve(jk.gaussian(0.5), [growth, start], penalty=1e-4)
+
+
+def controller():
+    options = {"drift": jnp.sin, "actuation": actuation, "state_cost": state_cost}
+    states = np.linspace(-1, 1, 10)[:, None]
+    return jk.control.solve(jk.gaussian(), states, **options, control_cost=1.0, penalty=1e-4)
+
+
+MODELS = {
+    "cholesky": under(jk.solvers.Cholesky()),
+    "eigen": under(jk.solvers.Eigen()),
+    "primal": under(jk.solvers.Primal(), jk.polynomial(2)),
+    "conjugate gradient": under(jk.solvers.ConjugateGradient(max_steps=50)),
+    "nystrom": under(jk.solvers.Nystrom(4)),
+    "fit": Specimen(
+        lambda: jk.fit(FRAME, np.column_stack([Y, 100 * X])),
+        lambda model: [*posterior(model, FRAME[["load", "t"]] + 0.1), model.history],
+    ),
+    "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
+    "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),
+    "classifier": Specimen(
+        lambda: jk.classify(jk.strings.weighted_degree(2), texts(), list("aébaéa"), steps=2),
+        lambda found: [found.probabilities(texts()), found.predict(texts()) == "é"],
+    ),
+    "controller": Specimen(
+        controller, lambda best: [best.policy([0.5])], lambda: (jnp.sin, actuation, state_cost)
+    ),
+}
+SPECIMENS = {
+    f"{kind}-{name}".replace(",", "").replace(" ", "_").replace("/", "-").lower(): specimen
+    for kind, group in {"model": MODELS, "kernel": {n: of_kernel(CASES[n]) for n in CASES}}.items()
+    for name, specimen in group.items()
+}
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    (folder := FOLDER / f"version{VERSION}").mkdir(exist_ok=True)
+    index = folder / "answers.json"
+    answers = json.loads(index.read_text("utf-8")) if index.exists() else {}
+    for name in sorted(SPECIMENS.keys() - answers.keys()):
+        jk.save(folder / f"{name}.npz", thing := SPECIMENS[name].make())
+        answers[name] = [np.asarray(part, float).tolist() for part in SPECIMENS[name].ask(thing)]
+    lines = (f" {json.dumps(name)}: {json.dumps(answers[name])}" for name in sorted(answers))
+    index.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
