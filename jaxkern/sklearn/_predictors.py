@@ -1,0 +1,181 @@
+"""Regression and classification as scikit-learn estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from jaxkern._core.algebra import constant
+from jaxkern._core.kernel import Kernel
+from jaxkern._core.parameter import fixed
+from jaxkern._core.stored import Split, natural, replace
+from jaxkern._errors import InputError
+from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_classes
+from jaxkern._fitting.fit import average_target, fit_posed
+from jaxkern._learning.learn import learn
+from jaxkern._points.sets import count
+from jaxkern._regression.model import Model
+from jaxkern._regression.posing import per_row, pose
+from jaxkern._regression.ridge import solve
+from jaxkern.sklearn._estimator import KernelEstimator, gaussian_for, with_x64
+from jaxkern.sklearn._repeats import merged
+from jaxkern.solvers._problem import Problem
+from jaxkern.solvers._protocol import Solver
+
+
+class _Predictor(KernelEstimator):
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        penalty: Any = None,
+        learn: bool = True,
+        solver: Solver | None = None,
+    ):
+        self.kernel = kernel
+        self.penalty = penalty
+        self.learn = learn
+        self.solver = solver
+
+    def _posed(self, X: Any, targets: np.ndarray, sample_weight: Any) -> Problem:
+        if self.penalty is not None and np.ndim(natural(self.penalty)):
+            raise InputError("penalty must be one number. For rows that differ, use sample_weight.")
+        if sample_weight is not None and np.ndim(sample_weight := np.asarray(sample_weight)) > 1:
+            raise InputError(f"sample_weight must have one axis, not shape {sample_weight.shape}.")
+        return pose(constant(), X, targets, 0.0, sample_weight)
+
+    def _regress(self, problem: Problem) -> Model:
+        if self.kernel is None and self.learn:
+            return fit_posed(problem, None, self.solver, self.penalty)
+        k = gaussian_for(problem.points) if self.kernel is None else self._given_kernel()
+        if self.learn:
+            return self._learned(k, problem, self.penalty)
+        if (penalty := self.penalty) is None:
+            # Only its ratio to the amplitude matters, so the units of y need not suit the kernel.
+            trial = self._learned(1.0 * fixed(k), problem, None)
+            penalty = trial.penalty / vars(trial.kernel)["scale"].value
+        problem = replace(problem, kernel=k, penalty=per_row(penalty, "penalty", problem.rows))
+        return solve(problem, self.solver)
+
+    def _learned(self, k: Kernel, problem: Problem, penalty: Any) -> Model:
+        X, y, weights, mean = problem.points, problem.targets, problem.weights, problem.mean
+        model = learn(
+            k, X, y, penalty, weights=weights, mean=mean, solver=self.solver, progress=False
+        )
+        return replace(model, _columns=problem.columns)
+
+    def _require_target(self, y: Any) -> None:
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+
+
+class KernelRegressor(RegressorMixin, _Predictor):
+    """Kernel ridge regression, with the kernel and the penalty learned by default.
+
+    It minimises Σᵢ wᵢ (f(xᵢ) − yᵢ)² + penalty ‖f − mean‖². With a `kernel` the mean is 0, as in
+    `jk.ridge` and `KernelRidge`; without one it is the average of `y`. `X` is a table of shape
+    `(n, d)`, or any other points that the kernel takes.
+
+    Args:
+        kernel: `None` chooses as `jk.fit` does or, without `learn`, takes a Gaussian scaled to the
+            columns. Search its parameters as `kernel__<path>`, with paths from `jk.parameters`.
+        penalty: scikit-learn's `alpha`; `None` learns it. If a given kernel is learned, this is
+            only the start, unless it is `jk.fixed`.
+        learn: Whether to learn the kernel's parameters, by the likelihood.
+        solver: One from `jk.solvers`. `None` picks one for the size.
+
+    Attributes:
+        model_ (Model): The fitted model.
+        kernel_ (Kernel): Its kernel.
+        penalty_ (float): Its penalty.
+
+    >>> from jaxkern.sklearn import KernelRegressor
+    >>> regressor = KernelRegressor(jk.linear(), penalty=5.0, learn=False)
+    >>> regressor.fit([[1.0], [2.0]], [2.0, 4.0]).predict([[3.0]]).round(4).tolist()
+    [3.0]
+    """
+
+    @with_x64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to `y` of shape `(n,)` or `(n, outputs)`. A weight counts repeats of its row."""
+        self._require_target(y)
+        X = self._points(X, reset=True)
+        y = check_array(y, ensure_2d=False, dtype="numeric", input_name="y", estimator=self)
+        problem = merged(self._posed(X, y, sample_weight))
+        if self.kernel is None:
+            problem = replace(problem, mean=Split(average_target(problem)))
+        self.model_ = self._regress(problem)
+        self.kernel_, self.penalty_ = self.model_.kernel, float(self.model_.penalty)
+        return self
+
+    @with_x64
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The m predictions; with `return_std`, also their deviations, noise excluded."""
+        X = self._points(X)
+        predictions = np.array(self.model_.predict(X))
+        if not return_std:
+            return predictions
+        return predictions, np.sqrt(np.asarray(self.model_.variance(X)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class KernelClassifier(ClassifierMixin, _Predictor):
+    """`jk.classify` as an estimator: ridge on ±1 class indicators, with calibrated probabilities.
+
+    The arguments are those of `KernelRegressor`. The mean is the average indicator of each class.
+
+    Attributes:
+        classes_ (np.ndarray): The sorted labels of the rows whose weight is not 0.
+        model_ (Classifier): The fitted classifier.
+        kernel_ (Kernel): Its kernel.
+        penalty_ (float): Its penalty.
+
+    >>> from jaxkern.sklearn import KernelClassifier
+    >>> classifier = KernelClassifier(jk.gaussian(), penalty=0.1, learn=False)
+    >>> classifier.fit([[0], [1], [5], [6]], list("aabb")).predict([[0.5], [5.5]]).tolist()
+    ['a', 'b']
+    """
+
+    @with_x64
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to n labels. A weight counts repeats of its row."""
+        self._require_target(y)
+        X = self._points(X, reset=True)
+        y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
+        check_classification_targets(y := column_or_1d(y, warn=True))
+        labels, members = np.unique(y, return_inverse=True)
+        rows = merged(self._posed(X, members, sample_weight))
+        kept = labels[np.asarray(rows.targets, int)]
+        self.classes_, members = sorted_classes(kept, count(rows.points))
+        problem = indicator_problem(rows.points, members, len(self.classes_), rows.weights)
+        problem = replace(problem, columns=rows.columns)
+        self.model_ = calibrated(model := self._regress(problem), problem, self.classes_, None)
+        self.kernel_, self.penalty_ = model.kernel, float(model.penalty)
+        return self
+
+    @with_x64
+    def predict(self, X: Any) -> np.ndarray:
+        """The label with the best score for each of m points."""
+        X = self._points(X)
+        return self.model_.predict(X)
+
+    @with_x64
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probabilities, of shape `(m, classes)`."""
+        X = self._points(X)
+        return np.array(self.model_.probabilities(X))
+
+    @with_x64
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The scores, of shape `(m, classes)`; for two classes `(m,)`, positive for the second."""
+        X = self._points(X)
+        scores = np.array(self.model_.scores(X))
+        return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
