@@ -24,18 +24,14 @@ weather = 0.1**2 * jk.gaussian(0.1)
 k = trend + season + swings + weather
 model = jk.learn(k, years[past], ppm[past], penalty=0.01, mean=ppm[past].mean())
 
-forecast = model.predict(years)
-band = 2 * np.sqrt(model.variance(years) + model.penalty)
-error = (forecast - ppm.to_numpy())[~past]
+error = model.predict(years[~past]) - ppm[~past].to_numpy()
 print("Learned kernel:", *model.kernel.terms, sep="\n  ")
 print(f"Noise variance: {model.penalty:.3f}")
 print(f"Negative log likelihood: {model.history[0]:.1f} -> {model.history.min():.1f}")
 print(f"Ten-year forecast error (RMSE): {np.sqrt(np.mean(error**2)):.2f} ppm")
 
 figure, ax = plt.subplots(figsize=(8, 3.5), layout="constrained")
-ax.fill_between(years, forecast - band, forecast + band, alpha=0.25, label="two deviations")
-ax.plot(years, forecast, linewidth=1, label="model")
-ax.plot(years[past], ppm[past], "k.", markersize=2, label="training data")
+jk.plot.model(model, years, ax=ax)
 ax.plot(years[~past], ppm[~past], ".", color="C3", markersize=2, label="held out")
 ax.set(xlabel="year", ylabel="CO₂ (ppm)", xlim=(1975, years[-1]), ylim=(325, None))
 ax.legend(loc="upper left")

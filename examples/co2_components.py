@@ -23,14 +23,14 @@ terms = {
 }
 model = jk.ridge(sum(terms.values()), years, ppm, penalty=0.05, mean=ppm.mean())
 
-figure, axes = plt.subplots(3, sharex=True, figsize=(8, 6), layout="constrained")
-axes[0].plot(years, ppm - ppm.mean(), ".", color="0.7", markersize=2)
-for name, part, ax in zip(terms, jk.rkhs.components(model.function), axes, strict=True):
-    values = jax.vmap(part)(years)
-    print(f"{name:>6}: range {np.ptp(values):5.1f} ppm, squared norm {part.norm() ** 2:6.1f}")
-    ax.plot(years, values, linewidth=1)
-    ax.set_ylabel(f"{name} (ppm)")
+parts = jk.rkhs.components(model.function)
+for name, part in zip(terms, parts, strict=True):
+    spread = np.ptp(jax.vmap(part)(years))
+    print(f"{name:>6}: range {spread:5.1f} ppm, squared norm {part.norm() ** 2:6.1f}")
 print(f"The squared norms add up to that of the whole, {model.function.norm() ** 2:.1f}.")
-axes[0].set_title(f"CO₂ at Mauna Loa, less its mean of {ppm.mean():.0f} ppm")
-axes[-1].set_xlabel("year")
+
+figure, ax = plt.subplots(figsize=(8, 4.5), layout="constrained")
+jk.plot.components(model, ax=ax)
+ax.set(xlabel="year", ylabel=f"CO₂ less its mean of {ppm.mean():.0f} ppm")
+ax.legend(terms)
 figure.savefig("co2_components.png", dpi=120)

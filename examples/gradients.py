@@ -26,13 +26,7 @@ models = {
 
 figure, axes = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
 for (name, model), ax in zip(models.items(), axes, strict=True):
-    curve, band = model.predict(grid), 2 * np.sqrt(model.variance(grid))
-    print(f"From {name}: largest error {np.abs(curve - truth(grid)).max():.3f}")
-    ax.fill_between(grid, curve - band, curve + band, alpha=0.25, label="two deviations")
-    ax.plot(grid, curve, label="model")
+    print(f"From {name}: largest error {np.abs(model.predict(grid) - truth(grid)).max():.3f}")
     ax.plot(grid, truth(grid), "k:", label="truth")
-    ax.plot(X, y, "ko")
-    ax.set(title=name, xlabel="x")
-axes[0].set_ylabel("y")
-axes[1].legend()
+    jk.plot.model(model, ax=ax).set_title(name)
 figure.savefig("gradients.png", dpi=120)

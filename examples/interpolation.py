@@ -16,15 +16,10 @@ def runge(x):
 X, grid = np.linspace(-0.9, 0.9, 9), np.linspace(-0.9, 0.9, 400)
 kernels = [jk.polynomial(8), jk.geometric(), jk.gaussian(0.2)]
 
-figure, axes = plt.subplots(1, 3, figsize=(10, 3), sharey=True, layout="constrained")
+figure, axes = plt.subplots(1, 3, figsize=(12, 3.5), sharey=True, layout="constrained")
 for k, ax in zip(kernels, axes, strict=True):
     model = jk.ridge(k, X, runge(X), penalty=0)
-    curve = model.predict(grid)
-    print(f"{k}: largest error {np.abs(curve - runge(grid)).max():.3f}")
+    print(f"{k}: largest error {np.abs(model.predict(grid) - runge(grid)).max():.3f}")
     ax.plot(grid, runge(grid), "k:", label="truth")
-    ax.plot(grid, curve, label="interpolant")
-    ax.plot(X, runge(X), "ko", markersize=4, label="data")
-    ax.set(title=str(k), xlabel="x")
-axes[0].set_ylabel("y")
-axes[-1].legend()
+    jk.plot.model(model, ax=ax).set_title(str(k))
 figure.savefig("interpolation.png", dpi=120)
