@@ -84,7 +84,7 @@ def compare(title, contestants, *arguments, tolerance=None, operations=None, rat
             continue
         try:
             result = results[name] = isolated(fn, *arguments)
-        except (concurrent.futures.BrokenExecutor, MemoryError, TimeoutError) as error:
+        except (concurrent.futures.BrokenExecutor, MemoryError) as error:
             if name == "jaxkern":
                 raise
             print(f"{name:12}did not finish: {error!r}")

@@ -1,11 +1,11 @@
 """Exact solves on all training rows of fold 0, to a residual of 1e-3, compilation included.
 
 Both libraries get one Matérn 3/2 kernel, learned on 2,000 random rows. GPyTorch runs its own
-preconditioned conjugate gradients, with blocks of the kernel from KeOps if that is installed.
+preconditioned conjugate gradients, with blocks of the kernel from KeOps if that is installed. It
+gets as many steps as fit in five minutes, and is judged by where it is then.
 """
 
 import importlib.util
-import signal
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from bench.harness import (
     uci,
 )
 
-PEER_SECONDS = 150
+PEER_SECONDS = 300
 
 
 def standardised(name):
@@ -74,26 +74,29 @@ def gpytorch(name, amplitude, lengthscale, penalty):
     X, y, X_test = (torch.tensor(part) for part in (X / lengthscale, y, X_test / lengthscale))
     family = gpt.kernels.keops if importlib.util.find_spec("pykeops") else gpt.kernels
     k = family.MaternKernel(1.5).initialize(lengthscale=1.0)
-    steps = []
+    system = k(X).evaluate_kernel().add_jitter(float(penalty / amplitude))
+    with torch.no_grad():
+        (k(X[:2000]) @ y[:2000]).cpu()  # KeOps compiles here.
+        product = timed(lambda: (system @ y).cpu(), repeats=0).seconds
+    most_steps, solutions = max(1, min(1000, int(PEER_SECONDS / product))), []
 
     def solve():
-        system = k(X).evaluate_kernel().add_jitter(float(penalty / amplitude))
-        multiply = system._matmul
-        system._matmul = lambda v: (steps.append(1), multiply(v))[1]
-        return (k(X_test, X) @ system.solve(y[:, None]))[:, 0].cpu()
+        solutions.append(system.solve(y[:, None])[:, 0])
+        return (k(X_test, X) @ solutions[0]).cpu()
 
-    def give_up(*_):
-        raise TimeoutError(f"stopped after {PEER_SECONDS} s and {len(steps)} steps")
-
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(PEER_SECONDS)
     with (
         torch.no_grad(),
         gpt.settings.cg_tolerance(1e-3),
         gpt.settings.max_preconditioner_size(100),
+        gpt.settings.max_cg_iterations(most_steps),
+        gpt.settings.max_lanczos_quadrature_iterations(1),  # Unused, but may not exceed the steps.
     ):
         result = timed(solve, repeats=0)
-    result.note = f"test RMSE {rmse(result.value, y_test):.4f}; {len(steps)} steps"
+        residual = (system @ solutions[0] - y).norm() / y.norm()
+    result.note = (
+        f"test RMSE {rmse(result.value, y_test):.4f}; residual {residual:.1e} in at most "
+        f"{most_steps} steps of {product:.1f} s"
+    )
     return result
 
 
