@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 ACCELERATOR ?=
 BENCH ?=
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint docs bench
 
 demo: $(VENV)/installed-examples
 	$(BIN)/python examples/co2.py
@@ -21,6 +21,9 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed-docs
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m bench $(BENCH)

@@ -1,0 +1,59 @@
+site_name: jaxkern
+site_description: Kernel methods and reproducing kernel Hilbert spaces in JAX
+use_directory_urls: false # So that site/index.html opens without a server.
+exclude_docs: "*.py"
+
+theme:
+  name: readthedocs
+  highlightjs: false
+
+nav:
+  - index.md
+  - Manual:
+      - kernels.md
+      - learning.md
+      - scaling.md
+      - theory.md
+      - equations.md
+      - spaces.md
+      - sklearn.md
+      - saving.md
+      - plots.md
+      - migrating.md
+      - errors.md
+      - limits.md
+      - benchmarks.md
+      - architecture.md
+  - Reference:
+      - reference/kernels.md
+      - reference/regression.md
+      - reference/theory.md
+      - reference/equations.md
+      - reference/spaces.md
+      - reference/outside.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/fence_examples.py]
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            separate_signature: true
+            line_length: 80
+            merge_init_into_class: true
+            members_order: source
+            docstring_section_style: list
+            filters: ["!^_", "^__call__$"]
