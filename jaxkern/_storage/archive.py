@@ -19,6 +19,7 @@ VERSION = 1
 def write(path: Any, description: dict[str, Any], arrays: dict[str, Any]) -> None:
     """The file appears whole or not at all: it is written aside, and then takes the name."""
     target = pathlib.Path(path).resolve()
+    target.parent.stat()  # An error then names the missing folder, and not the draft in it.
     text = json.dumps({"format": "jaxkern", "version": VERSION, **description}, allow_nan=False)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
         draft = pathlib.Path(folder, "draft")

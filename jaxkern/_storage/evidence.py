@@ -1,4 +1,7 @@
-"""A few values that a user's own code gave on saving. They tell whether `like` is that code."""
+"""A few values that a user's own code gave on saving. They tell whether `like` is that code.
+
+They are what predictions are made from, and not predictions, whose sums cancel too much to compare.
+"""
 
 from typing import Any
 
@@ -15,40 +18,79 @@ from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
 from jaxkern._regression.model import Model
 from jaxkern.control._controller import Controller
+from jaxkern.solvers._primal import PrimalSolution
 from jaxkern.solvers._problem import mean_values
 
-_ROWS = 16
-_TOLERANCE = {4: 1e-3, 8: 1e-6}  # Of the largest value, by the size of a float.
+_EVEN_ROWS = 12
+_TOLERANCE = {4: 1e-2, 8: 1e-5}  # Of the range of the values, by the size of a float.
+_ROUNDING = 100  # In eps of the largest value.
 
 
-def evidence(thing: Any) -> list[Array]:
+def telling_rows(thing: Any) -> list[list[int]]:
+    """For each set of points, rows from all over it, and at every distance from the first."""
+    found = []
+    for k, X, dtype in _expansions(thing):
+        n = count(X)
+        nearest = np.argsort(-np.abs(np.asarray(_first_row(k, X, dtype))))
+        ranks = 2 ** np.arange((n - 1).bit_length())
+        even = np.arange(_EVEN_ROWS) * (n - 1) // (_EVEN_ROWS - 1)
+        found.append(np.union1d(even, nearest[ranks]).tolist())
+    return found
+
+
+def evidence(thing: Any, rows: list[list[int]]) -> dict[str, Array]:
     """Nothing for a thing, such as a kernel, that has no points to be tried on."""
-    match thing:
-        case Classifier():
-            return evidence(thing.model)
-        case Controller():
-            plant, x = thing._plant, thing._region[1]
-            control = jnp.ones(len(plant.control_cost), x.dtype)
-            return [*evidence(thing._model), plant.velocity(x, control), plant.cost(x, control)]
-        case Model() if not thing.report.ok.ndim:  # Not a batch from `vmap`.
-            sample, outputs = _sample(thing.points), len(thing._units)
-            return _values(thing.kernel, thing.mean, sample, outputs, thing._dtype)
-        case Function():
-            return [_values(thing.kernel, 0, _sample(X), 1, a.dtype)[0] for X, a in thing._pieces]
-    return []
+    values, model = {}, _model_of(thing)
+    for number, (k, X, dtype) in enumerate(_expansions(thing)):
+        sample = take(X, np.asarray(rows[number]))
+        values[f"gram {number}"] = _gram(k, sample, dtype)
+        if model is not None:
+            values |= _mean_and_features(model, sample)
+    if isinstance(thing, Controller):
+        plant, x = thing._plant, thing._region[1]
+        control = jnp.ones(len(plant.control_cost), x.dtype)
+        values |= {"velocity": plant.velocity(x, control), "cost": plant.cost(x, control)}
+    return values
 
 
 def agree(saved: np.ndarray, found: Array) -> bool:
-    slack = _TOLERANCE[saved.dtype.itemsize] * np.abs(saved[np.isfinite(saved)]).max(initial=0)
+    known = saved[np.isfinite(saved)]
+    size = np.abs(known).max(initial=0)
+    spread = np.ptp(known) if known.size else 0
+    slack = _TOLERANCE[saved.dtype.itemsize] * (spread or size)
+    slack += _ROUNDING * np.finfo(saved.dtype).eps * size
     return saved.shape == found.shape and np.allclose(found, saved, 0, slack, equal_nan=True)
 
 
-def _sample(X: Points) -> Points:
-    rows = min(_ROWS, count(X))
-    return take(X, np.arange(rows) * (count(X) - 1) // max(rows - 1, 1))
+def _model_of(thing: Any) -> Model | None:
+    thing = thing.model if isinstance(thing, Classifier) else thing
+    thing = thing._model if isinstance(thing, Controller) else thing
+    is_one = isinstance(thing, Model) and not thing.report.ok.ndim  # Not a batch from `vmap`.
+    return thing if is_one else None
+
+
+def _expansions(thing: Any) -> list[tuple[Kernel, Points, np.dtype]]:
+    if (model := _model_of(thing)) is not None:
+        return [(model.kernel, model.points, model._dtype)]
+    pieces = thing._pieces if isinstance(thing, Function) else ()
+    return [(thing.kernel, X, coefficients.dtype) for X, coefficients in pieces]
 
 
 @compiled
-def _values(k: Kernel, mean: Any, X: Points, outputs: int, dtype: np.dtype) -> list[Array]:
-    k, mean, X = cast((k, mean, X), dtype)
-    return [gram_matrix(k, X, None, dtype), mean_values(mean, X, outputs, dtype)]
+def _first_row(k: Kernel, X: Points, dtype: np.dtype) -> Array:
+    k, X = cast((k, X), dtype)
+    return gram_matrix(k, take(X, jnp.arange(1)), X, dtype)[0]
+
+
+@compiled
+def _gram(k: Kernel, X: Points, dtype: np.dtype) -> Array:
+    return gram_matrix(cast(k, dtype), cast(X, dtype), None, dtype)
+
+
+@compiled
+def _mean_and_features(model: Model, X: Points) -> dict[str, Array]:
+    model, X = cast((model, X), dtype := model._dtype)
+    values = {"mean": mean_values(model.mean, X, len(model._units), dtype)}
+    if isinstance(solution := model._solution, PrimalSolution):  # Its weights follow their order.
+        values["features"] = solution.features(model.kernel, X)
+    return values

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxkern._core.function import Function
 from jaxkern._core.kernel import Kernel
@@ -13,7 +14,7 @@ from jaxkern._kernels.featured import FeatureMap
 from jaxkern._points.sets import is_concrete
 from jaxkern._regression.model import Model
 from jaxkern._storage import archive
-from jaxkern._storage.evidence import agree, evidence
+from jaxkern._storage.evidence import agree, evidence, telling_rows
 from jaxkern._storage.outlines import matched
 from jaxkern._storage.records import Reader, Writer
 from jaxkern.control._controller import Controller
@@ -43,7 +44,14 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
     writer = Writer()
     description = {"content": writer.describe(thing)}
     description["own"] = [outline.label for outline in writer.outlines]
-    description["evidence"] = writer.describe(tuple(evidence(thing) if writer.outlines else ()))
+    description["evidence"] = {"rows": [], "values": {}}
+    if writer.outlines:
+        # An estimator's model is float64 even while x64 is off.
+        is_wide = any(array.dtype == np.float64 for array in writer.arrays.values())
+        with jax.enable_x64(is_wide):
+            rows = telling_rows(thing)
+            values = writer.describe_each(evidence(thing, rows))
+        description["evidence"] = {"rows": rows, "values": values}
     archive.write(path, description, writer.arrays)
 
 
@@ -53,7 +61,8 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
     Args:
         path: The file.
         like: Your own functions and classes, if it uses any: a kernel or model that is built with
-            them, or a tuple of kernels and functions. All numbers come from the file.
+            them, or a tuple of kernels and functions. Their arrays come from the file;
+            static fields, and what a function closes over, come from `like`.
 
     Raises:
         InputError: If the file is damaged, foreign or of a newer version, if it holds float64 with
@@ -79,7 +88,8 @@ def _read(path: Any, like: Any) -> Any:
         labels = description["own"]
         reader = Reader(arrays, matched(labels, offer.outlines))
         thing = reader.build(description["content"])
-        saved = list(map(reader.array, description["evidence"]))
+        rows, values = description["evidence"]["rows"], description["evidence"]["values"]
+        saved = {name: reader.array(record) for name, record in values.items()}
         if not isinstance(thing, _SAVABLE):
             raise TypeError(f"it holds a {type(thing).__name__}")
     except InputError:
@@ -88,7 +98,13 @@ def _read(path: Any, like: Any) -> Any:
         raise archive.damaged(error) from error
 
     given = [outline.label for outline in reader.outlines]
-    if saved and not all(map(agree, saved, evidence(thing))):
+    try:
+        found = evidence(thing, rows) if saved else {}
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"the code in like, {', '.join(given)}, fails at the saved points: {error}"
+        ) from error
+    if not all(name in found and agree(saved[name], found[name]) for name in saved):
         raise InputError(
             f"the code in like, {', '.join(given)}, gives other values at the saved points than "
             f"the code that was saved, {', '.join(labels)}. Pass that code, in that order."

@@ -2,13 +2,14 @@
 
 import dataclasses
 import datetime
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from jaxkern._core.formula import call, show
+from jaxkern._core.formula import show
 from jaxkern._core.stored import Split
 from jaxkern._errors import InputError
 from jaxkern._storage.kinds import NAMES
@@ -20,10 +21,6 @@ ITEMS = {  # Class labels that JSON lacks, and the NumPy type that holds each.
     datetime.datetime: "M8[us]",
     datetime.timedelta: "m8[us]",
 }
-
-
-class UnfitLike(InputError):
-    """`like` does not supply what a file needs."""
 
 
 class Outline(NamedTuple):
@@ -45,16 +42,21 @@ class Outline(NamedTuple):
     @property
     def label(self) -> str:
         """Its name, with the settings that a file cannot restore."""
-        if not isinstance(self.thing, eqx.Module):
-            return show(self.thing)
-        settings = {
-            field.name: value
-            for field in dataclasses.fields(self.thing)
-            for value in [vars(self.thing).get(field.name)]
-            if (field.metadata.get("static") and type(value) in PLAIN)
-            or (callable(value) and not isinstance(value, eqx.Module))
-        }
-        return call(type(self.thing).__name__, **settings)
+        if self._is_opaque:
+            return _name(self.thing)
+        fields = dataclasses.fields(self.thing) if isinstance(self.thing, eqx.Module) else ()
+        static = {f.name: vars(self.thing).get(f.name) for f in fields if f.metadata.get("static")}
+        code = {path.lstrip("."): v for path, v in self.leaves.items() if not _is_storable(v)}
+        return _call(type(self.thing).__name__, (), static | code)
+
+    @property
+    def may_be_renamed(self) -> bool:
+        """Code may; a value that is nothing but its name, such as a class label, may not."""
+        return callable(self.thing) or not self._is_opaque
+
+    @property
+    def _is_opaque(self) -> bool:
+        return "" in self.leaves
 
     def has_code_of(self, other: "Outline") -> bool:
         """Whether the two differ only in what a file stores."""
@@ -62,8 +64,10 @@ class Outline(NamedTuple):
         return self.layout == other.layout and code(self) == code(other)
 
     def filled(self, saved: dict[str, Any]) -> Any:
+        if isinstance(self.thing, type) and saved:
+            raise InputError(f"like has the class {self.label}. Pass an instance of it.")
         if saved.keys() != self.storable.keys():
-            raise UnfitLike(
+            raise InputError(
                 f"like has a {self.label} with values at {list(self.storable)}, where the saved "
                 f"one has them at {list(saved)}. Build it as the saved one was built."
             )
@@ -71,7 +75,7 @@ class Outline(NamedTuple):
         for path, leaf in saved.items() if callable(self.thing) else ():
             own = self.leaves[path]
             if eqx.is_array(leaf) and eqx.is_array(own) and leaf.shape != own.shape:
-                raise UnfitLike(
+                raise InputError(
                     f"like has a {self.label} whose {path} has shape {own.shape}, where the saved "
                     f"one has {leaf.shape}. Build it as the saved one was built."
                 )
@@ -85,15 +89,28 @@ def matched(labels: list[str], offered: list[Outline]) -> list[Outline]:
         for number in [number for number in spare if spare[number].label == label][:1]:
             found[place] = spare.pop(number)
     missing = [place for place in range(len(labels)) if place not in found]
-    if missing and len(missing) != len(spare):
+    renamed = [outline for outline in spare.values() if outline.may_be_renamed]
+    if missing and len(missing) != len(renamed):
         supplied = ", ".join(outline.label for outline in offered) or "none"
-        raise UnfitLike(
+        raise InputError(
             f"it uses your own code, which is never stored: {', '.join(labels)}. Pass like= a "
-            "kernel or model built with that code, or a tuple of the functions themselves. "
+            "kernel or model built with that code, or a tuple of those functions and objects. "
             f"Now like supplies {supplied}."
         )
-    found |= zip(missing, spare.values(), strict=False)
+    found |= zip(missing, renamed, strict=False)
     return [found[place] for place in range(len(labels))]
+
+
+def _name(thing: Any) -> str:
+    if isinstance(thing, functools.partial):
+        return _call("partial", (thing.func, *thing.args), thing.keywords)
+    text = show(thing)
+    return type(thing).__name__ if " at 0x" in text else text
+
+
+def _call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+    named = (f"{key}={_name(value)}" for key, value in keywords.items())
+    return f"{name}({', '.join([*map(_name, arguments), *named])})"
 
 
 def _is_storable(leaf: Any) -> bool:

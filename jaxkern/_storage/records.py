@@ -40,7 +40,7 @@ class Writer:
             return {"type": "held", "value": self.describe(thing.whole)}
         if cls in NAMES:
             values = {name: vars(thing)[field] for name, field in recorded_fields(cls).items()}
-            return {"type": NAMES[cls], "fields": self._each(values)}
+            return {"type": NAMES[cls], "fields": self.describe_each(values)}
         if isinstance(thing, np.ndarray):  # As JAX reads it, which with x64 off is as float32.
             return self._array(thing.astype(jax.dtypes.canonicalize_dtype(thing.dtype), copy=False))
         if isinstance(thing, jax.Array) and jnp.issubdtype(thing.dtype, jax.dtypes.prng_key):
@@ -48,7 +48,7 @@ class Writer:
             return {"type": "key", "generator": generator, "value": self._array(data)}
         return self._array(thing) if isinstance(thing, jax.Array) else self._own(Outline.of(thing))
 
-    def _each(self, values: dict[str, Any]) -> dict[str, Any]:
+    def describe_each(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: self.describe(value) for name, value in values.items()}
 
     def _array(self, array: Any) -> dict[str, Any]:
@@ -61,7 +61,7 @@ class Writer:
         if not any(alike):
             self.outlines.append(outline)
         number = [*alike, True].index(True)
-        return {"type": "own", "number": number, "leaves": self._each(outline.storable)}
+        return {"type": "own", "number": number, "leaves": self.describe_each(outline.storable)}
 
 
 class Reader:

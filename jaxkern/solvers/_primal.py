@@ -48,11 +48,14 @@ class PrimalSolution(ExactSolution):
         block = lambda rows: dot(measure(phi, take(Z, rows), matrix.dtype), matrix)
         return map_blocks(block, count(Z), rows_per_block(len(matrix)))
 
+    def features(self, k: Kernel, Z: Points) -> Float[Array, "m p"]:
+        return measure(Expansion(self.spread.dtype).features(k), Z, self.spread.dtype)
+
     def predict(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
         return self._applied(k, Z, self.primal)
 
     def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
-        prior = self._applied(k, Z, jnp.eye(len(self.spread), dtype=self.spread.dtype))
+        prior = self.features(k, Z)
         left = dot(prior, self.spread)
         return jnp.hstack([prior, left]).T, jnp.hstack([prior, -left]).T
 

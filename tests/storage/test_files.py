@@ -7,6 +7,7 @@ import json
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import equinox as eqx
 import hypothesis
@@ -149,10 +150,41 @@ def test_swapped_lambdas_are_noticed(path):
     assert "in that order" in refusal(path, like=(second, first))
 
 
+def powers(x):
+    return jnp.stack([x, x**2])
+
+
+@pytest.mark.parametrize(
+    ("build", "right", "wrong"),
+    [
+        (lambda f: {"k": jk.from_features(f)}, powers, lambda x: powers(x)[::-1]),
+        (lambda f: {"k": jk.warp(jk.gaussian(0.1), f)}, jnp.positive, lambda x: 2 * x),
+        (lambda f: {"k": jk.warp(jk.gaussian(), f) + 1e3}, jnp.sin, jnp.cos),
+        (lambda f: {"k": jk.gaussian(), "mean": lambda x: 1e4 + f(x / 9)}, jnp.sin, jnp.cos),
+    ],
+    ids=["order of features", "short lengthscale", "large constant", "large mean"],
+)
+def test_code_that_differs_subtly_is_refused(build, right, wrong, path, x64_off):
+    x = np.linspace(0, 20, 100)
+    jk.save(path, jk.ridge(X=x, y=np.sin(x), penalty=1.0, **build(right)))
+    assert jk.load(path, like=build(right)).report.ok
+    assert "other values" in refusal(path, like=build(wrong))
+
+
+def test_like_that_cannot_serve(path):
+    jk.save(path, jk.Function(jk.warp(Cauchy(1.0), jnp.sin), X, Y))
+    assert "fails at the saved points" in refusal(path, like=(Cauchy(1.0), lambda: 0))
+    assert "instance" in refusal(path, like=(Cauchy, jnp.sin))
+    assert "your own code" in refusal(path, like=(Cauchy(1.0), Side.left))
+
+
 def test_bare_kernel_warns_of_another_name(path):
-    jk.save(path, jk.warp(jk.gaussian(), jnp.sin))
-    with pytest.warns(UserWarning, match="saved with sin, but like supplies cos"):
-        jk.load(path, like=jnp.cos)
+    pairs = [(jnp.sin, jnp.cos), (partial(jnp.clip, max=2), partial(jnp.clip, max=5))]
+    pairs += [[eqx.nn.Sequential([eqx.nn.Lambda(f)]) for f in pairs[0]]]
+    for saved, other in pairs:
+        jk.save(path, jk.warp(jk.gaussian(), saved))
+        with pytest.warns(UserWarning, match="was saved with .*, but like supplies"):
+            jk.load(path, like=other)
 
 
 def test_own_class_of_points_and_bfloat16(path):
