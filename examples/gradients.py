@@ -29,4 +29,5 @@ for (name, model), ax in zip(models.items(), axes, strict=True):
     print(f"From {name}: largest error {np.abs(model.predict(grid) - truth(grid)).max():.3f}")
     ax.plot(grid, truth(grid), "k:", label="truth")
     jk.plot.model(model, ax=ax).set_title(name)
+axes[0].get_legend().remove()
 figure.savefig("gradients.png", dpi=120)

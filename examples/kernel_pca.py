@@ -21,7 +21,7 @@ print(f"The sign of the first separates {max(agreement, 1 - agreement):.0%} of t
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.8), layout="constrained")
 left.scatter(*X.T, c=ring, s=12, cmap="coolwarm")
-left.set(title="Data", aspect="equal")
+left.set(title="Data", xlabel="x[0]", ylabel="x[1]", aspect="equal")
 right.scatter(*scores.T, c=ring, s=12, cmap="coolwarm")
 right.set(title="Kernel PCA", xlabel="first component", ylabel="second component")
 figure.savefig("kernel_pca.png", dpi=120)

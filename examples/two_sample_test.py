@@ -44,5 +44,6 @@ for ax, (name, k) in zip(axes, {"Starting": start, "Learned": learned}.items(), 
     ax.axvline(values[0], color="C3", label="observed")
     ax.set(title=result, xlabel="squared MMD")
     ax.locator_params(axis="x", nbins=5)
+axes[0].set_ylabel("shuffles")
 axes[1].legend()
 figure.savefig("two_sample_test.png", dpi=120)

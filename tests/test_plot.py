@@ -36,6 +36,15 @@ def test_curve_band_and_data():
     )
 
 
+def test_long_series_is_resolved_and_a_zoom_drops_what_is_outside():
+    x = np.arange(0, 600, 0.4)
+    model = jk.ridge(jk.from_features(jax.numpy.sin), 2 * np.pi * x, np.sin(2 * np.pi * x), 1e-6)
+    assert np.sum(np.diff(lines(jk.plot.model(model))["model"][1] > 0)) > 1190
+    ax = jk.plot.model(model, [0, 9], label="first", ax=jk.plot.model(model, [0, 9]))
+    assert lines(ax)["data"].shape == (2, 4)
+    assert ax.get_legend_handles_labels()[1] == ["model", "two deviations", "data", "first"]
+
+
 def test_only_values_show_as_data():
     rows = jk.stack(jk.at(X[:3], lambda u, x: jax.grad(u)(x)), X[3:])
     drawn = lines(jk.plot.model(jk.ridge(jk.gaussian(), rows, Y, 0.1)))
@@ -46,7 +55,7 @@ def test_only_values_show_as_data():
 def test_components_add_up():
     model = jk.ridge(jk.gaussian() + jk.linear(), X, Y, 0.1, mean=2.0)
     drawn = lines(jk.plot.components(model))
-    (grid, smooth), (_, straight) = drawn["gaussian(lengthscale=1)"], drawn["linear()"]
+    (grid, smooth), (_, straight) = drawn["gaussian(1)"], drawn["linear()"]
     np.testing.assert_allclose(smooth + straight + 2, model.predict(grid), atol=1e-12)
     np.testing.assert_allclose(np.diff(straight, 2), 0, atol=1e-12)
 
@@ -57,6 +66,7 @@ def test_slices_of_a_frame_with_two_outputs():
     np.testing.assert_allclose(drawn["output 1"][1], drawn["output 1"][0], atol=1e-9)
     np.testing.assert_allclose(drawn["output 0"][1], FRAME["b"].median(), atol=1e-9)
     assert ax.get_xlabel().startswith("c (")
+    assert lines(jk.plot.model(model, [-7, 7], column="c"))["output 0"][0, 0] == -7
 
     ax = jk.plot.field(model, FRAME[["c", "b", "a"]], columns=["c", 0], output=1)
     assert (ax.get_xlim(), ax.get_ylim(), ax.get_ylabel()) == ((0, 9), (0, 3), "a")
@@ -96,7 +106,8 @@ def test_history():
 
 def test_what_cannot_be_drawn_leaves_no_figure():
     text = jk.Function(jk.strings.spectrum(1), jk.strings.encode(["a"]), [1.0])
-    for thing, reason in (text, "no axis"), (jk.gaussian(), "needs a model"):
+    nodes = jk.Function(jk.graphs.diffusion(1 - np.eye(2)), [0, 1], [1.0, 2.0])
+    for thing, reason in (text, "no axis"), (jk.gaussian(), "needs a model"), (nodes, "even grid"):
         with pytest.raises(jk.InputError, match=reason):
             jk.plot.model(thing)
     assert not plt.get_fignums()

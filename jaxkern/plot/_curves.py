@@ -1,63 +1,74 @@
 """Models along one column."""
 
+import re
+import textwrap
 from typing import Any
 
 import numpy as np
 
 from jaxkern import rkhs
 from jaxkern._core.function import Function
+from jaxkern._core.kernel import Kernel
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
+from jaxkern._points.conversion import as_numbers
+from jaxkern._points.sets import Points, take
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import as_targets
 from jaxkern.plot._axes import axes
 from jaxkern.plot._view import View, training_values, values_at
 
-_GRID = 600
+_FEWEST_TICKS, _MOST_TICKS, _MOST_TICKS_OF_BAND = 600, 6000, 1000
 _LONGEST_LABEL = 60
 
 
-def model(model: Any, X: Any = None, y: Any = None, *, column: Any = None, ax: Any = None) -> Any:
+def model(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    column: Any = None,
+    label: str = "model",
+    ax: Any = None,
+) -> Any:
     """Draw the prediction, a band of two posterior deviations without noise, and the data.
 
     Args:
-        model: A `Model`; a `Classifier`, for its probabilities; or a function of a point.
-        X: Points whose range the curve spans, such as `[0, 12]`. By default the training points.
+        model: A `Model`; a `Classifier`, for its probabilities; or a JAX function of a point.
+        X: Points whose range the curve spans, or just the ends of that range, such as `[0, 12]`. By
+            default the training points.
         y: Targets at `X`, to show in place of the training data.
         column: For points of several columns, the position or name of the one to draw along. The
             others are held at their medians, and the training data are not shown.
+        label: The name of the curve in the legend, if there is one output.
         ax: Matplotlib axes, or `None` for a new figure.
 
     >>> ax = jk.plot.model(jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 0.1), [-1, 3])
     >>> ax.get_legend_handles_labels()[1]
     ['model', 'two deviations', 'data']
     """
-    view = View.of(model, X)
-    places = view.places(None if column is None else [column], 1, "column")
-    (along,), grid = view.grid(places, _GRID)
+    view, place, along, grid = _line(model, X, column)
     curves, data = values_at(model, grid), _data(model, view, X, y)
-    bands = 2 * np.sqrt(model.variance(grid)) if isinstance(model, Model) else None
+    bands = _bands(model, along, grid) if isinstance(model, Model) else None
 
     ax, is_single = axes(ax), curves.shape[1] == 1
-    for output, name in enumerate(_output_names(model, curves.shape[1])):
-        curve, shown = curves[:, output], lambda label, output=output: None if output else label
-        colour = ax.plot(along, curve, label=name)[0].get_color()
+    once = lambda name: None if name in ax.get_legend_handles_labels()[1] else name
+    for output, name in enumerate(_output_names(model, label, curves.shape[1])):
+        curve = curves[:, output]
+        colour = ax.plot(along, curve, label=name, zorder=3)[0].get_color()
         if bands is not None:
-            band = bands.reshape(curves.shape)[:, output]
-            style = {"color": colour, "alpha": 0.25, "linewidth": 0}
-            ax.fill_between(
-                along, curve - band, curve + band, label=shown("two deviations"), **style
-            )
+            style = {"color": colour, "alpha": 0.25, "linewidth": 0, "zorder": 2.5}
+            edges = curve - bands[output], curve + bands[output]
+            ax.fill_between(along, *edges, label=once("two deviations"), **style)
         if data is not None:
-            x, targets = data[0][:, places[0]], data[1][:, output]
-            size = np.clip(60 / np.sqrt(len(x)), 2, 8)
-            ink = "black" if is_single else colour
-            ax.plot(x, targets, ".", color=ink, markersize=size, label=shown("data"))
-    if X is not None:
-        margin = 0.02 * np.ptp(along)
-        ax.set_xlim(along[0] - margin, along[-1] + margin)
+            x, targets = data[0][:, place], data[1][:, output]
+            is_in_view = (along[0] <= x) & (x <= along[-1])
+            crowd = np.sqrt(max(1, is_in_view.sum()))
+            style = {"markersize": np.clip(60 / crowd, 2, 8), "alpha": np.clip(25 / crowd, 0.1, 1)}
+            style["color"] = "black" if is_single else colour
+            ax.plot(x[is_in_view], targets[is_in_view], ".", label=once("data"), **style)
     quantity = "probability" if isinstance(model, Classifier) else "y"
-    ax.set(xlabel=view.label(places[0], 1), ylabel=quantity)
+    ax.set(xlabel=view.label(place, 1), ylabel=quantity)
     ax.legend()
     return ax
 
@@ -69,34 +80,58 @@ def components(model: Any, X: Any = None, *, column: Any = None, ax: Any = None)
 
     >>> fitted = jk.ridge(jk.linear() + jk.periodic(), [0.0, 0.4, 1.5], [0.0, 1.0, 2.0], 0.1)
     >>> jk.plot.components(fitted).get_legend_handles_labels()[1]
-    ['linear()', 'periodic(period=1, lengthscale=1)']
+    ['linear()', 'periodic(1, 1)']
     """
     if not isinstance(model, Model | Function):
         raise InputError(f"components needs a model or a jk.Function, not {type(model).__name__}.")
-    view = View.of(model, X)
-    places = view.places(None if column is None else [column], 1, "column")
-    (along,), grid = view.grid(places, _GRID)
+    view, place, along, grid = _line(model, X, column)
     ax = axes(ax)
     for part in rkhs.components(model.function if isinstance(model, Model) else model):
-        name, curves = repr(part.kernel), values_at(part, grid)
-        name = name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
+        name, curves = _short_formula(part.kernel), values_at(part, grid)
         for output, curve in enumerate(curves.T):
             ax.plot(along, curve, label=name + (f", output {output}" if len(curves.T) > 1 else ""))
-    ax.set(xlabel=view.label(places[0], 1), ylabel="contribution")
+    ax.set(xlabel=view.label(place, 1), ylabel="contribution")
     ax.legend(fontsize="small")
     return ax
 
 
-def _output_names(model: Any, outputs: int) -> list[str]:
+def _line(model: Any, X: Any, column: Any) -> tuple[View, int, np.ndarray, Points]:
+    """The view, the column to draw along, its ticks, and their points."""
+    is_range = column is not None and _is_flat(X)
+    view = View.of(model, None if is_range else X)
+    (place,) = view.places(None if column is None else [column], 1, "column")
+    ends = as_numbers(X, "X") if is_range else None
+    ticks = np.clip(2 * view.detail, _FEWEST_TICKS, _MOST_TICKS)
+    (along,), grid = view.grid([place], ticks, ends)
+    return view, place, along, grid
+
+
+def _is_flat(X: Any) -> bool:
+    return not isinstance(X, dict) and np.ndim(X) == 1
+
+
+def _bands(model: Model, along: np.ndarray, grid: Points) -> list[np.ndarray]:
+    """A variance costs far more than a prediction, so on a fine grid it is interpolated."""
+    rows = np.linspace(0, len(along) - 1, min(len(along), _MOST_TICKS_OF_BAND), dtype=int)
+    widths = 2 * values_at(model, take(grid, rows), deviation=True)
+    return [np.interp(along, along[rows], width) for width in widths.T]
+
+
+def _short_formula(k: Kernel) -> str:
+    text = re.sub(r"\d+\.\d+(e[+-]\d+)?", lambda number: f"{float(number[0]):.3g}", repr(k))
+    return textwrap.shorten(re.sub(r"\w+=", "", text), _LONGEST_LABEL, placeholder=" …")
+
+
+def _output_names(model: Any, label: str, outputs: int) -> list[str]:
     if isinstance(model, Classifier):
         return list(map(str, model.classes))
-    return ["model"] if outputs == 1 else [f"output {output}" for output in range(outputs)]
+    return [label] if outputs == 1 else [f"output {output}" for output in range(outputs)]
 
 
 def _data(model: Any, view: View, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
     if y is None:
         is_on_a_line = isinstance(model, Model) and len(view.names) == 1
         return training_values(model) if is_on_a_line else None
-    if X is None or isinstance(model, Classifier):
-        raise InputError("y is shown only with its points X, and not for a classifier.")
+    if X is None or isinstance(model, Classifier) or (_is_flat(X) and len(view.names) > 1):
+        raise InputError("y is shown only with its whole points X, and not for a classifier.")
     return view.table, np.reshape(as_targets(y, "y", len(view.table), "X"), (len(view.table), -1))

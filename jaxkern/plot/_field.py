@@ -25,11 +25,13 @@ def field(
     """Draw the prediction over a plane as filled contours, with a colour bar.
 
     Args:
-        model: A `Model`; a `Classifier`, for its most probable class; or a function of a point.
-        X: Points whose bounding box is drawn. By default the training points.
+        model: A `Model`; a `Classifier`, for its most probable class; or a JAX function of a point.
+        X: Points whose bounding box is drawn, such as `[low_corner, high_corner]`. By default the
+            training points.
         columns: For points of more columns, the positions or names of the two to draw over. The
             others are held at their medians.
-        output: Which of several outputs to draw; for a classifier, which class's probability.
+        output: Which of several outputs to draw; for a classifier, the probability of the class
+            at this position of `classes`.
         deviation: Whether to draw the posterior standard deviation instead.
         ax: Matplotlib axes, or `None` for a new figure.
 
@@ -42,8 +44,7 @@ def field(
     (across, up), grid = view.grid(places, _GRID)
     if deviation and not isinstance(model, Model):
         raise InputError(f"Only a Model has a deviation, and this is a {type(model).__name__}.")
-    values = np.sqrt(model.variance(grid)) if deviation else values_at(model, grid)
-    values = values.reshape(*across.shape, -1)
+    values = values_at(model, grid, deviation=deviation).reshape(*across.shape, -1)
     outputs, is_classifier = values.shape[-1], isinstance(model, Classifier)
     if output not in range(outputs) and (output is not None or (outputs > 1 and not is_classifier)):
         raise InputError(f"Choose one of the {outputs} outputs by output=, from 0; not {output}.")

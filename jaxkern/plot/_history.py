@@ -9,13 +9,13 @@ from jaxkern._fitting.classify import Classifier
 from jaxkern._regression.model import Model
 from jaxkern.plot._axes import axes
 
-_WIDE_RANGE = 1e3
+_WIDE_RANGE = 1e4
 
 
 def history(model: Any, *, ax: Any = None) -> Any:
     """Draw `model.history` against the step, and mark the best step.
 
-    `model` is a `Model` or a `Classifier`. Positive values that span more than three powers of ten,
+    `model` is a `Model` or a `Classifier`. Positive values that span more than four powers of ten,
     such as the residuals of `pde.solve`, get a logarithmic axis.
 
     >>> learned = jk.learn(jk.gaussian(), [0.0, 1.0, 2.0], [0.0, 1.0, 1.5], steps=5)

@@ -14,7 +14,7 @@ from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.units import as_table
 from jaxkern._points.conversion import as_points
 from jaxkern._points.frames import column_names, match_columns
-from jaxkern._points.sets import Points, conform, is_point_set, parts
+from jaxkern._points.sets import Points, conform, count, is_point_set, parts
 from jaxkern._regression.model import Model
 from jaxkern.solvers._problem import mean_values
 from jaxkern.solvers._solution import ExactSolution
@@ -26,6 +26,7 @@ class View(NamedTuple):
     table: Float[np.ndarray, "n d"]
     names: list[str]
     template: Points
+    detail: int  # The number of training points, which bounds how fine a model can be.
 
     @classmethod
     def of(cls, thing: Any, X: Any) -> "View":
@@ -41,20 +42,20 @@ class View(NamedTuple):
                 "A plot needs a model, a classifier or a jk.Function, or else any function of a "
                 f"point with the points X to cover; not a {type(thing).__name__} alone."
             )
-        template = sets[0]
+        template, detail = sets[0], sum(map(count, sets))
         if any(map(is_point_set, parts(template))):
             raise InputError("Strings and graphs have no axis to draw along. Plot the predictions.")
         if X is not None:
             given = match_columns(as_points(X), column_names(X), columns, "X")
             sets = [conform(given, template, "X", "the training data")]
         table = np.vstack(list(map(as_table, sets)))
-        return cls(table, _names(template, columns, table.shape[1]), template)
+        return cls(table, _names(template, columns, table.shape[1]), template, detail)
 
     def places(self, columns: Any, number: int, argument: str) -> list[int]:
         """The positions of the columns to draw along, which are given by position or by name."""
         if columns is None and len(self.names) == number:
             return list(range(number))
-        chosen = [] if columns is None else list(columns)
+        chosen = [] if columns is None else np.ravel(np.array(columns, object)).tolist()
         known = range(-len(self.names), len(self.names))
         places = [self.names.index(c) if c in self.names else c for c in chosen]
         if all(p in known for p in places) and len({p % len(self.names) for p in places}) == number:
@@ -65,9 +66,13 @@ class View(NamedTuple):
             "one, and jk.plot.field along two."
         )
 
-    def grid(self, places: list[int], size: int) -> tuple[list[np.ndarray], Points]:
+    def grid(
+        self, places: list[int], size: int, ends: Any = None
+    ) -> tuple[list[np.ndarray], Points]:
         """Even coordinates over these columns, and their points, with other columns at medians."""
         low, high = self.table.min(axis=0), self.table.max(axis=0)
+        if ends is not None:
+            low[places], high[places] = np.min(ends), np.max(ends)
         margin = np.where(low == high, 1, 0)
         ticks = (np.linspace(low[p] - margin[p], high[p] + margin[p], size) for p in places)
         coordinates = list(np.meshgrid(*ticks))
@@ -100,18 +105,21 @@ def training_values(
     return (np.vstack(tables), np.vstack(values)) if tables else None
 
 
-def values_at(thing: Any, X: Points) -> Float[np.ndarray, "m q"]:
-    """Predictions, class probabilities, or the values of any function of a point."""
-    match thing:
-        case Model():
-            values = thing.predict(X)
-        case Classifier():
-            values = thing.probabilities(X)
-        case Function():
-            values = thing._read_by(X)
-        case _:
-            values = jax.vmap(thing)(X)
-    return np.asarray(values).reshape(len(values), -1)
+def values_at(thing: Any, X: Points, *, deviation: bool = False) -> Float[np.ndarray, "m q"]:
+    """Predictions or their deviations, class probabilities, or the values of any function."""
+    if not isinstance(thing, Model | Classifier | Function):
+        return np.asarray(jax.vmap(thing)(X)).reshape(count(X), -1)
+    try:
+        if isinstance(thing, Model):
+            values = thing.variance(X) ** 0.5 if deviation else thing.predict(X)
+        else:
+            values = thing._read_by(X) if isinstance(thing, Function) else thing.probabilities(X)
+    except InputError as error:
+        raise InputError(
+            "The model cannot be drawn on an even grid, which may leave its kernel's domain. Pass "
+            f"a narrower X, or plot predictions at points of your own. On the grid: {error}"
+        ) from error
+    return np.asarray(values).reshape(count(X), -1)
 
 
 def _names(template: Points, columns: Any, width: int) -> list[str]:
