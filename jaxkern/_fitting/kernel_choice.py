@@ -9,7 +9,8 @@ from jaxkern._core.kernel import Kernel
 from jaxkern._core.parameter import fixed, positive
 from jaxkern._errors import InputError
 from jaxkern._fitting.family import Family, negative_log_posterior, smooth_plus_rough
-from jaxkern._fitting.sample import sample_rows, without_copies
+from jaxkern._fitting.repeats import without_copies
+from jaxkern._fitting.sample import sample_rows
 from jaxkern._fitting.units import Standardized
 from jaxkern._kernels.radial import gaussian
 from jaxkern._learning.loss import Setting
@@ -65,11 +66,11 @@ def choose_kernel(problem: Problem, key: PRNGKeyArray | None, *, is_exact: bool)
         amplitude = variance or 1.0
         return Choice(amplitude * gaussian(fixed(scales)), amplitude * usual_weight, units, [])
 
-    weights = None if weights is None else weights / usual_weight
+    weights = without_copies(inputs.values, outputs.values, weights)
     family, penalty, history = _climb(
         inputs.values.astype(dtype),
         outputs.values.astype(dtype),
-        without_copies(np.hstack([inputs.values, outputs.values]), weights),
+        None if weights is None else weights / usual_weight,
     )
     lengthscales = np.tile(scales, (2, 1))
     lengthscales[:, inputs.varies] *= np.asarray(family.lengthscales())

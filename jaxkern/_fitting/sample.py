@@ -1,16 +1,16 @@
 """The rows from which `fit` learns its kernel."""
 
 import numpy as np
-import scipy
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from jaxkern._fitting.units import Standardized
+from jaxkern._fitting.units import as_table
 from jaxkern._points.sampling import host_generator
+from jaxkern._points.sets import Points, take
 from jaxkern.solvers._problem import Problem
 
 MOST_ROWS = 2000
 _PAIRS, _PATCHES, _ROWS_PER_PATCH = 400, 4, 150
-_MOST_COPIES = 2 / 3  # As a share of the rows.
+_ROWS_PER_BLOCK = 4096
 
 
 def sample_rows(problem: Problem, key: PRNGKeyArray | None, is_exact: bool) -> np.ndarray:
@@ -23,25 +23,33 @@ def sample_rows(problem: Problem, key: PRNGKeyArray | None, is_exact: bool) -> n
     rows = np.arange(problem.rows) if present is None else present
     if len(rows) <= MOST_ROWS:
         return rows
-    chosen = host_generator(key).choice(len(rows), MOST_ROWS, replace=False)
-    if is_exact and (table := Standardized.of(problem.points, rows).values).size:
-        tree = scipy.spatial.KDTree(table)
-        pairs = tree.query(table[chosen[:_PAIRS]], 2)[1]
-        patches = tree.query(table[chosen[:_PATCHES]], _ROWS_PER_PATCH)[1]
-        close = np.union1d(pairs, patches)
+    generator = host_generator(key)
+    chosen = generator.choice(len(rows), MOST_ROWS, replace=False)
+    if is_exact:
+        nearest = _nearest(problem.points, rows, rows[chosen[:_PAIRS]], generator)
+        close = np.union1d(nearest[:, :2], nearest[:_PATCHES])
         chosen = np.concatenate([close, chosen[~np.isin(chosen, close)]])[:MOST_ROWS]
     return rows[np.sort(chosen)]
 
 
-def without_copies(
-    table: Float[np.ndarray, "n d"], weights: Float[np.ndarray, " n"] | None
-) -> Float[np.ndarray, " n"] | None:
-    """Weights under which each row that is an exact copy adds to the first, and is itself absent.
+def _nearest(
+    X: Points, rows: np.ndarray, centres: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """The places in `rows` nearest to each centre in standardised columns, nearest first."""
+    blocks = np.array_split(np.arange(len(rows)), max(1, len(rows) // _ROWS_PER_BLOCK))
+    table = lambda block: as_table(take(X, rows[block]))
+    mean = sum(table(block).sum(axis=0) for block in blocks) / len(rows)
+    variance = sum(((table(block) - mean) ** 2).sum(axis=0) for block in blocks) / len(rows)
+    standardised = lambda values: (values - mean) / np.sqrt(np.where(variance > 0, variance, 1))
 
-    One record entered twice would prove to the likelihood that there is no noise. Only where nearly
-    all rows are copies are they taken as independent observations.
-    """
-    _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    if not 0 < 1 - len(first) / len(table) <= _MOST_COPIES:
-        return weights
-    return np.bincount(first[group.ravel()], weights, len(table)).astype(float)
+    queries = standardised(as_table(take(X, centres)))
+    places, distances = np.zeros((len(centres), 0), int), np.zeros((len(centres), 0))
+    for block in blocks:
+        values = standardised(table(block))
+        # Ties are broken at random, since the rows may be sorted by their targets.
+        norms = np.sum(values**2, axis=1) + 1e-12 * generator.random(len(block))
+        distances = np.hstack([distances, norms - 2 * queries @ values.T])
+        places = np.hstack([places, np.tile(block, (len(centres), 1))])
+        kept = np.argpartition(distances, _ROWS_PER_PATCH - 1, axis=1)[:, :_ROWS_PER_PATCH]
+        places, distances = (np.take_along_axis(a, kept, axis=1) for a in (places, distances))
+    return np.take_along_axis(places, np.argsort(distances, axis=1), axis=1)

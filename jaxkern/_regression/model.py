@@ -15,7 +15,7 @@ from jaxkern._core.function import Function
 from jaxkern._core.gram import diagonal, finite
 from jaxkern._core.kernel import Kernel
 from jaxkern._core.stored import Natural, Split, replace
-from jaxkern._errors import SolveError, warn
+from jaxkern._errors import InputError, SolveError, warn
 from jaxkern._linalg.guarded import poisoned
 from jaxkern._linalg.memory import comfortable_bytes, require_memory
 from jaxkern._points.blocks import map_blocks
@@ -84,6 +84,7 @@ class Model(Natural):
     @property
     def function(self) -> Function:
         """The solution less `mean`, as an element of the kernel's Hilbert space."""
+        self._require_precision()
         return replace(
             Function(self.kernel, self.points, self.coefficients), _columns=self._columns
         )
@@ -139,7 +140,16 @@ class Model(Natural):
         """From a last axis of outputs to the shape of a target."""
         return values if self._outputs else values[..., 0]
 
+    def _require_precision(self) -> None:
+        if jax.dtypes.canonicalize_dtype(self._dtype) != self._dtype:
+            raise InputError(
+                "This model was solved in float64, and with x64 off its sums would lose all their "
+                'digits. Call jax.config.update("jax_enable_x64", True), or if it belongs to an '
+                "estimator, use the estimator's own methods."
+            )
+
     def _query(self, X: Any) -> Points:
+        self._require_precision()
         Z = match_columns(as_points(X), column_names(X), self._columns, "X")
         Z = conform(Z, self.points, "X", "the training data")
         warn_of_lost_digits(Z, self._dtype, "X", training=self.points)

@@ -51,6 +51,8 @@ class KernelEstimator(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Change settings, and the kernel's parameters as `kernel__<path>`."""
+        if any(key.startswith("solver__") for key in params):
+            raise InputError("A solver has no parameters to set. Search a list of whole solvers.")
         nested = {_path(key): value for key, value in params.items() if key.startswith(_PREFIX)}
         super().set_params(**{key: params[key] for key in params if not key.startswith(_PREFIX)})
         if nested and self.kernel is None:
@@ -89,7 +91,7 @@ class KernelEstimator(BaseEstimator):
             X = np.reshape(np.asarray(X), (-1, 1))
         try:
             return validate_data(self, X, reset=reset, allow_nd=True, dtype="numeric")
-        except ValueError:
+        except (ValueError, np.exceptions.DTypePromotionError):
             if np.asarray(X).dtype.kind in "OSU":
                 as_points(X)  # It names the column, or points to `encode`.
             raise

@@ -15,12 +15,14 @@ from jaxkern._errors import InputError
 from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_classes
 from jaxkern._fitting.fit import average_target, fit_posed
 from jaxkern._learning.learn import learn
+from jaxkern._points.precision import cast
 from jaxkern._points.sets import count
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import per_row, pose
 from jaxkern._regression.ridge import solve
 from jaxkern.sklearn._estimator import KernelEstimator, gaussian_for, with_x64
 from jaxkern.sklearn._repeats import merged
+from jaxkern.solvers._choice import choose
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 
@@ -44,26 +46,33 @@ class _Predictor(KernelEstimator):
             raise InputError("penalty must be one number. For rows that differ, use sample_weight.")
         if sample_weight is not None and np.ndim(sample_weight := np.asarray(sample_weight)) > 1:
             raise InputError(f"sample_weight must have one axis, not shape {sample_weight.shape}.")
-        return pose(constant(), X, targets, 0.0, sample_weight)
+        problem = pose(constant(), X, targets, 0.0, sample_weight)
+        names = getattr(self, "feature_names_in_", None)
+        return problem if names is None else replace(problem, columns=(tuple(names),))
 
     def _regress(self, problem: Problem) -> Model:
+        """All in the dtype of the data, so that a float32 model needs no x64 afterwards."""
+        return cast(self._model(problem), problem.dtype)
+
+    def _model(self, problem: Problem) -> Model:
         if self.kernel is None and self.learn:
             return fit_posed(problem, None, self.solver, self.penalty)
         k = gaussian_for(problem.points) if self.kernel is None else self._given_kernel()
         if self.learn:
             return self._learned(k, problem, self.penalty)
-        if (penalty := self.penalty) is None:
-            # Only its ratio to the amplitude matters, so the units of y need not suit the kernel.
+        penalty, amplitude = self.penalty, np.ones(())
+        if penalty is None:  # With a free amplitude, the units of y need not suit the kernel.
             trial = self._learned(1.0 * fixed(k), problem, None)
-            penalty = trial.penalty / vars(trial.kernel)["scale"].value
+            amplitude = np.asarray(vars(trial.kernel)["scale"].value)
+            penalty = trial.penalty / amplitude
         problem = replace(problem, kernel=k, penalty=per_row(penalty, "penalty", problem.rows))
-        return solve(problem, self.solver)
+        model = solve(problem, self.solver)
+        return replace(model, _units=np.sqrt(amplitude) * model._units)
 
     def _learned(self, k: Kernel, problem: Problem, penalty: Any) -> Model:
         X, y, weights, mean = problem.points, problem.targets, problem.weights, problem.mean
-        model = learn(
-            k, X, y, penalty, weights=weights, mean=mean, solver=self.solver, progress=False
-        )
+        solver = self.solver and choose(self.solver, replace(problem, kernel=k))
+        model = learn(k, X, y, penalty, weights=weights, mean=mean, solver=solver, progress=False)
         return replace(model, _columns=problem.columns)
 
     def _require_target(self, y: Any) -> None:
@@ -152,7 +161,7 @@ class KernelClassifier(ClassifierMixin, _Predictor):
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
         check_classification_targets(y := column_or_1d(y, warn=True))
         labels, members = np.unique(y, return_inverse=True)
-        rows = merged(self._posed(X, members, sample_weight))
+        rows = merged(self._posed(X, members, sample_weight), has_labels=True)
         kept = labels[np.asarray(rows.targets, int)]
         self.classes_, members = sorted_classes(kept, count(rows.points))
         problem = indicator_problem(rows.points, members, len(self.classes_), rows.weights)

@@ -46,9 +46,23 @@ def test_equals_scikit_learn_in_float64_under_either_setting(x64):
     assert len(pickle.dumps(fitted)) < 40 * 40 * 8
 
 
-def test_float32_stays_float32():
-    single = [part.astype(np.float32) for part in (X, Y)]
-    assert plain().fit(*single).predict(single[0]).dtype == np.float32
+def test_float32_stays_float32(x64_off, tmp_path):
+    frame = pd.DataFrame(X, columns=["a", "b"], dtype=np.float32)
+    fitted = plain().fit(frame, Y.astype(np.float32))
+    jk.save(tmp_path / "model", fitted.model_)
+    found = jk.load(tmp_path / "model").predict(frame[["b", "a"]])
+    np.testing.assert_allclose(found, fitted.predict(frame), atol=1e-6, strict=True)
+    assert found.dtype == np.float32
+
+
+def test_float64_model_is_saved_whole_with_x64_off(tmp_path):
+    times = 1.7e9 + 600 * np.arange(40.0)[:, None]
+    with jax.enable_x64(False):
+        k = jk.warp(jk.gaussian(3600), jax.numpy.positive)
+        fitted = plain().set_params(kernel=k).fit(times, Y)
+        jk.save(tmp_path / "model", fitted.model_)
+    found = jk.load(tmp_path / "model", like=k).predict(times)
+    np.testing.assert_allclose(found, fitted.predict(times), atol=1e-12)
 
 
 def test_default_is_fit_and_a_given_kernel_is_learn():
@@ -63,6 +77,8 @@ def test_penalty_alone_is_learned_in_any_units_of_y():
     small, large = (plain(penalty=None).fit(X, unit * Y) for unit in (1, 1e6))
     assert repr(large.kernel_) == "gaussian(lengthscale=1)"
     assert 1e-3 < small.penalty_ < 0.1
+    deviations = [fitted.predict(NEW, return_std=True)[1] for fitted in (small, large)]
+    np.testing.assert_allclose(1e6 * deviations[0], deviations[1], rtol=1e-2)
     np.testing.assert_allclose(large.penalty_, small.penalty_, rtol=1e-2)
 
 
@@ -76,6 +92,8 @@ def test_kernel_parameters_by_name():
     assert changed.set_params(kernel__period=2, kernel=jk.periodic()).kernel.period == 2
     with pytest.raises(ValueError, match=r"no parameter 'width'.*terms\[0\].scale"):
         estimator.set_params(kernel__width=1)
+    with pytest.raises(ValueError, match="whole solvers"):
+        estimator.set_params(solver__centers=5)
     with pytest.raises(ValueError, match="no kernel"):
         KernelRegressor().set_params(kernel__lengthscale=1)
 
@@ -88,8 +106,9 @@ def test_search_scores_as_kernel_ridge_does():
     np.testing.assert_allclose(*scores, atol=1e-9)
     with pytest.raises(ValueError, match="same order"):
         ours.predict(frame[["b", "a"]])
-    with pytest.raises(ValueError, match="Column 'b'"):
-        plain().fit(frame.assign(b="text"), Y)
+    for column in "text", pd.Timestamp("2020-01-01"):
+        with pytest.raises(ValueError, match="Column 'b'"):
+            plain().fit(frame.assign(b=column), Y)
 
 
 @hypothesis.given(st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1), st.randoms())
@@ -122,6 +141,24 @@ def test_table_of_few_categories_keeps_its_evidence():
     labels = np.repeat(["no", "yes", "no", "yes"], [80, 20, 20, 80])
     found = KernelClassifier().fit(category, labels).predict_proba([[0], [1]])
     np.testing.assert_allclose(found, [[0.8, 0.2], [0.2, 0.8]], atol=0.03)
+
+
+@pytest.mark.parametrize("weight", [1, 1000])
+def test_pure_categories_are_nearly_certain(weight):
+    category, weights = np.repeat([[0], [1]], 100, axis=0), np.full(200, weight)
+    fitted = KernelClassifier().fit(category, category[:, 0], weights)
+    np.testing.assert_allclose(fitted.predict_proba([[0], [1]]), np.eye(2), atol=0.02)
+
+
+def test_precisions_as_weights_add_no_rows():
+    assert merged(pose(jk.constant(), np.arange(40) // 2, Y, 0.0, np.full(40, 100))).rows == 40
+
+
+def test_float64_model_refuses_to_answer_in_float32(x64_off):
+    model = plain().fit(X, Y).model_
+    for question in model.predict, model.variance, lambda _: model.function:
+        with pytest.raises(jk.InputError, match="solved in float64"):
+            question(NEW)
 
 
 def test_text_in_a_pipeline_and_in_folds():

@@ -179,3 +179,21 @@ compositions = st.recursive(
 @given(compositions, st.integers(0, 99))
 def test_compositions_are_kernels(k, seed):
     assert jk.check(k, np.random.default_rng(seed).integers(-4, 5, (12, 2)) / 4).ok
+
+
+def test_float32_tells_close_points_apart_far_from_the_origin():
+    X = np.array([0, 1, 10000, 10001], np.float32)
+    found = jk.gram(jk.gaussian(), X)[2, 3], jk.matvec(jk.gaussian(), X, X, X == 10001)[2]
+    np.testing.assert_allclose(found, 0.6065307, rtol=2e-7)
+
+
+def test_items_without_features_are_zero_under_normalize():
+    texts = jk.strings.encode(["", "a", "ab"])
+    graphs = jk.graphs.encode([np.zeros((0, 0)), np.zeros((2, 2)), 1 - np.eye(2)])
+    for k, X, diagonal in [
+        (jk.strings.spectrum(2), texts, [0, 0, 1]),
+        (jk.strings.subsequence(2), texts, [0, 0, 1]),
+        (jk.graphs.shortest_path(), graphs, [0, 0, 1]),
+        (jk.graphs.weisfeiler_lehman(0), graphs[:2], [0, 1]),  # Lone nodes still have labels.
+    ]:
+        np.testing.assert_allclose(jk.gram(jk.normalize(k), X), np.diag(diagonal), atol=1e-12)

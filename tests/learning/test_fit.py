@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
@@ -109,6 +110,8 @@ def test_records_entered_twice_do_not_hide_the_noise(rng):
     y = np.sin(x) + 0.3 * rng.normal(size=100)
     rows = rng.integers(100, size=100)
     assert 0.3**2 / 2 < jk.fit(x[rows], y[rows]).penalty < 0.3**2 * 3
+    rows = np.repeat(np.arange(100), 5)
+    assert jk.fit(x[rows], y[rows]).penalty / 5 == pytest.approx(0.3**2, rel=0.5)
 
 
 def test_structure_finer_than_a_random_sample_is_found(rng, monkeypatch):
@@ -118,3 +121,18 @@ def test_structure_finer_than_a_random_sample_is_found(rng, monkeypatch):
     x, new = rng.uniform(0, 1000, 2000), rng.uniform(0, 1000, 200)
     model = jk.fit(x, truth(x) + 0.05 * rng.normal(size=len(x)))
     assert np.sqrt(np.mean((model.predict(new) - truth(new)) ** 2)) < 0.15
+
+
+def test_neighbours_are_those_of_scipy_and_ties_are_fair(rng):
+    X, rows = rng.normal(size=(9000, 3)) * [1, 1e6, 1e-3], np.arange(9000)
+    table = X / X.std(axis=0)
+    expected = scipy.spatial.KDTree(table).query(table[:5], 150)[1]
+    np.testing.assert_array_equal(sample._nearest(X, rows, rows[:5], rng), expected)
+    tied = sample._nearest(rows % 2, rows, rows[:1], rng)
+    assert not (tied % 2).any() and 3500 < tied.mean() < 5500
+
+
+def test_times_that_float32_cannot_hold_warn(x64_off):
+    with pytest.warns(jk.PrecisionWarning) as seen:
+        jk.fit(1.7e9 + 60 * np.arange(30.0), np.sin(np.arange(30) / 2))
+    assert "Subtract an offset" in str(seen[0].message)
