@@ -4,7 +4,6 @@ Rows in any order, repeated or given a whole weight, come out as the very same a
 takes the same path for all of them, and not only a similar one.
 """
 
-
 import numpy as np
 
 from jaxkern._core.stored import replace
