@@ -69,7 +69,7 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
             x64 off, or if `like` is missing or is not the code that was saved.
 
     >>> k = jk.warp(jk.linear(), jnp.square)
-    >>> jk.save("model.npz", jk.ridge(k, [1.0, 2.0], [1.0, 4.0], 0))
+    >>> jk.save("model.npz", jk.ridge(k, [2.0], [4.0], 0))
     >>> round(float(jk.load("model.npz", like=k)(3.0)), 4)
     9.0
     """
