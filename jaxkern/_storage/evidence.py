@@ -12,6 +12,7 @@ from jaxtyping import Array
 from jaxkern._core.compilation import compiled
 from jaxkern._core.evaluation import gram_matrix
 from jaxkern._core.function import Function
+from jaxkern._core.gram import _gram
 from jaxkern._core.kernel import Kernel
 from jaxkern._fitting.classify import Classifier
 from jaxkern._points.precision import cast
@@ -43,7 +44,7 @@ def evidence(thing: Any, rows: list[list[int]]) -> dict[str, Array]:
     values, model = {}, _model_of(thing)
     for number, (k, X, dtype) in enumerate(_expansions(thing)):
         sample = take(X, np.asarray(rows[number]))
-        values[f"gram {number}"] = _gram(k, sample, dtype)
+        values[f"gram {number}"] = _gram(k, sample, None, dtype)
         if model is not None:
             values |= _mean_and_features(model, sample)
     if isinstance(thing, Controller):
@@ -80,11 +81,6 @@ def _expansions(thing: Any) -> list[tuple[Kernel, Points, np.dtype]]:
 def _first_row(k: Kernel, X: Points, dtype: np.dtype) -> Array:
     k, X = cast((k, X), dtype)
     return gram_matrix(k, take(X, jnp.arange(1)), X, dtype)[0]
-
-
-@compiled
-def _gram(k: Kernel, X: Points, dtype: np.dtype) -> Array:
-    return gram_matrix(cast(k, dtype), cast(X, dtype), None, dtype)
 
 
 @compiled

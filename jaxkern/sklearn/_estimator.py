@@ -85,7 +85,6 @@ class KernelEstimator(BaseEstimator):
         if isinstance(X, tuple | dict | eqx.Module) and not issparse(X):
             for name in ("n_features_in_", "feature_names_in_") if reset else ():
                 self.__dict__.pop(name, None)
-            as_points(X)
             return X
         if _is_between_nodes(self.kernel) and np.ndim(X) == 1:
             X = np.reshape(np.asarray(X), (-1, 1))
