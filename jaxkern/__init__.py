@@ -13,35 +13,35 @@ from jaxkern import (
     solvers,
     strings,
 )
-from jaxkern._core.algebra import constant
-from jaxkern._core.function import Function
-from jaxkern._core.gram import diagonal, gram, matvec
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.measuring import at, integral, stack
-from jaxkern._core.parameter import bounded, fixed, positive, trainable
-from jaxkern._core.parameter_paths import parameters, with_parameters
+from jaxkern._catalogue.columnwise import cosine, laplace, periodic
+from jaxkern._catalogue.constructions import from_hilbert_space, from_integral, from_spectrum
+from jaxkern._catalogue.custom import kernel
+from jaxkern._catalogue.dot_product import geometric, linear, polynomial
+from jaxkern._catalogue.featured import from_features
+from jaxkern._catalogue.matern import matern
+from jaxkern._catalogue.radial import gaussian, rational_quadratic
+from jaxkern._catalogue.sobolev import bessel_potential, sobolev
+from jaxkern._combinators.centering import center
+from jaxkern._combinators.inputs import select, tensor, warp
+from jaxkern._combinators.normalization import normalize
+from jaxkern._combinators.series import exp, power_series
+from jaxkern._combinators.weighting import modulate, restrict
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError
 from jaxkern._fitting.classify import Classifier, classify
 from jaxkern._fitting.fit import fit
-from jaxkern._kernels.centering import center
-from jaxkern._kernels.check import check
-from jaxkern._kernels.columnwise import cosine, laplace, periodic
-from jaxkern._kernels.constructions import from_hilbert_space, from_integral, from_spectrum
-from jaxkern._kernels.custom import kernel
-from jaxkern._kernels.dot_product import geometric, linear, polynomial
-from jaxkern._kernels.featured import from_features
-from jaxkern._kernels.inputs import select, tensor, warp
-from jaxkern._kernels.matern import matern
-from jaxkern._kernels.normalization import normalize
-from jaxkern._kernels.outputs import modulate, restrict
-from jaxkern._kernels.radial import gaussian, rational_quadratic
-from jaxkern._kernels.series import exp, power_series
-from jaxkern._kernels.sobolev import bessel_potential, sobolev
+from jaxkern._kernel.algebra import constant
+from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
+from jaxkern._measurements.constructors import at, integral, stack
+from jaxkern._measurements.function import Function
+from jaxkern._measurements.gram import diagonal, gram, matvec
+from jaxkern._parameters.parameter import bounded, fixed, positive, trainable
+from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._regression.model import Model
 from jaxkern._regression.path import penalty_path
 from jaxkern._regression.ridge import ridge
 from jaxkern._storage.files import load, save
+from jaxkern.rkhs._check import check
 
 __version__ = "0.1.0"
 

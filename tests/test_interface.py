@@ -9,10 +9,10 @@ import types
 import pytest
 
 import jaxkern as jk
-from jaxkern._kernels.check import Check
 from jaxkern._regression.path import PenaltyPath
 from jaxkern.control._controller import Controller, Path
 from jaxkern.features._projections import Mercer
+from jaxkern.rkhs._check import Check
 from jaxkern.solvers._solution import Report
 from tests.contract import CASES
 

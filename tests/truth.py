@@ -1,5 +1,7 @@
 """Independent answers, and small tools, that many tests share."""
 
+import contextlib
+
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
@@ -43,3 +45,9 @@ def assert_lowers_at_full_precision(fn, *arguments):
         products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
         assert products and "callback" not in program
         assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+
+
+@contextlib.contextmanager
+def strict():
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        yield

@@ -6,12 +6,12 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from jaxkern._core.compilation import compiled
 from jaxkern._errors import InputError
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._points.sampling import host_generator
 from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import solve
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.randomness import host_generator
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 

@@ -6,22 +6,22 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._core.algebra import constant
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.stored import Natural, Split, replace
 from jaxkern._errors import InputError
 from jaxkern._fitting.calibration import calibrate, probabilities
 from jaxkern._fitting.fit import average_target, fit_posed
 from jaxkern._fitting.kernel_choice import choose_kernel
+from jaxkern._kernel.algebra import constant
+from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
+from jaxkern._parameters.stored import Natural, Split, replace
 from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import count
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import pose
+from jaxkern._runtime.progress import showing_progress
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._progress import showing_progress
 
 
 class Classifier(Natural):

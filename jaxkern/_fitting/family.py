@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.kernel import Entries, Kernel, Scalar
-from jaxkern._core.parameter import constrained, fixed, positive
-from jaxkern._core.stored import replace
-from jaxkern._kernels.matern import matern
-from jaxkern._kernels.radial import gaussian
+from jaxkern._catalogue.matern import matern
+from jaxkern._catalogue.radial import gaussian
+from jaxkern._kernel.base import Entries, Kernel, Scalar
+from jaxkern._parameters.parameter import constrained, fixed, positive
+from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Point, Points
 from jaxkern.objectives import negative_log_likelihood

@@ -7,20 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxkern._core.algebra import constant
-from jaxkern._core.stored import Split, replace
 from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
 from jaxkern._fitting.kernel_choice import choose_kernel
-from jaxkern._points.sets import is_concrete
+from jaxkern._kernel.algebra import constant
+from jaxkern._parameters.stored import Split, replace
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import per_row, pose
 from jaxkern._regression.ridge import solve
+from jaxkern._runtime.progress import showing_progress
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._choice import is_dense_comfortable
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient
 from jaxkern.solvers._dense import Cholesky
 from jaxkern.solvers._nystrom import Nystrom
 from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._progress import showing_progress
 from jaxkern.solvers._protocol import Solver
 
 _MOST_EXACT_ROWS = {"cpu": 70_000, "accelerator": 1_000_000}

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import fixed, positive
+from jaxkern._catalogue.radial import gaussian
 from jaxkern._errors import InputError
 from jaxkern._fitting.family import Family, negative_log_posterior, smooth_plus_rough
 from jaxkern._fitting.repeats import without_copies
 from jaxkern._fitting.sample import sample_rows
 from jaxkern._fitting.units import Standardized
-from jaxkern._kernels.radial import gaussian
+from jaxkern._kernel.base import Kernel
 from jaxkern._learning.loss import Setting
 from jaxkern._learning.search import search
+from jaxkern._parameters.parameter import fixed, positive
 from jaxkern._regression.posing import pose
 from jaxkern.solvers._problem import Problem
 

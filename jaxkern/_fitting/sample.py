@@ -4,8 +4,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._fitting.units import as_table
-from jaxkern._points.sampling import host_generator
 from jaxkern._points.sets import Points, take
+from jaxkern._runtime.randomness import host_generator
 from jaxkern.solvers._problem import Problem
 
 MOST_ROWS = 2000

@@ -6,12 +6,12 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxkern._core.evaluation import prepare
-from jaxkern._core.stored import replace
 from jaxkern._errors import InputError
 from jaxkern._learning.loss import Loss
+from jaxkern._measurements.evaluation import prepare
+from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
-from jaxkern._points.sampling import host_generator
+from jaxkern._runtime.randomness import host_generator
 from jaxkern.solvers._problem import Problem
 
 

@@ -10,12 +10,12 @@ import numpy as np
 import optax
 from jaxtyping import PyTree
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, warn
 from jaxkern._learning import lbfgs
 from jaxkern._learning.loss import Loss, value, value_and_gradient
+from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import all_finite
+from jaxkern._runtime.compilation import compiled
 
 _RETREATS = 10
 _PATIENCE = 50

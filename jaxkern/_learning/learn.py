@@ -8,22 +8,22 @@ import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
 
-from jaxkern._core.kernel import Kernel, Scalar
-from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
+from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.loss import Setting
 from jaxkern._learning.search import search
 from jaxkern._learning.start import given_penalty, start_from_data
+from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
-from jaxkern._points.sets import is_concrete
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import pose
 from jaxkern._regression.ridge import solve
+from jaxkern._runtime.progress import showing_progress
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.objectives import negative_log_likelihood
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import choose
 from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._progress import showing_progress
 from jaxkern.solvers._protocol import Solver
 
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.kernel import Kernel, Scalar
-from jaxkern._core.stored import Natural, replace
-from jaxkern._core.user_functions import one_number
+from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._parameters.stored import Natural, replace
+from jaxkern._parameters.user_functions import one_number
+from jaxkern._runtime.compilation import compiled
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 

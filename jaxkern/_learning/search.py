@@ -11,15 +11,15 @@ import jax
 import optax
 from jaxtyping import PRNGKeyArray
 
-from jaxkern._core.kernel import Scalar
-from jaxkern._core.parameter import trainable
-from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, SolveError, warn
+from jaxkern._kernel.base import Scalar
 from jaxkern._learning.batches import on_all_rows, on_batches
 from jaxkern._learning.descent import Step, lbfgs_steps, optax_steps, until_level
 from jaxkern._learning.loss import Loss, Setting
+from jaxkern._parameters.parameter import trainable
+from jaxkern._parameters.stored import replace
+from jaxkern._runtime.progress import progress_bar
 from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._progress import progress_bar
 
 _MOST_STEPS = 1000
 _BATCH_STEPS, _BATCH_LEARNING_RATE = 200, 0.1

@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._core.algebra import Product, Scaled, Sum
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_diagonal
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import Parameter, nonnegative, positive
-from jaxkern._core.stored import replace
 from jaxkern._errors import InputError
+from jaxkern._kernel.algebra import Product, Scaled, Sum
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.evaluation import gram_diagonal
+from jaxkern._parameters.parameter import Parameter, nonnegative, positive
+from jaxkern._parameters.stored import replace
 from jaxkern._regression.posing import per_row
+from jaxkern._runtime.compilation import compiled
 from jaxkern.solvers._problem import Problem
 
 _NOISE_SHARE = 0.1

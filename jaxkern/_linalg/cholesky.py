@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._linalg.factorization import Factorization, InverseForm
-from jaxkern._linalg.products import dot
+from jaxkern._runtime.arithmetic import dot
 
 _ROWS_PER_PANEL = 400
 _MOST_PANELS = 10

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._linalg.guarded import poisoned, reciprocal, safe_sqrt
-from jaxkern._linalg.products import dot
 from jaxkern._linalg.spectral import SpectralFactors
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.guarded import poisoned, reciprocal, safe_sqrt
 
 
 def _spectrum(matrix: Array) -> tuple[Array, Array, Array]:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._linalg.products import dot
+from jaxkern._runtime.arithmetic import dot
 
 
 class InverseForm(eqx.Module):

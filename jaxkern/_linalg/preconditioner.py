@@ -16,10 +16,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxkern._linalg.cholesky import CholeskyFactors
-from jaxkern._linalg.devices import Devices
-from jaxkern._linalg.memory import comfortable_bytes
-from jaxkern._linalg.products import dot
-from jaxkern._points.blocks import Blocks, map_blocks
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import Blocks, map_blocks
+from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.mesh import Devices
 
 _MOST_LANDMARKS, _MOST_NEIGHBOURS = 2000, 96
 _SEARCH_WIDTH = 4096
@@ -32,7 +32,7 @@ class Size(NamedTuple):
     @classmethod
     def for_rows(cls, n: int, itemsize: int) -> "Size":
         """It does not depend on the mesh, so that results do not either."""
-        affordable = int(comfortable_bytes() / (3 * n * itemsize))
+        affordable = int(device_in_use().budget / (3 * n * itemsize))
         landmarks = min(_MOST_LANDMARKS, 10 * math.isqrt(n), n // 8, affordable)
         neighbours = min(_MOST_NEIGHBOURS, math.isqrt(n) // 2, affordable)
         return cls(

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._linalg.factorization import Factorization
-from jaxkern._linalg.guarded import reciprocal, safe_sqrt
-from jaxkern._linalg.products import dot
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.guarded import reciprocal, safe_sqrt
 
 _NEGATIVE_SLACK = 100  # An eigenvalue this many noise floors below 0 is not rounding.
 

@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._errors import InputError
-from jaxkern._points.blocks import host_blocks
 from jaxkern._points.frames import frame_values, is_frame, is_series, is_whole, series_values
-from jaxkern._points.placement import without_explicit_axes
-from jaxkern._points.sets import Point, Points, is_concrete, is_point_set, parts
+from jaxkern._points.sets import Point, Points, is_point_set, parts
+from jaxkern._runtime.blocks import host_blocks
+from jaxkern._runtime.placement import without_explicit_axes
+from jaxkern._runtime.tracing import is_concrete
 
 Numbers: TypeAlias = np.ndarray | jax.Array
 

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxkern._errors import InputError, PrecisionWarning, warn
-from jaxkern._points.blocks import host_blocks
-from jaxkern._points.sets import Points, is_concrete, is_point_set, parts
+from jaxkern._points.sets import Points, is_point_set, parts
+from jaxkern._runtime.blocks import host_blocks
+from jaxkern._runtime.tracing import is_concrete
 
 ENABLE_X64 = 'use float64 data with jax.config.update("jax_enable_x64", True)'
 _LARGEST_MOVE = 1e-4  # of a column's range

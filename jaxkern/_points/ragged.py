@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxkern._errors import InputError
-from jaxkern._points.sets import PointSet, is_concrete
+from jaxkern._points.sets import PointSet
+from jaxkern._runtime.tracing import is_concrete
 
 _SMALLEST_STORE = 64
 _FINELY_ROUNDED = 2**12

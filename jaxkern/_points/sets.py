@@ -2,17 +2,22 @@
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
 from jaxkern._errors import InputError
+from jaxkern._runtime.blocks import map_blocks
 
 Point: TypeAlias = PyTree
 Points: TypeAlias = PyTree
+
+_POINTS_PER_BLOCK = 2**14
 
 
 class PointSet(eqx.Module):
@@ -61,9 +66,10 @@ def singleton(x: Point) -> Points:
     return take(x, None)
 
 
-def is_concrete(tree: PyTree) -> bool:
-    """Whether Python can read every value in `tree` now."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+def map_points(fn: Callable[[Point], PyTree], X: Points) -> PyTree:
+    """`fn` at every point of `X`."""
+    X = jax.tree.map(jnp.asarray, X)
+    return map_blocks(jax.vmap(lambda row: fn(take(X, row))), count(X), _POINTS_PER_BLOCK)
 
 
 def conform(X: Points, like: Points, name: str, like_name: str) -> Points:

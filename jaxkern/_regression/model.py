@@ -9,21 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.formula import show
-from jaxkern._core.function import Function
-from jaxkern._core.gram import diagonal, finite
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.stored import Natural, Split, replace
 from jaxkern._errors import InputError, SolveError, warn
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._linalg.memory import comfortable_bytes, require_memory
-from jaxkern._points.blocks import map_blocks
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.function import Function
+from jaxkern._measurements.gram import diagonal, finite
+from jaxkern._parameters.printing import show
+from jaxkern._parameters.stored import Natural, Split, replace
 from jaxkern._points.conversion import as_point, as_points, whole_number
 from jaxkern._points.frames import ColumnNames, column_names, is_series, match_columns
 from jaxkern._points.precision import cast, warn_of_lost_digits
-from jaxkern._points.sampling import or_default
-from jaxkern._points.sets import Point, Points, conform, count, is_concrete, singleton, take
+from jaxkern._points.sets import Point, Points, conform, count, singleton, take
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.randomness import or_default
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import Problem, mean_values
 from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._solution import Report, Solution
@@ -192,7 +194,9 @@ def _predict(model: Model, Z: Points) -> Array:
 def _variance(model: Model, Z: Points) -> Array:
     solution = model._solution.prepared(model.kernel)
     # Wide blocks use the device well, and for an iterative solver they share its products.
-    affordable = int(comfortable_bytes() / (4 * solution.numbers_per_query * model._dtype.itemsize))
+    affordable = int(
+        device_in_use().budget / (4 * solution.numbers_per_query * model._dtype.itemsize)
+    )
     wanted = max(256, _NUMBERS_PER_BLOCK // solution.numbers_per_query)
     block = min(_MOST_QUERIES_PER_BLOCK, wanted, affordable)
     values = map_blocks(

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_matrix
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.stored import replace
 from jaxkern._errors import InputError, PrecisionWarning, warn
-from jaxkern._linalg.guarded import poisoned
+from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.spectral import SpectralFactors
+from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_numbers
-from jaxkern._points.sets import is_concrete
 from jaxkern._regression.posing import per_row, pose
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers import Eigen
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem

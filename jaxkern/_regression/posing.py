@@ -5,14 +5,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.measurements import Measurements
-from jaxkern._core.stored import Split, natural
 from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._measurements.sets import Measurements
+from jaxkern._parameters.stored import Split, natural
 from jaxkern._points.conversion import Numbers, as_numbers, as_points
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
-from jaxkern._points.sets import count, is_concrete
+from jaxkern._points.sets import count
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import Problem
 
 

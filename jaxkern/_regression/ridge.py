@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxkern._core.kernel import Kernel
+from jaxkern._kernel.base import Kernel
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import pose
 from jaxkern.solvers._choice import choose

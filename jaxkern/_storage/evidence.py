@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_matrix
-from jaxkern._core.function import Function
-from jaxkern._core.gram import _gram
-from jaxkern._core.kernel import Kernel
 from jaxkern._fitting.classify import Classifier
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._measurements.function import Function
+from jaxkern._measurements.gram import _gram
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
 from jaxkern._regression.model import Model
+from jaxkern._runtime.compilation import compiled
 from jaxkern.control._controller import Controller
 from jaxkern.solvers._primal import PrimalSolution
 from jaxkern.solvers._problem import mean_values

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxkern._core.function import Function
-from jaxkern._core.kernel import Kernel
+from jaxkern._catalogue.featured import FeatureMap
 from jaxkern._errors import InputError, warn
 from jaxkern._fitting.classify import Classifier
-from jaxkern._kernels.featured import FeatureMap
-from jaxkern._points.sets import is_concrete
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.function import Function
 from jaxkern._regression.model import Model
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern._storage import archive
 from jaxkern._storage.evidence import agree, evidence, telling_rows
 from jaxkern._storage.outlines import matched

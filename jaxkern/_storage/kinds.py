@@ -9,28 +9,24 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxkern import measures, solvers
-from jaxkern._core import algebra
-from jaxkern._core.function import Function
-from jaxkern._core.functionals import Functionals
-from jaxkern._core.measurements import Measurements
-from jaxkern._core.parameter import Parameter
-from jaxkern._fitting.classify import Classifier
-from jaxkern._kernels import (
-    centering,
+from jaxkern._catalogue import (
     columnwise,
     constructions,
     custom,
     dot_product,
     featured,
-    inputs,
     matern,
-    normalization,
-    outputs,
     radial,
-    series,
     sobolev,
 )
+from jaxkern._combinators import centering, inputs, normalization, series, weighting
+from jaxkern._fitting.classify import Classifier
+from jaxkern._kernel import algebra
 from jaxkern._linalg.cholesky import Triangle
+from jaxkern._measurements.function import Function
+from jaxkern._measurements.functionals import Functionals
+from jaxkern._measurements.sets import Measurements
+from jaxkern._parameters.parameter import Parameter
 from jaxkern._points.ragged import Ragged
 from jaxkern._regression.model import Model
 from jaxkern.control._controller import Controller
@@ -82,8 +78,8 @@ CLASSES: dict[str, type] = {
     "warp": inputs.Warped,
     "select": inputs.Selected,
     "tensor": inputs.Tensor,
-    "restrict": outputs.Restricted,
-    "modulate": outputs.Modulated,
+    "restrict": weighting.Restricted,
+    "modulate": weighting.Modulated,
     "normalize": normalization.Normalized,
     "center": centering.Centered,
     "from_features": featured.FromFeatures,

@@ -9,9 +9,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxkern._core.formula import show
-from jaxkern._core.stored import Split
 from jaxkern._errors import InputError
+from jaxkern._parameters.printing import show
+from jaxkern._parameters.stored import Split
 from jaxkern._storage.kinds import NAMES
 
 PLAIN = (type(None), bool, int, float, str)

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkern._core.stored import Split
 from jaxkern._errors import InputError
+from jaxkern._parameters.stored import Split
 from jaxkern._storage.kinds import CLASSES, NAMES, assemble, recorded_fields
 from jaxkern._storage.outlines import ITEMS, PLAIN, Outline
 

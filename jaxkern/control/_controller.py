@@ -7,12 +7,12 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.stored import Natural
 from jaxkern._errors import InputError, SolveError, warn
-from jaxkern._points.blocks import map_points
+from jaxkern._parameters.stored import Natural
 from jaxkern._points.conversion import as_numbers
+from jaxkern._points.sets import map_points
 from jaxkern._regression.model import Model
+from jaxkern._runtime.compilation import compiled
 from jaxkern.control._plant import Plant
 from jaxkern.solvers._solution import Report
 

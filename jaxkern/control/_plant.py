@@ -9,11 +9,11 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from jaxkern._core.stored import Natural
-from jaxkern._core.user_functions import hold_function, one_number
 from jaxkern._errors import InputError
-from jaxkern._linalg.products import dot
+from jaxkern._parameters.stored import Natural
+from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import as_numbers
+from jaxkern._runtime.arithmetic import dot
 
 
 class Plant(Natural):

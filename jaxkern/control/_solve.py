@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern import pde
-from jaxkern._core.functionals import ScalarFunction
-from jaxkern._core.kernel import Kernel
 from jaxkern._errors import InputError, SolveError
-from jaxkern._linalg.products import dot
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.functionals import ScalarFunction
 from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import or_use_float64, warn_of_lost_digits, working_dtype
 from jaxkern._regression.model import Model
+from jaxkern._runtime.arithmetic import dot
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant, at_rest, is_stable
 

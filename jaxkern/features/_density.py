@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.kernel import Kernel, require_kernel
 from jaxkern._errors import InputError
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._points.blocks import map_blocks
+from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import cast, working_dtype
-from jaxkern._points.sets import is_concrete
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.features._factors import Atoms, Factor, Mixture, Rational
 from jaxkern.features._spectrum import SHORTEST_PERIODIC_LENGTHSCALE, Term, UnknownSpectrum, terms
 from jaxkern.features._transform import cosine_transform

@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._kernels.matern_profile import _bessel_integral, matern_profile
+from jaxkern._catalogue.matern_profile import _bessel_integral, matern_profile
 
 _QUANTILE_NODES = 4096
 _DEEPEST_LOG = 70.0

@@ -9,20 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.formula import call
-from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.parameter import fixed
+from jaxkern._catalogue.constructions import phases, waves
+from jaxkern._catalogue.featured import FeatureMap, Features
+from jaxkern._combinators.inputs import Selected
 from jaxkern._errors import InputError
-from jaxkern._kernels.constructions import phases, waves
-from jaxkern._kernels.coordinates import as_vector
-from jaxkern._kernels.featured import FeatureMap, Features
-from jaxkern._kernels.inputs import Selected
-from jaxkern._linalg.guarded import safe_sqrt
+from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._parameters.parameter import fixed
+from jaxkern._parameters.printing import call
 from jaxkern._points.conversion import whole_number
+from jaxkern._points.coordinates import as_vector
 from jaxkern._points.precision import all_finite, cast
-from jaxkern._points.sampling import or_default
-from jaxkern._points.sets import Point, is_concrete, parts
+from jaxkern._points.sets import Point, parts
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import safe_sqrt
+from jaxkern._runtime.randomness import or_default
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.features._spectrum import SHORTEST_PERIODIC_LENGTHSCALE, Term, terms
 
 Draws = tuple[tuple[tuple[Array, ...], ...], ...]  # For each term, for each of its factors.

@@ -9,22 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import entries, gram_matrix, gram_product
-from jaxkern._core.formula import call
-from jaxkern._core.gram import check_domain, checked_sets
-from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.parameter import fixed
+from jaxkern._catalogue.featured import FeatureMap, Features
 from jaxkern._errors import InputError
-from jaxkern._kernels.featured import FeatureMap, Features
+from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._linalg.eigenpairs import inverse_root, leading_pairs
-from jaxkern._linalg.guarded import reciprocal, safe_sqrt
-from jaxkern._linalg.memory import require_memory
-from jaxkern._linalg.products import dot
+from jaxkern._measurements.evaluation import entries, gram_matrix, gram_product
+from jaxkern._measurements.gram import check_domain, checked_sets
+from jaxkern._parameters.parameter import fixed
+from jaxkern._parameters.printing import call
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import cast, working_dtype
-from jaxkern._points.sets import Point, Points, conform, is_concrete, singleton
+from jaxkern._points.sets import Point, Points, conform, singleton
 from jaxkern._points.sets import count as count_of
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import reciprocal, safe_sqrt
+from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.measures._measure import Measure, empirical, require_positive_measure
 
 _MATRICES = 7  # How many m × m arrays an eigendecomposition and its gradient hold at once.

@@ -3,13 +3,13 @@
 import equinox as eqx
 import numpy as np
 
-from jaxkern._core.formula import call
-from jaxkern._core.kernel import Kernel, require_kernel
+from jaxkern._catalogue.dot_product import geometric
+from jaxkern._catalogue.featured import FeatureMap, Features
 from jaxkern._errors import InputError
-from jaxkern._kernels.dot_product import geometric
-from jaxkern._kernels.explicit import Expansion, without_features
-from jaxkern._kernels.featured import FeatureMap, Features
+from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._parameters.printing import call
 from jaxkern._points.conversion import whole_number
+from jaxkern.features._explicit import Expansion, without_features
 
 
 class Taylor(FeatureMap):

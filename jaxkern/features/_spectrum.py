@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._core.algebra import Constant, Power, Product, Scaled, Sum
-from jaxkern._core.kernel import Kernel
+from jaxkern._catalogue.columnwise import Cosine, Laplace, Periodic
+from jaxkern._catalogue.constructions import FromSpectrum, phases
+from jaxkern._catalogue.matern import Matern
+from jaxkern._catalogue.radial import Gaussian, RationalQuadratic
+from jaxkern._catalogue.sobolev import BesselPotential, Sobolev, _modes
+from jaxkern._combinators.inputs import Selected, Tensor
+from jaxkern._combinators.normalization import Normalized
+from jaxkern._combinators.series import PowerSeries
 from jaxkern._errors import InputError
-from jaxkern._kernels.columnwise import Cosine, Laplace, Periodic
-from jaxkern._kernels.constructions import FromSpectrum, phases
-from jaxkern._kernels.inputs import Selected, Tensor
-from jaxkern._kernels.matern import Matern
-from jaxkern._kernels.normalization import Normalized
-from jaxkern._kernels.radial import Gaussian, RationalQuadratic
-from jaxkern._kernels.series import PowerSeries
-from jaxkern._kernels.sobolev import BesselPotential, Sobolev, _modes
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._linalg.products import dot
+from jaxkern._kernel.algebra import Constant, Power, Product, Scaled, Sum
+from jaxkern._kernel.base import Kernel
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.guarded import poisoned
 from jaxkern.features._factors import Atoms, Factor, GammaMixed, Normal, Rational
 
 _MOST_TERMS = 256

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._core.kernel import Kernel
+from jaxkern._kernel.base import Kernel
 
 _INTERVALS = 2**16
 _REACH = 1e12  # In units of the distance at which the kernel first changes.

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import dijkstra
 
-from jaxkern._kernels.hashing import Key
+from jaxkern._counting.hashing import Key
 from jaxkern._points.ragged import Ragged
 
 MOST_WORK = 2e8  # nodes × (nodes + 2 edges) of one graph

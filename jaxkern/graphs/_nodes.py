@@ -7,17 +7,17 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array
 
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import Parameter, constrained, scalar
 from jaxkern._errors import InputError
-from jaxkern._kernels.eigenpairs import (
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.matern_order import stored_order
+from jaxkern._parameters.parameter import Parameter, constrained, scalar
+from jaxkern._spectra.eigenpairs import (
     EigenpairMatern,
     Eigenpairs,
     checked_terms,
     lowest_eigenpairs,
     stored_lengthscale,
 )
-from jaxkern._kernels.order import stored_order
 from jaxkern.graphs._reading import weight_matrix
 
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import constrained, scalar
-from jaxkern._kernels.counts import Counting, LevelEntries
-from jaxkern._kernels.packing import Packing, member_lists, one_at_a_time
-from jaxkern._linalg.memory import require_memory
+from jaxkern._counting.counts import Counting, LevelEntries
+from jaxkern._counting.packing import Packing, member_lists, one_at_a_time
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.parameter import constrained, scalar
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged, running_total, spread
+from jaxkern._runtime.memory import require_memory
 from jaxkern.graphs._encoding import Graphs
 
 _NODES_PER_PACK = 256

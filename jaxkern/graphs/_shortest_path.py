@@ -6,12 +6,12 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array
 
-from jaxkern._core.kernel import Kernel
+from jaxkern._counting.counts import FeatureCounting
+from jaxkern._counting.hashing import Key
+from jaxkern._counting.occurrences import occurrences
+from jaxkern._counting.tallies import Tally
 from jaxkern._errors import InputError
-from jaxkern._kernels.counts import FeatureCounting
-from jaxkern._kernels.hashing import Key
-from jaxkern._kernels.occurrences import occurrences
-from jaxkern._kernels.tallies import Tally
+from jaxkern._kernel.base import Kernel
 from jaxkern._points.sets import Points
 from jaxkern.graphs._distances import MOST_TRIPLES, MOST_WORK
 from jaxkern.graphs._encoding import Graphs

@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array
 
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import constrained
-from jaxkern._kernels.counts import FeatureCounting
-from jaxkern._kernels.hashing import Key
-from jaxkern._kernels.occurrences import occurrences
-from jaxkern._kernels.tallies import Tally, tally
+from jaxkern._counting.counts import FeatureCounting
+from jaxkern._counting.hashing import Key
+from jaxkern._counting.occurrences import occurrences
+from jaxkern._counting.tallies import Tally, tally
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.parameter import constrained
 from jaxkern._points.conversion import whole_number
 from jaxkern.graphs._encoding import Graphs
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._linalg.products import dot
-from jaxkern._points.blocks import Blocks
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import Blocks
 
 _NODES_PER_PIECE = {4: 10, 8: 18}  # Enough to leave only rounding, by the size of a float.
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.kernel import Entries, Kernel, Scalar
+from jaxkern._catalogue.radial import Gaussian
 from jaxkern._errors import InputError
-from jaxkern._kernels.eigenpairs import stored_lengthscale
-from jaxkern._kernels.radial import Gaussian
-from jaxkern._linalg.products import dot
+from jaxkern._kernel.base import Entries, Kernel, Scalar
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points, singleton
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._spectra.eigenpairs import stored_lengthscale
 
 _ASYMMETRY_OF_ROUNDING = 1e-4
 

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxkern._core.kernel import Kernel
 from jaxkern._errors import InputError
-from jaxkern._kernels.eigenpairs import (
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.matern_order import stored_order
+from jaxkern._points.conversion import as_numbers
+from jaxkern._spectra.eigenpairs import (
     EigenpairMatern,
     checked_terms,
     lowest_eigenpairs,
     stored_lengthscale,
 )
-from jaxkern._kernels.order import stored_order
-from jaxkern._points.conversion import as_numbers
 
 _MOST_VERTICES_IN_FULL, _TERMS_OTHERWISE = 3000, 500
 

@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.kernel import Entries, Kernel
-from jaxkern._core.parameter import constrained
-from jaxkern._kernels.blockwise import Blockwise
-from jaxkern._kernels.coordinates import as_matrix, per_column
-from jaxkern._kernels.eigenpairs import checked_terms, log_weights
-from jaxkern._kernels.order import is_heat, smoothness, stored_order
-from jaxkern._linalg.products import dot
+from jaxkern._kernel.base import Entries, Kernel
+from jaxkern._kernel.blockwise import Blockwise
+from jaxkern._parameters.matern_order import is_heat, smoothness, stored_order
+from jaxkern._parameters.parameter import constrained
+from jaxkern._points.coordinates import as_matrix, per_column
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Points, count
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._spectra.eigenpairs import checked_terms, log_weights
 
 _DEGREES, _DEGREES_ON_A_CIRCLE = 256, 2048
 _TAIL = 27.0  # The mixture leaves out shares below about exp(−27).

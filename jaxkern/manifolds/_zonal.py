@@ -10,16 +10,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy.special import gammaln
 
-from jaxkern._core.kernel import Entries, Kernel
 from jaxkern._errors import InputError
-from jaxkern._kernels.blockwise import Blockwise
-from jaxkern._kernels.coordinates import as_matrix
-from jaxkern._kernels.eigenpairs import checked_terms, log_weights, stored_lengthscale
-from jaxkern._kernels.order import smoothness, stored_order
-from jaxkern._linalg.products import dot
+from jaxkern._kernel.base import Entries, Kernel
+from jaxkern._kernel.blockwise import Blockwise
+from jaxkern._parameters.matern_order import smoothness, stored_order
 from jaxkern._points.conversion import as_numbers
+from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.precision import working_dtype
-from jaxkern._points.sets import Points, is_concrete
+from jaxkern._points.sets import Points
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.tracing import is_concrete
+from jaxkern._spectra.eigenpairs import checked_terms, log_weights, stored_lengthscale
 from jaxkern.manifolds._jacobi import evaluator
 
 _TOLERANCE = 1e-4  # A point this near the manifold is rounded data, and is moved onto it.

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 from jaxkern._errors import InputError
 from jaxkern._points.conversion import as_numbers, as_points
 from jaxkern._points.precision import cast, warn_of_lost_digits, working_dtype
-from jaxkern._points.sets import Points, count, is_concrete
+from jaxkern._points.sets import Points, count
+from jaxkern._runtime.tracing import is_concrete
 
 
 class Measure(eqx.Module):

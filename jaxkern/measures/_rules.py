@@ -12,7 +12,7 @@ from scipy import special
 from jaxkern._errors import InputError
 from jaxkern._points.conversion import as_numbers, whole_number
 from jaxkern._points.precision import is_floating, working_dtype
-from jaxkern._points.sets import is_concrete
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.measures._measure import Measure
 
 _MOST_NODES = 2**24

@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxkern._core.kernel import Kernel, Scalar
-from jaxkern._core.stored import Natural, replace
-from jaxkern._core.user_functions import hold_function, one_number
 from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._parameters.stored import Natural, replace
+from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_points
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.sets import Points, count

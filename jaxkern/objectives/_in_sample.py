@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.kernel import Kernel, Scalar
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._points.sampling import or_default
+from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._regression.posing import pose
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.randomness import or_default
 from jaxkern.solvers._choice import choose
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem, System

@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.functionals import Functionals, ScalarFunction
-from jaxkern._core.measuring import sites
-from jaxkern._core.stored import Split, replace
 from jaxkern._errors import InputError
-from jaxkern._points.blocks import map_blocks
+from jaxkern._measurements.constructors import sites
+from jaxkern._measurements.functionals import Functionals, ScalarFunction
+from jaxkern._parameters.stored import Split, replace
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import working_dtype
 from jaxkern._regression.posing import per_row
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.compilation import compiled
 from jaxkern.pde._jets import Derivatives
 
 _POINTS_PER_BLOCK = 128

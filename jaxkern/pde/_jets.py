@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.functionals import ScalarFunction
+from jaxkern._measurements.functionals import ScalarFunction
 from jaxkern.pde._operators import along
 
 _MOST_TERMS_UNROLLED = 2

@@ -5,18 +5,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._core.algebra import Scaled
-from jaxkern._core.compilation import compiled
-from jaxkern._core.kernel import Kernel, Scalar
-from jaxkern._core.parameter import fixed, trainable
-from jaxkern._core.parameter_paths import parameters, with_parameters
 from jaxkern._errors import InputError, SolveError
+from jaxkern._kernel.algebra import Scaled
+from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.loss import Setting
 from jaxkern._learning.search import search
-from jaxkern._linalg.guarded import poisoned
+from jaxkern._parameters.parameter import fixed, trainable
+from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points
 from jaxkern._regression.posing import pose
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
 from jaxkern.objectives import negative_log_likelihood
 from jaxkern.pde._linearised import Linearised
 from jaxkern.solvers._dense import Cholesky

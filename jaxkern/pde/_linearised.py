@@ -5,11 +5,11 @@ from typing import NamedTuple, TypeAlias
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_diagonal
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.measurements import Measurements
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.evaluation import gram_diagonal
+from jaxkern._measurements.sets import Measurements
 from jaxkern._points.precision import cast
+from jaxkern._runtime.compilation import compiled
 from jaxkern.pde._equation import Equation
 
 Jets: TypeAlias = list[Float[Array, "n terms"]]

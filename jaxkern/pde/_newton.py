@@ -8,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_product
-from jaxkern._core.functionals import ScalarFunction
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.user_functions import one_number
 from jaxkern._errors import SolveError
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.evaluation import gram_product
+from jaxkern._measurements.functionals import ScalarFunction
+from jaxkern._parameters.user_functions import one_number
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points
 from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import ridge
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.progress import progress_bar
 from jaxkern.pde._equation import Equation
 from jaxkern.pde._linearised import Jets, Linearised, linearise, move
 from jaxkern.solvers._dense import Cholesky
-from jaxkern.solvers._progress import progress_bar
 
 _TOLERANCE = {4: 1e-5, 8: 1e-11}  # What the linear model may miss, by the size of a float.
 _HARMLESS = 1e-3  # A step is never damped for missing less than this.

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxkern._core.functionals import ScalarFunction
 from jaxkern._errors import InputError
+from jaxkern._measurements.functionals import ScalarFunction
 from jaxkern._points.precision import working_dtype
 
 _MOST_AXES_UNROLLED = 4

@@ -7,19 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.stored import replace
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError, warn
+from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import cast, or_use_float64, working_dtype
-from jaxkern._points.sets import conform, is_concrete
+from jaxkern._points.sets import conform
 from jaxkern._regression.model import Model
 from jaxkern._regression.posing import per_row
+from jaxkern._runtime.progress import showing_progress
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.pde._equation import Equation
 from jaxkern.pde._learning import learn_kernel
 from jaxkern.pde._linearised import linearise
 from jaxkern.pde._newton import Iterate, iterate, jets_of
-from jaxkern.solvers._progress import showing_progress
 
 _MOST_STEPS = 50
 _LEARNING_ROUNDS, _LEAST_GAIN = 4, 1.0

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxkern import rkhs
-from jaxkern._core.function import Function
-from jaxkern._core.kernel import Kernel
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.function import Function
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.sets import Points, take
 from jaxkern._regression.model import Model

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxkern._core.function import Function
-from jaxkern._core.measurements import Measurements
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.units import as_table
+from jaxkern._measurements.function import Function
+from jaxkern._measurements.sets import Measurements
 from jaxkern._points.conversion import as_points
 from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts

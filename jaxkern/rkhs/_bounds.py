@@ -7,19 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_diagonal, gram_matrix
-from jaxkern._core.gram import check_domain, checked_sets, gram
-from jaxkern._core.kernel import Kernel, Scalar
 from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._linalg.eigenpairs import inverse_root
-from jaxkern._linalg.guarded import poisoned, safe_sqrt
-from jaxkern._linalg.memory import require_memory
-from jaxkern._linalg.products import dot
 from jaxkern._linalg.spectral import SpectralFactors
-from jaxkern._points.blocks import map_blocks
+from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix
+from jaxkern._measurements.gram import check_domain, checked_sets, gram
 from jaxkern._points.precision import cast
-from jaxkern._points.sets import Points, count, is_concrete, take
+from jaxkern._points.sets import Points, count, take
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned, safe_sqrt
+from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.tracing import is_concrete
 
 _MATRICES = 10  # How many n × n arrays are held at once.
 _NUMBERS_PER_BLOCK = 2**22

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxkern._core.algebra import Scaled, Sum
-from jaxkern._core.function import Function
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.measurements import Measurements
-from jaxkern._core.stored import replace
+from jaxkern._combinators import inputs
 from jaxkern._errors import InputError
-from jaxkern._kernels import inputs
-from jaxkern._linalg.memory import require_memory
+from jaxkern._kernel.algebra import Scaled, Sum
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.function import Function
+from jaxkern._measurements.sets import Measurements
+from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_point
 from jaxkern._points.precision import cast, working_dtype
 from jaxkern._points.sets import Point, parts, singleton, take
+from jaxkern._runtime.memory import require_memory
 
 
 def section(k: Kernel, x: Point) -> Function:

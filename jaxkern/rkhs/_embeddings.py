@@ -6,15 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._core import tiles
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import entries, gram_diagonal, gram_product
-from jaxkern._core.function import Function
-from jaxkern._core.gram import check_domain, checked_sets, finite
-from jaxkern._core.kernel import Entries, Kernel, Scalar
 from jaxkern._errors import InputError
+from jaxkern._kernel import tiles
+from jaxkern._kernel.base import Entries, Kernel, Scalar
+from jaxkern._measurements.evaluation import entries, gram_diagonal, gram_product
+from jaxkern._measurements.function import Function
+from jaxkern._measurements.gram import check_domain, checked_sets, finite
 from jaxkern._points.precision import cast, working_dtype
-from jaxkern._points.sets import Points, count, is_concrete
+from jaxkern._points.sets import Points, count
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import is_concrete
 
 
 def mean_embedding(k: Kernel, X: Any) -> Function:

@@ -13,16 +13,16 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxkern._core.kernel import Kernel, require_kernel
-from jaxkern._core.parameter_paths import parameters, with_parameters
+from jaxkern._catalogue.radial import gaussian
 from jaxkern._errors import InputError
 from jaxkern._fitting.units import Standardized
-from jaxkern._kernels.eigenpairs import Eigenpairs
-from jaxkern._kernels.radial import gaussian
+from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count
 from jaxkern._regression.model import Model
+from jaxkern._spectra.eigenpairs import Eigenpairs
 
 _PREFIX = "kernel__"
 

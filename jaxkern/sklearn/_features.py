@@ -9,16 +9,16 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
 from jaxkern import features
-from jaxkern._core.compilation import compiled
-from jaxkern._core.gram import checked_sets, finite
-from jaxkern._core.kernel import Kernel
+from jaxkern._catalogue.featured import FeatureMap
 from jaxkern._errors import InputError
-from jaxkern._kernels.coordinates import as_matrix
-from jaxkern._kernels.featured import FeatureMap
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.gram import checked_sets, finite
 from jaxkern._points.conversion import as_points, whole_number
+from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
+from jaxkern._runtime.compilation import compiled
 from jaxkern.sklearn._estimator import KernelEstimator, gaussian_for, with_x64
 
 

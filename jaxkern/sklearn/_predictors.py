@@ -7,14 +7,14 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from jaxkern._core.algebra import constant
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import fixed
-from jaxkern._core.stored import Split, natural, replace
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_classes
 from jaxkern._fitting.fit import average_target, fit_posed
+from jaxkern._kernel.algebra import constant
+from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
+from jaxkern._parameters.parameter import fixed
+from jaxkern._parameters.stored import Split, natural, replace
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count
 from jaxkern._regression.model import Model

@@ -6,9 +6,9 @@ takes the same path for all of them, and not only a similar one.
 
 import numpy as np
 
-from jaxkern._core.stored import replace
 from jaxkern._fitting.repeats import Repeats
 from jaxkern._fitting.sample import MOST_ROWS
+from jaxkern._parameters.stored import replace
 from jaxkern.solvers._problem import Problem
 
 _USUAL_MOST_COPIES = 100

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
-from jaxkern._linalg.products import dot
+from jaxkern._runtime.arithmetic import dot
 
 _HEAD_SHARE = 32
 _SHORTCUT_ERROR = 1e-3  # In the worst direction, against the penalty.

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxkern._core import tiles
-from jaxkern._core.evaluation import entries, gram_diagonal
-from jaxkern._core.stored import replace
-from jaxkern._linalg.devices import Devices
-from jaxkern._linalg.products import dot
-from jaxkern._points.blocks import Blocks
+from jaxkern._kernel import tiles
+from jaxkern._measurements.evaluation import entries, gram_diagonal
+from jaxkern._parameters.stored import replace
 from jaxkern._points.sets import Points, count, is_point_set
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.mesh import Devices
 from jaxkern.solvers._centre_basis import CentreBasis, lower_product
 from jaxkern.solvers._problem import System
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from jaxkern._errors import InputError
-from jaxkern._linalg.memory import comfortable_bytes
-from jaxkern._points.sets import is_concrete
+from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient
 from jaxkern.solvers._dense import Cholesky
 from jaxkern.solvers._primal import Primal, has_at_most
@@ -24,7 +24,7 @@ def choose(solver: Solver | None, problem: Problem) -> Solver:
 
 
 def is_dense_comfortable(problem: Problem) -> bool:
-    return Cholesky()._bytes(problem) < comfortable_bytes()
+    return Cholesky()._bytes(problem) < device_in_use().budget
 
 
 def _suits_primal(problem: Problem) -> bool:

@@ -11,24 +11,25 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_matrix
-from jaxkern._core.formula import call
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.stored import replace
 from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.conjugate_gradient import Iteration, Method, log_quadrature
-from jaxkern._linalg.devices import Devices, checked_mesh
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._linalg.memory import require_memory
 from jaxkern._linalg.preconditioner import Preconditioner, Size
+from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import ENABLE_X64, or_use_float64
-from jaxkern._points.sets import Points, is_concrete
+from jaxkern._points.sets import Points
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.mesh import Devices, checked_mesh
+from jaxkern._runtime.progress import is_showing_progress, progress_bar
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._implicit import held, multiplier, preconditioner_of
 from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._progress import is_showing_progress, progress_bar
 from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._solution import ExactSolution, Report, Solution
 

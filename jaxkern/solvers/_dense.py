@@ -9,20 +9,22 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxkern._core import tiles
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import entries, gram_diagonal, gram_matrix
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.stored import replace
 from jaxkern._errors import PrecisionWarning, warn
+from jaxkern._kernel import tiles
+from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._linalg.equilibration import Equilibrated
 from jaxkern._linalg.factorization import Factorization, InverseForm, relative_residual
-from jaxkern._linalg.memory import comfortable_bytes, require_memory
-from jaxkern._linalg.products import dot
 from jaxkern._linalg.spectral import PseudoInverse, SpectralFactors
+from jaxkern._measurements.evaluation import entries, gram_diagonal, gram_matrix
+from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast, or_use_float64
-from jaxkern._points.sets import Points, is_concrete
+from jaxkern._points.sets import Points
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL, singular_system
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
@@ -41,7 +43,7 @@ class DenseSolution(ExactSolution):
 
     def restored(self, k: Kernel) -> Self:
         is_batch = self.coefficients.ndim > 2  # From `vmap`.
-        if is_batch or self.solver._bytes(self.system(k)) >= comfortable_bytes():
+        if is_batch or self.solver._bytes(self.system(k)) >= device_in_use().budget:
             return self
         return replace(self, form=_factorized(self, k))
 

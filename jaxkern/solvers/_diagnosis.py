@@ -4,11 +4,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.gram import check_domain, diagonal
 from jaxkern._errors import InputError, SolveError
+from jaxkern._measurements.gram import check_domain, diagonal
 from jaxkern._points.precision import or_use_float64
-from jaxkern._points.sets import is_concrete, parts
+from jaxkern._points.sets import parts
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._solution import Report

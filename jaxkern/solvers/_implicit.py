@@ -4,11 +4,11 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float
 
-from jaxkern._core import tiles
-from jaxkern._core.evaluation import entries, gram_diagonal
+from jaxkern._kernel import tiles
 from jaxkern._linalg.conjugate_gradient import Operator
-from jaxkern._linalg.devices import Devices
 from jaxkern._linalg.preconditioner import Preconditioner, precondition
+from jaxkern._measurements.evaluation import entries, gram_diagonal
+from jaxkern._runtime.mesh import Devices
 from jaxkern.solvers._problem import System
 
 

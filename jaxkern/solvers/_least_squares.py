@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxkern._core.evaluation import measure
-from jaxkern._kernels.explicit import Expansion
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._linalg.factorization import relative_residual
-from jaxkern._linalg.guarded import reciprocal, safe_sqrt
-from jaxkern._linalg.products import dot
-from jaxkern._points.blocks import Blocks, map_blocks
+from jaxkern._measurements.evaluation import measure
 from jaxkern._points.sets import take
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import Blocks, map_blocks
+from jaxkern._runtime.guarded import reciprocal, safe_sqrt
+from jaxkern.features._explicit import Expansion
 from jaxkern.solvers._problem import System
 
 _NUMBERS_PER_BLOCK = 2**21

@@ -9,19 +9,13 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import gram_matrix
-from jaxkern._core.formula import call
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.stored import replace
 from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
-from jaxkern._linalg.devices import Devices, checked_mesh
 from jaxkern._linalg.factorization import relative_residual
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._linalg.memory import require_memory
-from jaxkern._linalg.products import dot
-from jaxkern._points.blocks import Blocks
+from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_points, whole_number
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.precision import (
@@ -30,13 +24,20 @@ from jaxkern._points.precision import (
     to_floating,
     warn_of_lost_digits,
 )
-from jaxkern._points.sampling import or_default
-from jaxkern._points.sets import Points, conform, count, is_concrete, is_point_set, parts, take
+from jaxkern._points.sets import Points, conform, count, is_point_set, parts, take
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.mesh import Devices, checked_mesh
+from jaxkern._runtime.progress import progress_bar
+from jaxkern._runtime.randomness import or_default
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._centre_basis import CentreBasis, from_lower
 from jaxkern.solvers._centre_sums import Sums, sum_rows
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._progress import progress_bar
 from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._solution import Report, Solution, direct_report
 

@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.evaluation import measure
-from jaxkern._core.kernel import Kernel
 from jaxkern._errors import InputError
-from jaxkern._kernels.explicit import Expansion, TooManyFeatures, without_features
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._linalg.memory import device_bytes
-from jaxkern._linalg.products import dot
-from jaxkern._points.blocks import map_blocks
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.evaluation import measure
 from jaxkern._points.precision import cast, or_use_float64
 from jaxkern._points.sets import Points, count, take
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.guarded import poisoned
+from jaxkern.features._explicit import Expansion, TooManyFeatures, without_features
 from jaxkern.solvers._least_squares import LeastSquares, rows_per_block
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
@@ -94,8 +94,8 @@ class Primal(Solver):
         if not has_at_most(problem, math.inf):
             raise InputError(
                 f"The kernel has more than {_most_features(problem):,} features, too many for "
-                f"Primal in {device_bytes() / 1e9:,.1f} GB of memory. Use jk.solvers.Cholesky() "
-                "or jk.solvers.ConjugateGradient()."
+                f"Primal in {device_in_use().bytes / 1e9:,.1f} GB of memory. Use "
+                "jk.solvers.Cholesky() or jk.solvers.ConjugateGradient()."
             )
         return self
 
@@ -142,7 +142,7 @@ def has_at_most(problem: Problem, features: float) -> bool:
 
 
 def _most_features(problem: Problem) -> int:
-    return math.isqrt(int(device_bytes()) // (_MATRICES * problem.dtype.itemsize))
+    return math.isqrt(int(device_in_use().bytes) // (_MATRICES * problem.dtype.itemsize))
 
 
 @compiled

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._core.evaluation import measure, measure_one
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.stored import Natural, replace
 from jaxkern._errors import InputError
-from jaxkern._linalg.guarded import poisoned
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.evaluation import measure, measure_one
+from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import Numbers
 from jaxkern._points.frames import ColumnNames
 from jaxkern._points.precision import cast
-from jaxkern._points.sets import Point, Points, count, is_concrete, take
+from jaxkern._points.sets import Point, Points, count, take
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.tracing import is_concrete
 
 
 class System(eqx.Module):

@@ -5,9 +5,9 @@ from typing import ClassVar, Self
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._core.compilation import compiled
-from jaxkern._core.stored import Natural
 from jaxkern._errors import InputError
+from jaxkern._parameters.stored import Natural
+from jaxkern._runtime.compilation import compiled
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._solution import Report, Solution
 

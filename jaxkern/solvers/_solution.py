@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxkern._core.evaluation import gram_diagonal, gram_matrix, gram_product
-from jaxkern._core.formula import call
-from jaxkern._core.kernel import Kernel
-from jaxkern._linalg.guarded import poisoned
-from jaxkern._linalg.products import dot
+from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.spectral import square_root
+from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product
+from jaxkern._parameters.printing import call
 from jaxkern._points.sets import Points, count
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.guarded import poisoned
 from jaxkern.solvers._problem import System
 
 

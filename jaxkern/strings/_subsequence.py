@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxkern._core.kernel import Entries, Kernel, Scalar
-from jaxkern._core.parameter import constrained, scalar
-from jaxkern._kernels.counts import Encoded
-from jaxkern._kernels.packing import Packing, member_lists, one_at_a_time
+from jaxkern._counting.counts import Encoded
+from jaxkern._counting.packing import Packing, member_lists, one_at_a_time
+from jaxkern._kernel.base import Entries, Kernel, Scalar
+from jaxkern._parameters.parameter import constrained, scalar
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged, running_total, spread
 from jaxkern._points.sets import Points

@@ -12,16 +12,16 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Bool
 
-from jaxkern._core.kernel import Kernel
+from jaxkern._counting.counts import FeatureCounting, LevelEntries
+from jaxkern._counting.hashing import Key
+from jaxkern._counting.occurrences import occurrences
+from jaxkern._counting.tallies import Tally, tally
 from jaxkern._errors import InputError
-from jaxkern._kernels.counts import FeatureCounting, LevelEntries
-from jaxkern._kernels.hashing import Key
-from jaxkern._kernels.occurrences import occurrences
-from jaxkern._kernels.tallies import Tally, tally
-from jaxkern._linalg.memory import require_memory
+from jaxkern._kernel.base import Kernel
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged
 from jaxkern._points.sets import Points
+from jaxkern._runtime.memory import require_memory
 from jaxkern.strings._encoding import Strings, code_points
 
 _MOST_MASKS = 10_000

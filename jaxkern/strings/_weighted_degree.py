@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxkern._core.kernel import Kernel
-from jaxkern._core.parameter import constrained
-from jaxkern._kernels.counts import Counting, LevelEntries
-from jaxkern._kernels.packing import one_at_a_time
-from jaxkern._points.blocks import Blocks
+from jaxkern._counting.counts import Counting, LevelEntries
+from jaxkern._counting.packing import one_at_a_time
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.parameter import constrained
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged
+from jaxkern._runtime.blocks import Blocks
 from jaxkern.strings._encoding import Strings
 
 _WORD = 32  # The matches at this many positions are the bits of one integer.

@@ -1,7 +1,5 @@
 """What every kernel promises."""
 
-import contextlib
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -13,12 +11,6 @@ import jaxkern as jk
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count, take
 from tests.contract import CASES
-
-
-@contextlib.contextmanager
-def strict():
-    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
-        yield
 
 
 def pairwise(k, X):

@@ -10,8 +10,7 @@ from sklearn.gaussian_process import kernels as sk
 from sklearn.kernel_ridge import KernelRidge
 
 import jaxkern as jk
-from tests.contract.test_contract import strict
-from tests.truth import close, noisy_table
+from tests.truth import close, noisy_table, strict
 
 DENSE = [jk.solvers.Cholesky(), jk.solvers.Eigen()]
 

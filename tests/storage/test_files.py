@@ -18,8 +18,7 @@ import pytest
 from hypothesis import strategies as st
 
 import jaxkern as jk
-from jaxkern._core.stored import replace
-from jaxkern.solvers import _dense
+from jaxkern._parameters.stored import replace
 from tests.contract import CASES
 from tests.contract.vectors import Cauchy, network, vectors
 from tests.storage.specimens import MODELS, NEW, X, Y, posterior
@@ -96,7 +95,7 @@ def test_size_grows_as_the_rows(path, rng):
 
 def test_model_too_large_to_factorise_at_once(model, path, monkeypatch):
     jk.save(path, model)
-    monkeypatch.setattr(_dense, "comfortable_bytes", lambda: 0)
+    monkeypatch.setattr("jaxkern._runtime.device._CPU_BUDGET", 0)
     loaded = jk.load(path)
     assert max(leaf.size for leaf in jax.tree.leaves(loaded)) == len(X)
     np.testing.assert_allclose(posterior(loaded), posterior(model), atol=1e-12)

@@ -1,0 +1,1 @@
+"""The base kernels on vectors, and the constructions of new ones."""

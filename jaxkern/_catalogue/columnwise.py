@@ -1,0 +1,96 @@
+"""Stationary kernels that are not functions of the Euclidean distance."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxkern._catalogue.stationary import Stationary
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.parameter import constrained
+from jaxkern._points.coordinates import per_column
+
+
+class Laplace(Stationary):
+    lengthscale: Any
+    _name = "laplace"
+
+    def _settings(self, columns: int) -> tuple[Array, ...]:
+        return (1 / per_column(self.lengthscale, columns, "lengthscale"),)
+
+    def _term(self, offset: Array, *settings: Array) -> Array:
+        return offset * jnp.sign(offset) * settings[0]  # Unlike abs, it has slope 0 at the kink.
+
+    def _profile(self, total: Array) -> Array:
+        return jnp.exp(-total)
+
+    @property
+    def _smoothness(self) -> float:
+        return 0
+
+
+class Periodic(Stationary):
+    period: Any
+    lengthscale: Any
+    _name = "periodic"
+
+    def _settings(self, columns: int) -> tuple[Array, ...]:
+        return (
+            per_column(self.period, columns, "period"),
+            1 / per_column(self.lengthscale, columns, "lengthscale"),
+        )
+
+    def _term(self, offset: Array, *settings: Array) -> Array:
+        period, inverse_lengthscale = settings
+        return (jnp.sin(jnp.pi * _fraction(offset / period)) * inverse_lengthscale) ** 2
+
+    def _profile(self, total: Array) -> Array:
+        return jnp.exp(-2 * total)
+
+
+class Cosine(Stationary):
+    frequency: Any
+    _name = "cosine"
+
+    def _settings(self, columns: int) -> tuple[Array, ...]:
+        return (per_column(self.frequency, columns, "frequency"),)
+
+    def _term(self, offset: Array, *settings: Array) -> Array:
+        return offset * settings[0]
+
+    def _profile(self, total: Array) -> Array:
+        return jnp.cos(2 * jnp.pi * _fraction(total))
+
+
+def _fraction(cycles: Array) -> Array:
+    """Whole cycles are dropped exactly, before the product with π can round them."""
+    return cycles - jnp.round(cycles)
+
+
+def laplace(lengthscale: Any = 1.0) -> Kernel:
+    """exp(−‖(x − y)/lengthscale‖₁). For the Euclidean norm use `matern(0.5)`.
+
+    >>> round(float(jk.laplace()([0, 0], [1, 1])), 4)
+    0.1353
+    """
+    return Laplace(constrained(lengthscale, "lengthscale", 0.0))
+
+
+def periodic(period: Any = 1.0, lengthscale: Any = 1.0) -> Kernel:
+    """exp(−2 Σᵢ sin²(π (xᵢ − yᵢ)/periodᵢ) / lengthscaleᵢ²), periodic in each column.
+
+    >>> float(jk.periodic(period=2.0)(0.0, 6.0))
+    1.0
+    """
+    return Periodic(
+        constrained(period, "period", 0.0), constrained(lengthscale, "lengthscale", 0.0)
+    )
+
+
+def cosine(frequency: Any = 1.0) -> Kernel:
+    """cos(2π frequency·(x − y)). The frequency, one number or one per column, has any sign.
+
+    >>> float(jk.cosine(0.5)(0.0, 1.0))
+    -1.0
+    """
+    return Cosine(constrained(frequency, "frequency"))

@@ -1,0 +1,55 @@
+"""A kernel from a plain function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._parameters.parameter import constrained
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.stored import natural
+from jaxkern._parameters.user_functions import hold_function
+from jaxkern._points.sets import Point
+
+
+class Custom(Kernel):
+    function: Any
+    _inner: dict[str, Any]
+
+    def __call__(self, x: Point, y: Point) -> Scalar:
+        return self.function(x, y, **self._inner)
+
+    def _children(self) -> list[Kernel]:
+        return []  # Only the function knows what it does with any kernel that it is given.
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_inner", {}):
+            return natural(vars(self)["_inner"][name])
+        raise AttributeError(f"The kernel has no parameter {name!r}.")
+
+    def __repr__(self) -> str:
+        return call("kernel", self.function, **self._inner)
+
+
+def kernel(fn: Callable[..., Any], /, **parameters: Any) -> Kernel:
+    """The kernel `fn(x, y, **parameters)`, for a function of two points that returns a scalar.
+
+    The parameters are learnable, and unconstrained unless wrapped in `jk.positive`, `jk.bounded`
+    or `jk.fixed`. What `fn` closes over is frozen. `jk.check` tests that it is a kernel.
+
+    >>> def brownian(x, y, rate):
+    ...     return rate * jnp.minimum(x, y)
+    >>> k = jk.kernel(brownian, rate=jk.positive(2.0))
+    >>> k, round(float(k(1.0, 3.0)), 4)
+    (kernel(brownian, rate=2), 2.0)
+    """
+    for name in parameters:
+        if name == "function" or name.startswith("_"):
+            raise InputError(f"The parameter name {name!r} is reserved. Choose another.")
+    return Custom(
+        hold_function(fn, "fn"),
+        {
+            name: hold_function(value, name) if callable(value) else constrained(value, name)
+            for name, value in parameters.items()
+        },
+    )

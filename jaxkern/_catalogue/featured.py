@@ -1,0 +1,142 @@
+"""Kernels that are the inner product of a finite feature map."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Entries, Kernel, Scalar
+from jaxkern._measurements.evaluation import measure
+from jaxkern._measurements.gram import check_domain
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.stored import Natural
+from jaxkern._parameters.user_functions import call_on_points, hold_function
+from jaxkern._points.conversion import as_point
+from jaxkern._points.precision import cast, working_dtype
+from jaxkern._points.sets import Point, Points, count, map_points, singleton, take
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import is_concrete
+
+Features: TypeAlias = Callable[[Point], Float[Array, " p"]]
+
+_MOST_NUMBERS_KEPT = 2**24  # Past this, features are computed again for each tile.
+
+
+class FeatureMap(Natural):
+    """A built-in map from a point to a vector, which follows the parameters of its kernel."""
+
+    kernel: Kernel
+
+    @abc.abstractmethod
+    def _features(self, dtype: np.dtype) -> Features:
+        """Do once the work that all points share, and return the map."""
+
+    def __call__(self, x: Point) -> Float[Array, " p"]:
+        """The features of one point. Use `jax.vmap` for many."""
+        x = as_point(x, "x")
+        return self._finite(_features_at(self, x), x)
+
+    def _table(self, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
+        """The features of a whole set."""
+        return measure(self._features(dtype), X, dtype)
+
+    def _finite(self, values: Array, x: Point = None) -> Array:
+        if is_concrete(values) and not np.isfinite(values).all():
+            check_domain(self.kernel, x=singleton(x))
+            raise InputError(
+                f"{self} gives a NaN or infinite value. If it overflows, rescale the points. If "
+                "the kernel is your own, jk.check(k, X) tells whether it is positive definite."
+            )
+        return values
+
+
+@compiled
+def _features_at(phi: FeatureMap, x: Point) -> Array:
+    dtype = working_dtype(x, phi)
+    return call_on_points(cast(phi, dtype)._features(dtype), dtype, x)
+
+
+class Featured(Kernel):
+    """k(x, y) = φ(x)·φ(y)."""
+
+    @abc.abstractmethod
+    def _features(self, dtype: np.dtype) -> Features:
+        """Do once the work that all points share, and return φ."""
+
+    def __call__(self, x: Point, y: Point) -> Scalar:
+        phi = self._features(working_dtype((x, y), self))
+        return jnp.sum(phi(x) * phi(y))
+
+    def _entries(self, X: Points, Z: Points) -> Entries:
+        dtype = working_dtype((X, Z), self)
+        phi = self._features(dtype)
+        left = _rows_of_features(phi, X, dtype)
+        right = left if Z is X else _rows_of_features(phi, Z, dtype)
+        return lambda rows, columns: dot(left(rows), right(columns).T)
+
+    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+        dtype = working_dtype(X, self)
+        phi = self._features(dtype)
+        return map_points(lambda x: jnp.sum(call_on_points(phi, dtype, x) ** 2), X)
+
+    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+        return X
+
+
+def _rows_of_features(phi: Features, X: Points, dtype: np.dtype) -> Callable[[Array], Array]:
+    X = jax.tree.map(jnp.asarray, X)
+    if jax.eval_shape(lambda: measure(phi, X, dtype)).size > _MOST_NUMBERS_KEPT and count(X) > 1:
+        return lambda rows: measure(phi, take(X, rows), dtype)
+    table = measure(phi, X, dtype)
+    return lambda rows: table[rows]
+
+
+def real_vector(values: Any, dtype: np.dtype) -> Float[Array, " p"]:
+    """Features as one real vector: Re(u·conj v) is the product of the parts, side by side."""
+    flat = [jnp.ravel(jnp.asarray(leaf)) for leaf in jax.tree.leaves(values)]
+    if not sum(leaf.size for leaf in flat):
+        raise InputError(f"A feature map must return at least one number, but returned {values}.")
+    real = [leaf.real for leaf in flat] + [leaf.imag for leaf in flat if jnp.iscomplexobj(leaf)]
+    return jnp.concatenate([part.astype(dtype) for part in real])
+
+
+class FromFeatures(Featured):
+    phi: Any
+
+    def _features(self, dtype: np.dtype) -> Features:
+        if isinstance(self.phi, FeatureMap):
+            return self.phi._features(dtype)
+        return lambda x: real_vector(call_on_points(self.phi, dtype, x), dtype)
+
+    def _children(self) -> list[Kernel]:
+        return [self.phi.kernel] if isinstance(self.phi, FeatureMap) else []
+
+    def _check_domain(self, X: Points, name: str) -> None:
+        super()._check_domain(X, name)
+        if isinstance(self.phi, FeatureMap):
+            self.phi(take(X, 0))
+
+    @property
+    def _smoothness(self) -> float:
+        return getattr(self.phi, "_smoothness", super()._smoothness)
+
+    def __repr__(self) -> str:
+        return call("from_features", self.phi)
+
+
+def from_features(phi: Callable[[Point], Any]) -> Kernel:
+    """φ(x)·φ(y), for a function from a point to p numbers; Re φ(x)·conj φ(y) if they are complex.
+
+    If `phi` is an Equinox module, or a map from `jk.features`, its parameters are learned too.
+    With more rows than features, `ridge` solves in time linear in the rows.
+
+    >>> float(jk.from_features(lambda x: jnp.array([1.0, x]))(2.0, 3.0))
+    7.0
+    """
+    return FromFeatures(hold_function(phi, "phi"))

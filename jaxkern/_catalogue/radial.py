@@ -1,0 +1,48 @@
+"""The Gaussian and rational quadratic kernels."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxkern._catalogue.stationary import Radial
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.parameter import constrained, scalar
+
+
+class Gaussian(Radial):
+    _name = "gaussian"
+
+    def _profile(self, total: Array) -> Array:
+        return jnp.exp(-0.5 * total)
+
+
+class RationalQuadratic(Radial):
+    alpha: Any
+    _name = "rational_quadratic"
+
+    def _profile(self, total: Array) -> Array:
+        return jnp.exp(-self.alpha * jnp.log1p(total * (0.5 / self.alpha)))
+
+
+def gaussian(lengthscale: Any = 1.0) -> Kernel:
+    """exp(−r²/2), with r = ‖(x − y)/lengthscale‖. Its functions are infinitely smooth.
+
+    `lengthscale` is one number, or one for each column.
+
+    >>> round(float(jk.gaussian()(0.0, 1.0)), 4)
+    0.6065
+    """
+    return Gaussian(constrained(lengthscale, "lengthscale", 0.0))
+
+
+def rational_quadratic(lengthscale: Any = 1.0, alpha: Any = 1.0) -> Kernel:
+    """(1 + r²/(2 alpha))^(−alpha), with r = ‖(x − y)/lengthscale‖: Gaussians of many widths.
+
+    >>> round(float(jk.rational_quadratic()(0.0, 1.0)), 4)
+    0.6667
+    """
+    return RationalQuadratic(
+        constrained(lengthscale, "lengthscale", 0.0),
+        scalar(constrained(alpha, "alpha", 0.0), "alpha"),
+    )

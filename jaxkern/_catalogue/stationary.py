@@ -1,0 +1,113 @@
+"""Kernels of the offset x − y: a profile of a sum over the columns."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxkern._kernel.base import Entries, Kernel, Scalar
+from jaxkern._points.coordinates import as_matrix, as_vector, per_column
+from jaxkern._points.precision import working_dtype
+from jaxkern._points.sets import Point, Points
+from jaxkern._runtime.arithmetic import dot
+
+_COLUMNS_UNROLLED = 16
+_FEWEST_COLUMNS_EXPANDED = 6
+_FEWEST_ROWS_EXPANDED = 32
+_LARGEST_EXPANDED_NORMS = 32.0  # The expansion errs by about eps times ‖u‖² + ‖v‖².
+
+
+class Stationary(Kernel):
+    """k(x, y) = profile(Σ_c term(x_c − y_c)). Subtracting first loses no digits far from 0."""
+
+    @abc.abstractmethod
+    def _settings(self, columns: int) -> tuple[Float[Array, " d"], ...]:
+        """The numbers that `_term` needs, each with one value for each column."""
+
+    @abc.abstractmethod
+    def _term(self, offset: Array, *settings: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _profile(self, total: Array) -> Array: ...
+
+    def __call__(self, x: Point, y: Point) -> Scalar:
+        offset = as_vector(x) - as_vector(y)
+        return self._profile(jnp.sum(self._term(offset, *self._settings(len(offset)))))
+
+    def _entries(self, X: Points, Z: Points) -> Entries:
+        dtype = working_dtype((X, Z), self)
+        X, Z = as_matrix(X, dtype), as_matrix(Z, dtype)
+        totals = self._totals(X, Z)
+        return lambda rows, columns: self._profile(totals(X[rows], Z[columns]))
+
+    def _totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
+        """The function that sums the terms for all pairs from a block of `X` and one of `Z`."""
+        settings = self._settings(X.shape[1])
+        return lambda x, z: _sum_over_columns(self._term, x.T, z.T, settings)
+
+
+class Radial(Stationary):
+    """A profile of the squared distance r² = ‖(x − y) / lengthscale‖²."""
+
+    lengthscale: Any
+
+    def _settings(self, columns: int) -> tuple[Array, ...]:
+        return (1 / per_column(self.lengthscale, columns, "lengthscale"),)
+
+    def _term(self, offset: Array, *settings: Array) -> Array:
+        return (offset * settings[0]) ** 2
+
+    @property
+    def _has_bounded_slope(self) -> bool:
+        """Whether a small error in r² is a small error in the profile, even at r = 0."""
+        return True
+
+    def _totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
+        exact = super()._totals(X, Z)
+        if X.shape[1] < _FEWEST_COLUMNS_EXPANDED or not self._has_bounded_slope:
+            return exact
+        scale = self._settings(X.shape[1])[0][None, :]
+
+        def totals(x: Array, z: Array) -> Array:
+            if min(len(x), len(z)) < _FEWEST_ROWS_EXPANDED:
+                return exact(x, z)
+            # ‖u‖² + ‖v‖² − 2 u·v is a fast matrix product, but accurate only near the centre.
+            centre = jax.lax.stop_gradient(jnp.mean(z, axis=0, keepdims=True))
+            u, v = (x - centre) * scale, (z - centre) * scale
+            uu, vv = jnp.sum(u * u, axis=1), jnp.sum(v * v, axis=1)
+
+            def expanded() -> Array:
+                squared = uu[:, None] + vv[None, :] + dot(-2 * u, v.T)
+                return squared - jax.lax.stop_gradient(jnp.minimum(squared, 0))
+
+            is_near = uu.max() + vv.max() <= _LARGEST_EXPANDED_NORMS
+            # Without the checkpoint, a gradient carries a tile for each column out of the branch.
+            return jax.lax.cond(is_near, expanded, lambda: jax.checkpoint(exact)(x, z))
+
+        return totals
+
+
+def _sum_over_columns(
+    term: Callable[..., Array], x: Float[Array, "d b"], z: Float[Array, "d c"], settings: Any
+) -> Float[Array, "b c"]:
+    """Unrolled, the columns fuse into one pass; a reduction over a short axis is much slower."""
+
+    def unrolled(x: Array, z: Array, settings: Any) -> Array:
+        terms = (
+            term(x[c][:, None] - z[c][None, :], *(values[c] for values in settings))
+            for c in range(len(x))
+        )
+        return sum(terms, jnp.zeros((x.shape[1], z.shape[1]), x.dtype))
+
+    if len(x) <= _COLUMNS_UNROLLED:
+        return unrolled(x, z, settings)
+    size = math.ceil(len(x) / math.ceil(len(x) / (_COLUMNS_UNROLLED // 2)))
+    spare = len(x) % size
+    first = jax.tree.map(lambda a: a[:spare], (x, z, settings))
+    groups = jax.tree.map(lambda a: a[spare:].reshape(-1, size, *a.shape[1:]), (x, z, settings))
+    add_group = lambda total, group: (total + jax.checkpoint(unrolled)(*group), None)
+    return jax.lax.scan(add_group, unrolled(*first), groups)[0]

@@ -1,0 +1,1 @@
+"""The ways to make a kernel from other kernels."""

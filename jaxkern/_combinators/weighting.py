@@ -1,0 +1,99 @@
+"""Combinators that multiply a kernel by w(x) w(y)."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.user_functions import call_on_points, hold_function, one_number
+from jaxkern._points.precision import working_dtype
+from jaxkern._points.sets import Point, Points, map_points, singleton
+
+
+class Weighted(Kernel):
+    """w(x) k(x, y) w(y). The weight is computed once for each point, not for each pair."""
+
+    kernel: Kernel
+
+    @abc.abstractmethod
+    def _weights(self, X: Points) -> Float[Array, " n"]: ...
+
+    def _weight(self, x: Point) -> Scalar:
+        return self._weights(singleton(x))[0]
+
+    def __call__(self, x: Point, y: Point) -> Scalar:
+        return _weighted(self._weight(x), self.kernel(x, y), self._weight(y))
+
+    def _entries(self, X: Points, Z: Points) -> Entries:
+        block, left = self.kernel._entries(X, Z), self._weights(X)
+        right = left if Z is X else self._weights(Z)
+        return lambda rows, columns: _weighted(
+            left[rows][:, None], block(rows, columns), right[columns][None, :]
+        )
+
+    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+        weights = self._weights(X)
+        return _weighted(weights, self.kernel._diagonal(X), weights)
+
+    def _children(self) -> list[Kernel]:
+        return [self.kernel]
+
+
+def _weighted(left: Array, values: Array, right: Array) -> Array:
+    return left * values.astype(left.dtype) * right
+
+
+class Modulated(Weighted):
+    function: Any
+    _name = "modulate"
+
+    def _weight(self, x: Point) -> Scalar:
+        dtype = working_dtype(x, self)
+        value = call_on_points(self.function, dtype, x)
+        return one_number(value, dtype, f"The function given to {self._name}")
+
+    def _weights(self, X: Points) -> Float[Array, " n"]:
+        return map_points(self._weight, X)
+
+    def __repr__(self) -> str:
+        return call(str(self._name), self.kernel, self.function)
+
+
+class Restricted(Modulated):
+    _name = "restrict"
+
+    def _weight(self, x: Point) -> Scalar:
+        is_inside = super()._weight(x)
+        return jnp.where(is_inside != 0, jnp.ones_like(is_inside), jnp.nan)
+
+    def _check_domain(self, X: Points, name: str) -> None:
+        for row in np.flatnonzero(np.isnan(self._weights(X)))[:1]:
+            raise InputError(
+                f"Row {row} of {name} is outside the domain of {self}. Drop the point, or widen "
+                "the domain."
+            )
+        super()._check_domain(X, name)
+
+
+def modulate(k: Kernel, f: Callable[[Point], Any]) -> Kernel:
+    """f(x) k(x, y) f(y), for a real function `f`. If `f` is an Equinox module it is learned too.
+
+    >>> float(jk.modulate(jk.constant(), jnp.abs)(-2.0, 3.0))
+    6.0
+    """
+    return Modulated(require_kernel(k), hold_function(f, "f"))
+
+
+def restrict(k: Kernel, inside: Callable[[Point], Any]) -> Kernel:
+    """`k` on the points where `inside(x)` is true. Any other point is an error, or NaN if traced.
+
+    >>> float(jk.restrict(jk.linear(), lambda x: x > 0)(2.0, 3.0))
+    6.0
+    """
+    return Restricted(require_kernel(k), hold_function(inside, "inside"))

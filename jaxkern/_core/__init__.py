@@ -1,1 +1,0 @@
-"""`Kernel` and its operators, parameters, measurements, `gram`, `matvec` and `Function`."""

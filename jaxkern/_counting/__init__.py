@@ -1,0 +1,1 @@
+"""What the kernels that count substrings and subgraphs share."""

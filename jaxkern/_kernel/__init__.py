@@ -1,0 +1,1 @@
+"""`Kernel`, its algebra, and the tiles in which its matrices are computed."""

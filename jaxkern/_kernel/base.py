@@ -1,0 +1,185 @@
+"""The base class of all kernels."""
+
+import abc
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxkern._errors import InputError
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.stored import Natural
+from jaxkern._parameters.user_functions import call_on_points, one_number
+from jaxkern._points.conversion import as_point
+from jaxkern._points.precision import cast, working_dtype
+from jaxkern._points.sets import Point, Points, conform, map_points, singleton, take
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import is_concrete
+
+Scalar: TypeAlias = Float[Array, ""]
+Entries: TypeAlias = Callable[[Int[Array, " b"], Int[Array, " c"]], Float[Array, "b c"]]
+"""Any block of a Gram matrix, from its row and column numbers, which may be traced or repeat."""
+
+
+class Kernel(Natural):
+    """A positive definite function of two points, and an immutable pytree of its parameters.
+
+    To write your own, subclass it and define `__call__`. Fields that hold floats are learnable;
+    `jk.positive`, `jk.bounded` and `jk.fixed` constrain them, and they still read as numbers.
+
+    >>> class Cauchy(jk.Kernel):
+    ...     width: float
+    ...
+    ...     def __call__(self, x, y):
+    ...         return 1 / (1 + jnp.sum((x - y) ** 2) / self.width**2)
+    >>> 3.0 * Cauchy(jk.positive(2.0)) + jk.linear()
+    3 * Cauchy(width=2) + linear()
+    """
+
+    _name: ClassVar[str | None] = None
+    _binding: ClassVar[int] = 3  # How tightly the printed formula holds together.
+    __array_ufunc__ = None  # NumPy numbers then defer to the operators below.
+
+    @abc.abstractmethod
+    def __call__(self, x: Point, y: Point) -> Scalar:
+        """The value of the kernel at two points."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__call__" in vars(cls):
+            cls.__call__ = _accepting_any_points(vars(cls)["__call__"])  # type: ignore[method-assign]
+
+    def __check_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if not field.metadata.get("static"):
+                given = vars(self)[field.name]
+                if type(given) is int and field.type in (float, "float", jax.Array, "jax.Array"):
+                    given = float(given)
+                stored = jax.tree.map(_float_as_array, given)
+                object.__setattr__(self, field.name, stored)
+
+    # The hooks below are private. They get sets and parameters already in the working dtype.
+
+    def _entries(self, X: Points, Z: Points) -> Entries:
+        """Do once whatever the two sets need, and return the function that gives any block."""
+
+        def entry(row: Array, column: Array) -> Scalar:
+            return self(take(X, row), take(Z, column))
+
+        return jax.vmap(jax.vmap(entry, (None, 0)), (0, None))
+
+    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+        return map_points(lambda x: self(x, x), X)
+
+    def _children(self) -> list["Kernel"]:
+        """The kernels that this one is made from."""
+        nodes = jax.tree.leaves(list(vars(self).values()), is_leaf=_is_kernel)
+        return list(filter(_is_kernel, nodes))
+
+    def _check_domain(self, X: Points, name: str) -> None:
+        """Raise `InputError` for a concrete point outside the domain.
+
+        A kernel gives NaN at such a point, and this is called only then, to say why.
+        """
+        for child in self._children():
+            child._check_domain(X, name)
+
+    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+        """The concrete set `X`, with any work attached that no parameter affects.
+
+        `learn` calls it once, so that its steps do not repeat that work. For a single Gram
+        matrix `is_reused` is false, and only work that is quicker outside compiled code is done.
+        """
+        for child in self._children():
+            X = child._prepare(X, is_reused)
+        return X
+
+    @property
+    def _smoothness(self) -> float:
+        """The highest order of derivative that exists in each argument at once, as far as known."""
+        return min((child._smoothness for child in self._children()), default=math.inf)
+
+    def _allows(self, order: int, by_column: Points | None) -> bool:
+        """Whether derivatives of this order exist, given the highest in each column, if known.
+
+        `by_column` is shaped as a set of one point.
+        """
+        return order <= self._smoothness
+
+    def __repr__(self) -> str:
+        names = [field.name for field in dataclasses.fields(self) if not field.name.startswith("_")]
+        values = {name: getattr(self, name) for name in names}
+        inner = [values.pop("kernel")] if "kernel" in values else []
+        return call(self._name or type(self).__name__, *inner, **values)
+
+    def __add__(self, other: Any) -> "Kernel":
+        return _algebra().add(self, other)
+
+    def __radd__(self, other: Any) -> "Kernel":
+        return _algebra().add(other, self)
+
+    def __mul__(self, other: Any) -> "Kernel":
+        return _algebra().multiply(self, other)
+
+    __rmul__ = __mul__
+
+    def __pow__(self, exponent: int) -> "Kernel":
+        return _algebra().power(self, exponent)
+
+
+def require_kernel(k: Any, name: str = "k") -> Kernel:
+    if not isinstance(k, Kernel):
+        raise InputError(
+            f"{name} must be a kernel, such as jk.gaussian(), but is a {type(k).__name__}. "
+            "Wrap a function of two points with jk.kernel(fn)."
+        )
+    return k
+
+
+def _is_kernel(node: Any) -> bool:
+    return isinstance(node, Kernel)
+
+
+def _float_as_array(leaf: Any) -> Any:
+    return jnp.asarray(leaf, jnp.result_type(float)) if isinstance(leaf, float) else leaf
+
+
+def _algebra() -> Any:
+    from jaxkern._kernel import algebra  # It subclasses Kernel.
+
+    return algebra
+
+
+def _accepting_any_points(formula: Callable[..., Any]) -> Callable[..., Scalar]:
+    """Give a kernel's formula the conversion, casts and checks that every call needs."""
+
+    @functools.wraps(formula)
+    def evaluate(self: Kernel, x: Point, y: Point) -> Scalar:
+        x, y = as_point(x, "x"), as_point(y, "y")
+        if not is_concrete((x, y)):
+            return _evaluate(formula, self, x, y)
+        value = _evaluate_compiled(formula, self, x, y)
+        if is_concrete(value) and not math.isfinite(value):
+            self._check_domain(singleton(x), "x")
+            self._check_domain(singleton(y), "y")
+            raise InputError(f"The kernel {self} is {value} at these points. Rescale them.")
+        return value
+
+    return evaluate
+
+
+def _evaluate(formula: Callable[..., Any], k: Kernel, x: Point, y: Point) -> Scalar:
+    dtype = working_dtype((x, y), k)
+    if list(map(jnp.shape, jax.tree.leaves(x))) != list(map(jnp.shape, jax.tree.leaves(y))):
+        y = take(conform(singleton(y), singleton(x), "y", "x"), 0)
+    with jax.default_matmul_precision("highest"):
+        value = call_on_points(functools.partial(formula, cast(k, dtype)), dtype, x, y)
+    return one_number(value, dtype, "A kernel")
+
+
+_evaluate_compiled = compiled(_evaluate)

@@ -1,1 +1,0 @@
-"""The catalogue of kernels, their combinators and constructions, and `check`."""

@@ -1,0 +1,1 @@
+"""`at`, `integral` and `stack`, and `gram`, `matvec` and `Function` over them."""

@@ -1,0 +1,104 @@
+"""`at`, `integral` and `stack`: the ways to make measurements."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxkern._errors import InputError
+from jaxkern._measurements.functionals import Functionals
+from jaxkern._measurements.probing import column_orders, require_linear, width_and_order
+from jaxkern._measurements.sets import Measurements
+from jaxkern._measurements.snapshot import as_of_now
+from jaxkern._parameters.stored import replace
+from jaxkern._parameters.user_functions import hold_function
+from jaxkern._points.conversion import as_points
+from jaxkern._points.frames import column_names
+from jaxkern._points.precision import cast, warn_of_lost_digits, working_dtype
+from jaxkern._points.sets import count
+from jaxkern.measures import Measure
+
+
+def at(X: Any, op: Callable[..., Any] | None = None, *, data: Any = None) -> Measurements:
+    """The measurements `op(u, x)` of a function `u`, at each point x of `X`.
+
+    They go wherever points go. `op` must be linear in `u`; `None` reads the value. It returns a
+    scalar, or q numbers that become q consecutive rows. With `data`, which has a row for each
+    point, it is called as `op(u, x, data[i])`.
+
+    >>> slope = lambda u, x: jax.grad(u)(x)
+    >>> known = jk.stack(jk.at([0.0]), jk.at([0.0], slope))
+    >>> round(float(jk.ridge(jk.polynomial(1), known, [1.0, 2.0], 0)(3.0)), 4)
+    7.0
+    """
+    kind = sites(X, op, data, "op")
+    return Measurements((_checked(kind),), None, column_names(X)[0])
+
+
+def integral(measure: Measure, op: Callable[..., Any] | None = None) -> Measurements:
+    """The measurement ∫ op(u, x) dμ(x): one row, or q rows if `op` returns q numbers.
+
+    >>> model = jk.ridge(jk.polynomial(2), [0.0, 1.0, 2.0], [0.0, 3.0, 12.0], 0)
+    >>> round(float(model.predict(jk.integral(jk.measures.lebesgue(0.0, 1.0, 8)))[0]), 4)
+    1.0
+    """
+    if not isinstance(measure, Measure):
+        raise InputError(f"integral needs one from jk.measures, not a {type(measure).__name__}.")
+    kind = _checked(sites(measure.nodes, op, None, "op"))
+    return Measurements((replace(kind, weights=jnp.asarray(measure.weights)[None]),))
+
+
+def stack(*measurements: Any) -> Measurements:
+    """The rows of several sets of measurements, or of points, one after another.
+
+    >>> len(jk.stack([0.0, 1.0], jk.integral(jk.measures.uniform(0.0, 1.0, 8))))
+    3
+    """
+    if not measurements:
+        raise InputError("stack needs at least one set of measurements.")
+    sets = [item if isinstance(item, Measurements) else at(item) for item in measurements]
+    if len(names := {item.columns for item in sets} - {None}) > 1:
+        raise InputError(f"The frames have different columns, or another order: {names}.")
+    kinds: list[Functionals] = []
+    chosen = []
+    for item in sets:
+        chosen.append(sum(kind.rows for kind in kinds) + item.row_numbers())
+        for kind in item.kinds:
+            # Each pair of kinds is compiled apart, so neighbours that are alike become one.
+            joined = kinds[-1].joined(kind) if kinds else None
+            kinds = [*kinds[:-1], joined] if joined else [*kinds, kind]
+    is_whole = all(item.chosen is None for item in sets)
+    return Measurements(
+        tuple(kinds), None if is_whole else jnp.concatenate(chosen), next(iter(names), None)
+    )
+
+
+def sites(X: Any, op: Callable[..., Any] | None, data: Any, name: str) -> Functionals:
+    """Checked points and data with an operator, which need not be linear."""
+    if isinstance(X, Measurements):
+        raise InputError("X must be points, not measurements. Compose the operators instead.")
+    points = as_points(X)
+    if data is not None:
+        data = as_points(data, "data")
+        if op is None or count(data) != count(points):
+            raise InputError(
+                f"data needs an {name}(u, x, data) and a row for each of the {count(points)} "
+                f"points, but has {count(data)} rows."
+            )
+    dtype = working_dtype(points)
+    warn_of_lost_digits(points, dtype, "X")
+    points, data = jax.tree.map(jnp.asarray, cast((points, data), dtype))
+    if op is None:
+        return Functionals(points, None, None, None)
+    kind = Functionals(points, None, data, hold_function(as_of_now(op), name))
+    width, order = width_and_order(kind, dtype)
+    return replace(kind, width=width, order=order)
+
+
+def _checked(kind: Functionals) -> Functionals:
+    if kind.op is None:
+        return kind
+    dtype = working_dtype(kind.points)
+    require_linear(kind, dtype)
+    return replace(kind, column_orders=column_orders(kind, dtype))

@@ -1,0 +1,58 @@
+"""Kernels and functions on whole sets, inside compiled code.
+
+This is the only way in which the layers above reach a kernel's values. Nothing is checked here,
+and the kernel and the sets are already in the working dtype.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._kernel import tiles
+from jaxkern._kernel.base import Entries, Kernel
+from jaxkern._measurements.sets import Measurements, measured_entries
+from jaxkern._parameters.user_functions import call_on_points
+from jaxkern._points.sets import Point, Points, count, map_points
+
+
+def entries(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Entries:
+    """The function that gives any block of the Gram matrix of `X` and `Z`."""
+    if isinstance(X, Measurements) or isinstance(Z, Measurements):
+        return measured_entries(k, Measurements.of(X), Measurements.of(Z), dtype)
+    block = k._entries(X, Z)
+    return lambda rows, columns: block(rows, columns).astype(dtype)
+
+
+def gram_matrix(k: Kernel, X: Points, Z: Points | None, dtype: np.dtype) -> Float[Array, "n m"]:
+    if Z is None:
+        return tiles.assemble_symmetric(entries(k, X, X, dtype), count(X))
+    return tiles.assemble(entries(k, X, Z, dtype), count(X), count(Z))
+
+
+def gram_diagonal(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
+    return X.diagonal(k, dtype) if isinstance(X, Measurements) else k._diagonal(X).astype(dtype)
+
+
+def gram_product(k: Kernel, X: Points, Z: Points, v: Float[Array, "m q"]) -> Float[Array, "n q"]:
+    return tiles.multiply(entries(k, X, Z, v.dtype), count(X), v)
+
+
+def measure(fn: Callable[[Point], Array], X: Points, dtype: np.dtype) -> Float[Array, "n ..."]:
+    """What each row of `X` reads from the function `fn`."""
+    if isinstance(X, Measurements):
+        return X.read(fn, dtype)
+    return map_points(lambda x: call_on_points(fn, dtype, x), X)
+
+
+def measure_one(X: Points, dtype: np.dtype) -> Float[Array, " n"]:
+    """What each row reads from the constant 1. Points need not be visited for that."""
+    if isinstance(X, Measurements):
+        return X.read(lambda _: jnp.ones((), dtype), dtype)
+    return jnp.ones(count(X), dtype)
+
+
+def prepare(k: Kernel, X: Points, is_reused: bool = True) -> Points:
+    """The concrete set `X`, with any work attached that no parameter of `k` affects."""
+    return X if isinstance(X, Measurements) else k._prepare(X, is_reused)

@@ -1,0 +1,192 @@
+"""Elements of the Hilbert space of a kernel."""
+
+import functools
+import operator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.constructors import stack
+from jaxkern._measurements.gram import checked_sets, matvec
+from jaxkern._measurements.sets import Measurements
+from jaxkern._parameters.parameter import is_parameter
+from jaxkern._parameters.stored import Natural, replace
+from jaxkern._points.conversion import as_numbers, as_point
+from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.precision import cast, is_floating, working_dtype
+from jaxkern._points.sets import Point, Points, conform, count, is_point_set, parts, singleton
+from jaxkern._runtime.guarded import poisoned, safe_sqrt
+from jaxkern._runtime.tracing import is_concrete
+
+Piece = tuple[Points, Float[Array, "n ..."]]
+
+
+class Function(Natural):
+    """The function f(x) = Σᵢ coefficients[i] k(points[i], x), in the Hilbert space of k.
+
+    `coefficients` has shape `(n,)`, or `(n, outputs)` for several functions at once. Functions of
+    one kernel form a vector space: `f + g`, `f - g`, `c * f`. Mixing kernels is an error.
+
+    >>> f = jk.Function(jk.linear(), [1.0, 2.0], [1.0, 1.0])
+    >>> float(f(2.0)), float((f + f).norm()), float(f.inner(2 * f))
+    (6.0, 6.0, 18.0)
+    """
+
+    kernel: Kernel
+    _pieces: tuple[Piece, ...]  # More than one only in a sum over sets that cannot be joined.
+    _columns: ColumnNames = eqx.field(static=True)
+    __array_ufunc__ = None  # NumPy numbers then defer to the operators below.
+
+    def __init__(self, kernel: Kernel, points: Any, coefficients: Any):
+        coefficients = as_numbers(coefficients, "coefficients")
+        self._columns = column_names(points)
+        points, _, dtype = checked_sets(kernel, points, None, coefficients)
+        if coefficients.ndim not in (1, 2) or len(coefficients) != count(points):
+            raise InputError(
+                f"There are {count(points)} points, but the coefficients have shape "
+                f"{coefficients.shape}. Give one coefficient, or one row of them, for each point."
+            )
+        self.kernel = kernel
+        points = jax.tree.map(jnp.asarray, cast(points, dtype))
+        self._pieces = ((points, jnp.asarray(coefficients, dtype)),)
+
+    @property
+    def points(self) -> Points:
+        """The n points of the expansion."""
+        if len(self._pieces) > 1:
+            raise InputError(
+                "This function is a sum over sets that were encoded apart, so it has no one set of "
+                "points. Encode them together, and give each function coefficients for all."
+            )
+        return self._pieces[0][0]
+
+    @property
+    def coefficients(self) -> Float[Array, "n ..."]:
+        """The coefficient, or the row of them, of each point."""
+        blocks = [coefficients for _, coefficients in self._pieces]
+        return blocks[0] if len(blocks) == 1 else jnp.concatenate(blocks)
+
+    def __call__(self, x: Point) -> Float[Array, "..."]:
+        """The value at one point."""
+        X = cast(singleton(as_point(x, "x")), self.coefficients.dtype)
+        return self._read_by(conform(X, self._pieces[0][0], "x", "the function's points"))[0]
+
+    def inner(self, other: "Function") -> Float[Array, "..."]:
+        """⟨f, g⟩ = Σᵢⱼ aᵢ bⱼ k(xᵢ, zⱼ), one for each output, in O(n + m) memory."""
+        is_same, other = self._shares_space(other), self._matched(other)
+        total = sum(jnp.sum(a * other._read_by(X), axis=0) for X, a in self._pieces)
+        return poisoned(jnp.asarray(total), is_same)
+
+    def norm(self) -> Float[Array, "..."]:
+        """‖f‖ = √(aᵀKa), one for each output."""
+        return safe_sqrt(jnp.maximum(self.inner(self), 0))  # Rounding can take 0 below 0.
+
+    def __add__(self, other: "Function") -> "Function":
+        if isinstance(other, int | float) and other == 0:  # So that `sum` works.
+            return self
+        is_same, other = self._shares_space(other), self._matched(other)
+        pieces = [(X, poisoned(a, is_same)) for X, a in (*self._pieces, *other._pieces)]
+        pieces = cast(pieces, working_dtype(pieces))
+        if len(pieces) == 2 and (joined := _joined(*pieces)) is not None:
+            pieces = [joined]
+        return replace(self, _pieces=tuple(pieces))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: "Function") -> "Function":
+        return self + -other
+
+    def __neg__(self) -> "Function":
+        return self * -1
+
+    def __mul__(self, scale: Any) -> "Function":
+        if isinstance(scale, Function) or (number := as_numbers(scale, "The scale")).ndim:
+            raise InputError(
+                "A function can be multiplied by one number only. For the product of two "
+                "functions, use jk.rkhs.tensor."
+            )
+        pieces = tuple((X, jnp.asarray(number, a.dtype) * a) for X, a in self._pieces)
+        return replace(self, _pieces=pieces)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, scale: Any) -> "Function":
+        return self * (1 / scale)
+
+    def __repr__(self) -> str:
+        return f"Function({self.kernel}, {len(self.coefficients):,} points)"
+
+    def _matched(self, other: "Function") -> "Function":
+        """`other`, with the columns of its data frame in the order of this one's."""
+        match = lambda X: match_columns(X, other._columns, self._columns, "The second function")
+        return replace(other, _pieces=tuple((match(X), a) for X, a in other._pieces))
+
+    def _read_by(self, X: Points) -> Float[Array, "m ..."]:
+        return functools.reduce(operator.add, (matvec(self.kernel, X, *p) for p in self._pieces))
+
+    def _shares_space(self, other: Any) -> Bool[Array, ""]:
+        """Whether the kernels are equal. It raises if they are known not to be."""
+        if not isinstance(other, Function):
+            raise InputError(
+                f"A jk.Function combines only with another, not with a {type(other).__name__}. "
+                "For a model, use model.function."
+            )
+        shapes = [f.coefficients.shape[1:] for f in (self, other)]
+        if shapes[0] != shapes[1]:
+            raise InputError(f"The functions have outputs of shapes {shapes[0]} and {shapes[1]}.")
+        is_same = _equal(_unconstrained(self.kernel), _unconstrained(other.kernel))
+        if is_concrete(is_same) and not is_same:
+            raise InputError(
+                f"The functions lie in the spaces of different kernels, {self.kernel} and "
+                f"{other.kernel}, which have no common norm. Use one kernel for both."
+            )
+        return is_same
+
+
+def _unconstrained(k: Kernel) -> Any:
+    """Bounds and freezing do not change the space."""
+    return jax.tree.map(lambda p: p.value if is_parameter(p) else p, k, is_leaf=is_parameter)
+
+
+def _equal(first: Any, second: Any, roundings: int = 32) -> Any:
+    """Whether two trees hold the same values; by default, up to a trip through their logarithm."""
+    layout: Any = jax.tree.structure(first)
+    left, right = jax.tree.leaves(first), jax.tree.leaves(second)
+    shapes = [list(map(np.shape, leaves)) for leaves in (left, right)]
+    if layout != jax.tree.structure(second) or shapes[0] != shapes[1]:
+        return False
+    is_same: Any = True
+    for a, b in zip(left, right, strict=True):
+        if a is b:
+            continue
+        xp: Any = np if is_concrete((a, b)) else jnp
+        a, b = xp.asarray(a), xp.asarray(b)
+        if is_floating(a) and is_floating(b):
+            slack = roundings * max(float(jnp.finfo(part.dtype).eps) for part in (a, b))
+            is_same = is_same & xp.allclose(a, b.astype(a.dtype), rtol=slack, atol=0)
+        else:
+            is_same = is_same & xp.all(a == b)
+    return is_same
+
+
+def _joined(first: Piece, second: Piece) -> Piece | None:
+    (X, a), (Z, b) = first, second
+    if is_concrete((X, Z)) and _equal(X, Z, roundings=0):
+        return X, a + b  # Then f − g cancels in its coefficients, and its norm loses no digits.
+    if isinstance(X, Measurements) or isinstance(Z, Measurements):
+        return stack(X, Z), jnp.concatenate([a, b])
+    if any(map(is_point_set, parts((X, Z)))):
+        return None
+    Z = conform(Z, X, "the second function", "the first")
+
+    def join(*arrays: Array) -> Array:
+        dtype = a.dtype if any(map(is_floating, arrays)) else int
+        return jnp.concatenate([array.astype(dtype) for array in arrays])
+
+    return jax.tree.map(join, X, Z), join(a, b)

@@ -1,0 +1,130 @@
+"""`gram`, `diagonal` and `matvec`: a kernel on sets of points, with all input checked."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product, prepare
+from jaxkern._measurements.sets import Measurements
+from jaxkern._points.conversion import as_numbers, as_points
+from jaxkern._points.frames import column_names, match_columns
+from jaxkern._points.precision import ENABLE_X64, cast, warn_of_lost_digits, working_dtype
+from jaxkern._points.sets import Points, conform, count
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.tracing import is_concrete
+
+
+def gram(k: Kernel, X: Any, Z: Any = None) -> Float[Array, "n m"]:
+    """The matrix of k(X[i], Z[j]). Without `Z` it is the symmetric matrix of `X` with itself.
+
+    >>> jk.gram(jk.linear(), [1, 2], [1, 2, 3]).tolist()
+    [[1.0, 2.0, 3.0], [2.0, 4.0, 6.0]]
+    """
+    X, Z, dtype = checked_sets(k, X, Z)
+    n, m = count(X), count(X if Z is None else Z)
+    require_memory(
+        n * m * dtype.itemsize,
+        f"A Gram matrix of {n:,} by {m:,}",
+        "jk.matvec multiplies by it without storing it.",
+    )
+    if Z is None and is_concrete((k, X)):
+        X = prepare(k, X, is_reused=False)
+    return finite(_gram(k, X, Z, dtype), k, X=X, Z=Z)
+
+
+def diagonal(k: Kernel, X: Any) -> Float[Array, " n"]:
+    """The n values k(X[i], X[i]), without the rest of the Gram matrix.
+
+    >>> jk.diagonal(jk.linear(), [1, 2, 3]).tolist()
+    [1.0, 4.0, 9.0]
+    """
+    X, _, dtype = checked_sets(k, X, None)
+    return finite(_diagonal(k, X, dtype), k, X=X)
+
+
+def matvec(k: Kernel, X: Any, Z: Any, v: Any) -> Float[Array, "n ..."]:
+    """`gram(k, X, Z) @ v` in O(n + m) memory, gradient included. `v` is `(m,)` or `(m, q)`.
+
+    >>> jk.matvec(jk.linear(), [1, 2], [1, 2, 3], [1, 1, 1]).tolist()
+    [6.0, 12.0]
+    """
+    v = as_numbers(v, "v")
+    X, Z, dtype = checked_sets(k, X, Z, v)
+    Z = X if Z is None else Z
+    if v.ndim not in (1, 2) or len(v) != count(Z):
+        raise InputError(
+            f"Z has {count(Z)} rows, so v must have shape ({count(Z)},) or ({count(Z)}, q), "
+            f"not {v.shape}."
+        )
+    return finite(_matvec(k, X, Z, jnp.asarray(v, dtype)), k, X=X, Z=Z)
+
+
+def checked_sets(k: Kernel, X: Any, Z: Any, *data: Any) -> tuple[Points, Points, np.dtype]:
+    """Two sets as given by a user, converted and matched, and their working dtype."""
+    require_kernel(k)
+    names, X = column_names(X), as_points(X)
+    if Z is not None:
+        Z = conform(match_columns(as_points(Z, "Z"), column_names(Z), names, "Z"), X, "Z", "X")
+    for points in (X,) if Z is None else (X, Z):
+        Measurements.of(points).require_smoothness(k)  # A learnable order can be read only here.
+    dtype = working_dtype((X, Z, data))
+    warn_of_lost_digits(X, dtype, "X")
+    warn_of_lost_digits(Z, dtype, "Z")
+    return X, Z, dtype
+
+
+def finite(result: Array, k: Kernel, **sets: Points) -> Array:
+    """`result`, unless it is concrete and has NaN or infinite entries: then say why, and raise."""
+    if not is_concrete(result):
+        return result
+    with jax.ensure_compile_time_eval():
+        if _is_finite(result):
+            return result
+    check_domain(k, **sets)
+    row = np.argwhere(~np.isfinite(np.atleast_1d(result)))[0, 0]
+    raise InputError(
+        f"The kernel {k} gives a NaN or infinite value at row {row} of {next(iter(sets))}. Check "
+        f"its formula and any mean; if it overflows, rescale the points or {ENABLE_X64}."
+    )
+
+
+def check_domain(k: Kernel, **sets: Points) -> None:
+    """Raise `InputError` for the first point, in these named sets, outside the kernel's domain."""
+    for name, X in sets.items():
+        if X is not None:
+            dtype = working_dtype(X)
+            for kind in Measurements.of(cast(X, dtype)).kinds:
+                cast(k, dtype)._check_domain(kind.points, name)
+
+
+def _is_finite(values: Array) -> bool:
+    if [device.platform for device in values.devices()] == ["cpu"]:  # NumPy compiles nothing.
+        return bool(np.isfinite(np.asarray(values)).all())
+    return bool(_all_finite(values))
+
+
+@jax.jit
+def _all_finite(values: Array) -> Array:
+    return jnp.isfinite(values).all()
+
+
+@compiled
+def _gram(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Array:
+    return gram_matrix(cast(k, dtype), cast(X, dtype), cast(Z, dtype), dtype)
+
+
+@compiled
+def _diagonal(k: Kernel, X: Points, dtype: np.dtype) -> Array:
+    return gram_diagonal(cast(k, dtype), cast(X, dtype), dtype)
+
+
+@compiled
+def _matvec(k: Kernel, X: Points, Z: Points, v: Array) -> Array:
+    k, X, Z = cast((k, X, Z), v.dtype)
+    return gram_product(k, X, Z, v.reshape(len(v), -1)).reshape(count(X), *v.shape[1:])

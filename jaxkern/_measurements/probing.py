@@ -1,0 +1,127 @@
+"""What an operator does to a function, found by handing it test functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool
+
+from jaxkern._errors import InputError
+from jaxkern._measurements.functionals import Functionals
+from jaxkern._points.precision import cast, is_floating
+from jaxkern._points.sets import Point, count, is_point_set, parts, take
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import is_concrete
+
+_MOST_COLUMNS_PROBED = 32
+
+
+def width_and_order(kind: Functionals, dtype: np.dtype) -> tuple[int, int]:
+    """How many numbers the operator returns, and the highest derivative that it takes."""
+    orders = [0]
+
+    def wave(order: int) -> Callable[[Array], Array]:
+        """A sine that notes, while it is traced, how often it has been differentiated."""
+        orders.append(order)
+        fn = jax.custom_jvp(lambda t: jnp.sin(t + order * np.pi / 2))
+        fn.defjvps(lambda tangent, _, t: tangent * wave(order + 1)(t))
+        return fn
+
+    u = lambda x: wave(0)(_phase(x, 1.0, dtype))
+    values = jax.eval_shape(lambda: kind.at_point(u, 0, dtype))
+    return values.size, max(orders)
+
+
+def require_linear(kind: Functionals, dtype: np.dtype) -> None:
+    with jax.ensure_compile_time_eval():
+        faults = _faults(kind, dtype)
+    if not is_concrete(faults):
+        return
+    is_undefined, is_nonlinear = map(np.asarray, faults)
+    for point in np.flatnonzero(is_nonlinear)[:1]:
+        raise InputError(
+            f"op is not linear in the function u, as seen at point {point}. Move terms without u "
+            "into the targets, and solve a nonlinear equation with jk.pde.solve."
+        )
+    for point in np.flatnonzero(is_undefined)[:1]:
+        raise InputError(f"op is NaN or infinite at point {point}: it is singular, or not linear.")
+
+
+def column_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...] | None:
+    """The highest derivative in each column, if that can be known now."""
+    leaves = parts(kind.points)
+    if not kind.order or not all(map(is_floating, leaves)):
+        return None
+    if not 1 < sum(part.size // len(part) for part in leaves) <= _MOST_COLUMNS_PROBED:
+        return None
+    with jax.ensure_compile_time_eval():
+        is_felt = _feels_powers(kind, dtype)
+    if not is_concrete(is_felt):
+        return None
+    return tuple((np.asarray(is_felt) * np.arange(1, kind.order + 1)).max(axis=1).tolist())
+
+
+@compiled
+def _feels_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns order"]:
+    """Only a derivative of order j or more in a column feels a zero of order j in it."""
+
+    def at_point(index: Array) -> Array:
+        here = ravel_pytree(take(kind.points, index))[0]
+
+        def feels(column: Array, power: Array) -> Array:
+            def u(x: Point) -> Array:
+                offset = ravel_pytree(cast(x, dtype))[0][column] - here[column]
+                zero = jnp.stack([offset**j for j in range(1, kind.order + 1)])[power]
+                return zero * (2 + jnp.sin(_phase(x, 0.7, dtype)))
+
+            return jnp.any(kind.at_point(u, index, dtype) != 0)
+
+        each = jax.vmap(jax.vmap(feels, (None, 0)), (0, None))
+        return each(jnp.arange(len(here)), jnp.arange(kind.order))
+
+    return map_blocks(jax.vmap(at_point), count(kind.points), 256).any(axis=0)
+
+
+@compiled
+def _faults(kind: Functionals, dtype: np.dtype) -> tuple[Array, Array]:
+    """At every point, since a `where` can hide a term."""
+
+    def generic(x: Point, frequency: float) -> Array:
+        """A wave along each axis and one across, so that no usual operator annihilates it."""
+        phases = _phases(x, frequency, dtype)
+        return jnp.sum(jnp.sin(1.1 * phases + 0.4)) + jnp.cos(jnp.sum(phases))
+
+    def at_point(index: Array) -> tuple[Array, Array, Array]:
+        def applied(mix: Array) -> Array:
+            u = lambda x: mix[0] * generic(x, 0.7) + mix[1] * generic(x, -1.3)
+            return kind.at_point(u, index, dtype)
+
+        mixes = jnp.array([[0, 0], [1, 0], [0, 1], [2.5, -1.7], [-31, 11]], dtype)
+        at_zero, a, b, *mixed = jax.vmap(applied)(mixes)
+        errors = [
+            value - mix[0] * a - mix[1] * b for value, mix in zip(mixed, mixes[3:], strict=True)
+        ]
+        return at_zero, jnp.abs(jnp.stack(errors)).max(axis=0), jnp.maximum(jnp.abs(a), jnp.abs(b))
+
+    at_zero, errors, sizes = map_blocks(jax.vmap(at_point), count(kind.points), 256)
+    # A difference quotient cancels, so the bound is far above rounding.
+    eps, sizes = float(jnp.finfo(dtype).eps), jnp.nanmax(sizes, axis=0, keepdims=True)
+    is_nonlinear = (errors > eps**0.3 * sizes + 1000 * eps * sizes.max()) | (jnp.abs(at_zero) > 0)
+    return ~jnp.isfinite(errors).all(axis=1), is_nonlinear.any(axis=1)
+
+
+def _phase(x: Point, frequency: float, dtype: np.dtype) -> Array:
+    return jnp.sum(_phases(x, frequency, dtype))
+
+
+def _phases(x: Point, frequency: float, dtype: np.dtype) -> Array:
+    """The coordinates of a point, each at a different rate."""
+    arrays: list[Any] = [
+        jnp.ravel(jnp.asarray(part, dtype)) for part in parts(x) if not is_point_set(part)
+    ]
+    vector = jnp.concatenate([jnp.ones(1, dtype), *arrays])
+    return frequency * vector * jnp.sqrt(jnp.arange(1, len(vector) + 1, dtype=dtype))

@@ -1,0 +1,159 @@
+"""Learnable numbers, their constraints, and freezing."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from jaxkern._errors import InputError
+from jaxkern._parameters.printing import show
+from jaxkern._parameters.stored import Stored
+from jaxkern._points.conversion import as_numbers
+from jaxkern._points.precision import is_floating
+from jaxkern._runtime.tracing import is_concrete
+
+
+class Parameter(Stored):
+    """Numbers between `low` and `high`.
+
+    A free one stores them unconstrained. A frozen one stores them as given, so they stay exact.
+    """
+
+    raw: Array
+    low: float = eqx.field(static=True, default=-math.inf)
+    high: float = eqx.field(static=True, default=math.inf)
+    frozen: bool = eqx.field(static=True, default=False)
+
+    @property
+    def value(self) -> Array:
+        if not is_floating(self.raw):  # A mask, or half of a partition.
+            return self.raw
+        if self.frozen:
+            return jax.lax.stop_gradient(self.raw)
+        match math.isfinite(self.low), math.isfinite(self.high):
+            case True, True:
+                return self.low + (self.high - self.low) * jax.nn.sigmoid(self.raw)
+            case True, False:
+                return self.low + jnp.exp(self.raw)
+            case False, True:
+                return self.high - jnp.exp(-self.raw)
+        return self.raw
+
+    def __repr__(self) -> str:
+        return show(self.value)
+
+
+def constrained(
+    value: Any, name: str, low: float = -math.inf, high: float = math.inf, *, frozen: bool = False
+) -> Parameter:
+    """A parameter that holds `value`, checked to lie strictly between `low` and `high`.
+
+    If `value` is a parameter already, it keeps its own bounds, which must lie within these.
+    """
+    if isinstance(value, Parameter):
+        unbounded = math.isinf(value.low) and math.isinf(value.high)
+        if value.frozen or unbounded:
+            low, high = max(low, value.low), min(high, value.high)
+            return constrained(value.raw, name, low, high, frozen=frozen or value.frozen)
+        if value.low < low or value.high > high:
+            raise InputError(
+                f"{name} must stay {_describe(low, high)}, but its bounds let it be "
+                f"{_describe(value.low, value.high)}. Narrow the bounds."
+            )
+        return value
+
+    values: Any = as_numbers(value, name)
+    xp: Any = np if is_concrete(values) else jnp
+    values = xp.asarray(values, dtype=float)
+    if xp is np and not np.all((low < values) & (values < high)):
+        raise InputError(f"{name} must be {_describe(low, high)}, but is {show(values)}.")
+    if not frozen and (math.isfinite(low) or math.isfinite(high)):
+        above = xp.log(values - low) if math.isfinite(low) else 0.0
+        below = xp.log(high - values) if math.isfinite(high) else 0.0
+        values = above - below
+    # A weakly typed leaf would change its type at the first update, and recompile.
+    return Parameter(jnp.asarray(values, jnp.result_type(float)), low, high, frozen)
+
+
+def nonnegative(value: Any, name: str) -> Parameter:
+    """A positive parameter, or a frozen zero: 0 has no logarithm, so it is structure."""
+    given = value.value if isinstance(value, Parameter) else as_numbers(value, name)
+    if is_concrete(given) and not np.any(np.asarray(given)):
+        return Parameter(jnp.zeros(given.shape, jnp.result_type(float)), 0.0, math.inf, True)
+    return constrained(value, name, 0.0)
+
+
+def scalar(parameter: Parameter, name: str) -> Parameter:
+    if parameter.raw.ndim:
+        raise InputError(f"{name} must be one number, but has shape {parameter.raw.shape}.")
+    return parameter
+
+
+def _describe(low: float, high: float) -> str:
+    if math.isinf(high):
+        return "positive" if low == 0 else f"above {low:g}"
+    return f"below {high:g}" if math.isinf(low) else f"strictly between {low:g} and {high:g}"
+
+
+def positive(v: Any) -> Any:
+    """Mark a learnable value as positive. It is stored as its logarithm.
+
+    >>> jk.matern(jk.positive(1.7))  # the order is now learnable
+    matern(nu=1.7, lengthscale=1)
+    """
+    return constrained(v, "A value given to jk.positive", 0.0)
+
+
+def bounded(v: Any, low: float, high: float) -> Any:
+    """Keep a learnable value strictly between the numbers `low` and `high`; one may be infinite.
+
+    >>> jk.gaussian(jk.bounded(2.0, 0.1, 10.0))
+    gaussian(lengthscale=2)
+    """
+    if not is_concrete((low, high)) or np.ndim(low) or np.ndim(high) or not low < high:
+        raise InputError(f"jk.bounded needs two plain numbers low < high, not {low} and {high}.")
+    return constrained(v, "A value given to jk.bounded", float(low), float(high))
+
+
+def fixed(v: Any) -> Any:
+    """Freeze a number, an array, a network or a whole kernel.
+
+    It gets zero gradient, and `learn` never moves it.
+
+    >>> k = jk.periodic(period=jk.fixed(1.0))
+    >>> float(jax.grad(lambda k: k(0.0, 0.3))(k).period)
+    0.0
+    """
+    if not (isinstance(v, eqx.Module) or callable(v)):
+        return constrained(v, "A value given to jk.fixed", frozen=True)
+
+    def freeze(node: Any) -> Any:
+        if is_parameter(node):
+            return Parameter(node.value, node.low, node.high, frozen=True)
+        return Parameter(jnp.asarray(node), frozen=True) if is_floating(node) else node
+
+    return jax.tree.map(freeze, v, is_leaf=is_parameter)
+
+
+def trainable(k: PyTree) -> PyTree:
+    """A mask with the structure of `k`, true at each leaf that learning may move.
+
+    >>> free, rest = eqx.partition(k := jk.periodic(jk.fixed(1.0)), jk.trainable(k))
+    >>> len(jax.tree.leaves(free))
+    1
+    """
+
+    def mask(node: Any) -> Any:
+        if is_parameter(node):
+            return jax.tree.map(lambda _: not node.frozen, node)
+        return is_floating(node)
+
+    return jax.tree.map(mask, k, is_leaf=is_parameter)
+
+
+def is_parameter(node: Any) -> bool:
+    return isinstance(node, Parameter)

@@ -1,0 +1,1 @@
+"""Compilation, devices, memory, blocks, progress and full-precision arithmetic."""

@@ -1,0 +1,83 @@
+"""The device in use, and the choice between a CPU's routes and an accelerator's.
+
+Nothing else in the library asks JAX about the backend. Python reads `device_in_use`, and traced
+code calls `by_platform`, so that a program is right for the platform that it is lowered for.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+from jaxtyping import PyTree
+
+from jaxkern._runtime.tracing import is_concrete
+
+_Result = TypeVar("_Result")
+
+_CPU_BUDGET = 2e9
+_UNREPORTED_HOST_BYTES = 16e9  # Windows has no sysconf.
+_UNREPORTED_ACCELERATOR_BYTES = 6e9  # What JAX takes of an 8 GB card, about the smallest in use.
+
+
+class Device(NamedTuple):
+    """What the sizing of work needs to know of a device."""
+
+    platform: str
+    bytes: float
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.platform != "cpu"
+
+    @property
+    def budget(self) -> float:
+        """The bytes that the library may use unasked: 2 GB on a CPU, half of an accelerator's."""
+        return self.bytes / 2 if self.is_accelerator else min(_CPU_BUDGET, self.bytes / 2)
+
+
+# JAX keys its caches on this context, so no program is shared between real and imitated devices.
+_imitated = jax.make_user_context(None)
+
+
+def imitating(device: Device) -> contextlib.AbstractContextManager[None]:
+    """Take the routes and sizes of `device` on whatever hardware there is. Tests use this."""
+    return _imitated(device)
+
+
+def device_in_use(data: PyTree = None) -> Device:
+    """Where work on `data` runs: where it is committed, or else on JAX's default device."""
+    if _imitated.value is not None:
+        return _imitated.value
+    device = _committed_device(data) or _default_device()
+    if device.platform == "cpu":
+        return Device("cpu", host_bytes())
+    limit = (device.memory_stats() or {}).get("bytes_limit")
+    return Device(device.platform, limit or _UNREPORTED_ACCELERATOR_BYTES)
+
+
+def by_platform(*, cpu: Callable[[], _Result], accelerator: Callable[[], _Result]) -> _Result:
+    """The result of one of two routes. Both are traced, and only one is compiled."""
+    if _imitated.value is not None:
+        return accelerator() if _imitated.value.is_accelerator else cpu()
+    return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+
+
+def host_bytes() -> float:
+    """The memory that NumPy and SciPy work in, whatever the device is."""
+    if not hasattr(os, "sysconf"):
+        return _UNREPORTED_HOST_BYTES
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _committed_device(data: PyTree) -> Any:
+    for leaf in jax.tree.leaves(data):
+        if isinstance(leaf, jax.Array) and is_concrete(leaf) and leaf.committed:
+            return next(iter(leaf.sharding.addressable_devices), None)
+    return None
+
+
+def _default_device() -> Any:
+    chosen = jax.default_device.value  # A device, the name of a platform, or None.
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]

@@ -1,0 +1,87 @@
+"""Work shared over the devices of a mesh, by JAX's own sharding and collectives."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, PyTree
+
+from jaxkern._errors import InputError
+from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.placement import with_auto_axes
+
+
+def checked_mesh(mesh: Any) -> Mesh | None:
+    if mesh is not None and not isinstance(mesh, Mesh):
+        raise InputError(
+            'mesh must be one such as jax.make_mesh((jax.device_count(),), ("rows",)), '
+            f"not {mesh!r}."
+        )
+    return mesh
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    """All devices of a mesh as one line; one device, with no communication, if there is no mesh.
+
+    `index` and the collectives are for use within `run`.
+    """
+
+    mesh: Mesh | None
+
+    @property
+    def count(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+    def run(
+        self,
+        fn: Callable[[Any, Any], PyTree],
+        whole: PyTree,
+        shares: PyTree = None,
+        *,
+        is_share: PyTree = False,
+    ) -> PyTree:
+        """`fn(whole, share)` on every device, with its share of the rows of `shares`.
+
+        `fn` closes over no array. `is_share` marks the results that are shares and not whole.
+        """
+        if self.mesh is None:
+            return fn(whole, shares)
+        spec = lambda is_split: PartitionSpec(self._axes) if is_split else PartitionSpec()
+        arrays, rest = eqx.partition(whole, eqx.is_array)
+        shared = jax.shard_map(
+            lambda arrays, shares: fn(eqx.combine(arrays, rest), shares),
+            mesh=with_auto_axes(self.mesh),
+            in_specs=(spec(False), spec(True)),
+            out_specs=jax.tree.map(spec, is_share),
+            check_vma=False,  # A user's kernel may hold loops that were not written for a mesh.
+        )
+        if not jax.sharding.get_abstract_mesh().explicit_axes:
+            return shared(arrays, shares)
+        replicated = jax.sharding.auto_axes(shared, out_sharding=PartitionSpec())
+        return replicated(arrays, shares)
+
+    def index(self) -> Array | int:
+        return 0 if self.mesh is None else jax.lax.axis_index(self._axes)
+
+    def sum(self, part: PyTree) -> PyTree:
+        return part if self.mesh is None else jax.lax.psum(part, self._axes)
+
+    def join(self, rows: Array) -> Array:
+        """The rows of all devices, in order."""
+        return rows if self.mesh is None else jax.lax.all_gather(rows, self._axes, tiled=True)
+
+    def sum_own_rows(self, part: Array) -> Array:
+        """This device's share of the rows of the sum."""
+        return part if self.mesh is None else jax.lax.psum_scatter(part, self._axes, tiled=True)
+
+    def own_rows(self, values: Array) -> Array:
+        """This device's share of whole `values`, padded with zeros."""
+        return Blocks.shared(len(values), self.count).split(values)[self.index()]
+
+    @property
+    def _axes(self) -> tuple[str, ...]:
+        return () if self.mesh is None else self.mesh.axis_names

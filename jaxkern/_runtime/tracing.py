@@ -1,0 +1,15 @@
+"""Telling values from tracers, and holding values constant under a derivative."""
+
+import equinox as eqx
+import jax
+from jaxtyping import PyTree
+
+
+def is_concrete(tree: PyTree) -> bool:
+    """Whether Python can read every value in `tree` now."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def stop_gradient(tree: PyTree) -> PyTree:
+    """`jax.lax.stop_gradient` for a tree in which not every leaf is an array."""
+    return jax.tree.map(lambda a: jax.lax.stop_gradient(a) if eqx.is_array(a) else a, tree)

@@ -1,0 +1,1 @@
+"""What the kernels built from the eigenpairs of a Laplacian share."""

@@ -1,0 +1,53 @@
+import functools
+import json
+import os
+import pathlib
+import socket
+import subprocess
+import sys
+
+import jaxkern as jk
+from tests.solvers.on_devices import SOLVERS, X, answers, kernel, y
+from tests.truth import close
+
+
+def launch(devices, *arguments):
+    return subprocess.Popen(
+        [sys.executable, "-m", "tests.solvers.on_devices", *arguments],
+        cwd=pathlib.Path(__file__).resolve().parents[2],
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)},
+        stdout=subprocess.PIPE,
+    )
+
+
+def results(*processes):
+    try:
+        outputs = [process.communicate(timeout=600)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0] * len(processes)
+    return [json.loads(output.splitlines()[-1]) for output in outputs]
+
+
+@functools.cache
+def on_one_device(name):
+    return answers(SOLVERS[name](None))
+
+
+def test_eight_devices_give_the_same_in_a_share_of_the_memory():
+    (found,) = results(launch(8))
+    for name, make in SOLVERS.items():
+        close(found[name]["answers"], on_one_device(name))
+        close(found[name]["placed"], jk.ridge(kernel(), X, y, 0.05, solver=make(None))(X[0]))
+        alone, shared = found[name]["bytes"]
+        assert shared < alone / 4
+
+
+def test_two_processes_give_the_same():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    for found in results(launch(1, address, "0"), launch(1, address, "1")):
+        for name in SOLVERS:
+            close(found[name]["answers"], on_one_device(name))

@@ -1,0 +1,121 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.linalg
+import scipy.stats
+
+import jaxkern as jk
+from jaxkern.objectives import negative_log_likelihood
+from jaxkern.solvers import Cholesky, Nystrom
+from tests.truth import close, finite_differences, flat, noisy_table, strict
+
+K = 2.0 * jk.matern(1.5, [1.0, 2.0]) + 0.1 * jk.linear()
+X, y = noisy_table(101, outputs=2)
+Z = noisy_table(7, seed=1)[0]
+WEIGHTS = np.arange(101) % 4 / 2
+
+
+@pytest.mark.parametrize("penalty", [0.05, np.linspace(0.01, 0.1, 101)], ids=["one", "per row"])
+def test_with_every_row_as_a_centre_it_equals_the_dense_solver(penalty):
+    def answers(k, solver):
+        options = {"weights": WEIGHTS, "mean": 0.2, "solver": solver}
+        model = jk.ridge(k, X, y, penalty, **options)
+        values = (
+            model.predict(Z),
+            model.covariance(Z),
+            negative_log_likelihood(k, X, y, penalty, **options),
+        )
+        return sum(map(jnp.sum, values)), values
+
+    both = jax.jit(jax.grad(answers, has_aux=True))
+    with strict():
+        gradient, values = both(K, Nystrom(500))
+    expected_gradient, expected = both(K, Cholesky())
+    for found, truth in zip(
+        (flat(gradient), *values), (flat(expected_gradient), *expected), strict=True
+    ):
+        close(found, truth)
+
+
+def test_with_few_centres_it_equals_the_textbook_formulas():
+    centres, k, targets = X[:9] + 0.1, K, y[:, 0]
+    Kmm, Kmn, Kmz = (np.asarray(jk.gram(k, centres, other)) for other in (centres, X, Z))
+    inner, Q = Kmm + Kmn @ Kmn.T / 0.1, Kmn.T @ np.linalg.solve(Kmm, Kmn)
+    model = jk.ridge(k, X, targets, 0.1, solver=Nystrom(centres))
+    close(model.predict(Z), Kmz.T @ np.linalg.solve(inner, Kmn @ targets) / 0.1)
+    explained = Kmz.T @ (np.linalg.inv(Kmm) - np.linalg.inv(inner)) @ Kmz
+    close(model.variance(Z), jk.diagonal(k, Z) - np.diag(explained))
+    bound = scipy.stats.multivariate_normal(cov=Q + 0.1 * np.eye(101)).logpdf(targets)
+    bound -= (jk.diagonal(k, X).sum() - np.trace(Q)) / 0.2
+    loss = jax.jit(
+        lambda centres: negative_log_likelihood(k, X, targets, 0.1, solver=Nystrom(centres))
+    )
+    close(-loss(centres), bound)
+    close(flat(jax.grad(loss)(centres)), finite_differences(loss, centres), 1e-6)
+    assert not model.report.exact
+
+
+def test_streaming_a_memory_map_equals_least_squares(tmp_path):
+    rows, targets = noisy_table(70_001, 4)
+    np.save(tmp_path / "X.npy", rows)
+    k, weights = jk.gaussian(1.2), np.arange(70_001) % 3
+    stored = np.load(tmp_path / "X.npy", mmap_mode="r")
+    model = jk.ridge(k, stored, targets, 0.01, weights=weights, solver=Nystrom(400))
+    root = np.linalg.cholesky(jk.gram(k, model.points))
+    features = scipy.linalg.solve_triangular(root, jk.gram(k, model.points, rows), lower=True)
+    moments = (features * weights) @ features.T + 0.01 * np.eye(400)
+    truth = np.linalg.solve(moments, features @ (weights * targets)) @ features[:, :50]
+    close(model.predict(rows[:50]), truth, 1e-7)
+
+
+def test_it_is_stable_in_float32_with_crowded_and_repeated_centres():
+    rows, targets = noisy_table(5000)
+    centres = np.vstack([rows[:300], rows[:5]])
+    double, single = (
+        jk.ridge(jk.gaussian(), rows.astype(t), targets.astype(t), 0.01, solver=Nystrom(centres))
+        for t in "df"
+    )
+    assert single.predict(Z).dtype == np.float32
+    close(single.predict(Z), double.predict(Z), 0.02)
+    assert 0 <= single.variance(Z).min() <= single.variance(Z).max() < 1e-3
+
+
+def test_centres_move_only_when_asked():
+    held, moved = (
+        jk.learn(K, X, y, solver=Nystrom(6, learn_centers=learn), steps=25)
+        for learn in (False, True)
+    )
+    assert np.isin(held.points, X).all() and not np.isin(moved.points, X).any()
+    assert moved.history.min() < held.history.min() - 1
+    close(moved.solver.centers, moved.points, 0)
+
+
+def test_rows_of_weight_zero_are_not_drawn():
+    kept = WEIGHTS > 0
+    model = jk.ridge(K, X, y, 0.1, weights=WEIGHTS, solver=Nystrom(9))
+    close(model.points, jk.ridge(K, X[kept], y[kept], 0.1, solver=Nystrom(9)).points, 0)
+
+
+def test_the_key_picks_distinct_rows_and_frames_are_matched():
+    first, second = (
+        jk.ridge(K, X, y, 0.1, solver=Nystrom(40, key=jax.random.key(i))) for i in (0, 1)
+    )
+    assert len(np.unique(first.points, axis=0)) == 40 and (first.points != second.points).any()
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    close(jk.ridge(K, frame, y, 0.1, solver=Nystrom(frame[["b", "a"]][:40])).points, X[:40])
+
+
+@pytest.mark.parametrize(
+    ("centres", "message"),
+    [(10**6, r"1,000,000 centres.*GB"), (0, "at least 1"), (np.zeros((4, 3)), "3 columns.*2")],
+)
+def test_bad_centres(centres, message):
+    with pytest.raises(jk.InputError, match=message):
+        jk.ridge(K, X, y, 0.1, solver=Nystrom(centres))
+
+
+def test_the_bound_needs_a_penalty():
+    with pytest.raises(jk.SolveError, match="penalty above 0"):
+        negative_log_likelihood(K, X, y, 0, solver=Nystrom(6))
