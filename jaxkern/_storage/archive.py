@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from jaxkern._errors import InputError
-
-VERSION = 1
+from jaxkern._storage.migrations import current_version
 
 
 def write(path: Any, description: dict[str, Any], arrays: dict[str, Any]) -> None:
     """The file appears whole or not at all: it is written aside, and then takes the name."""
     target = pathlib.Path(path).resolve()
     target.parent.stat()  # An error then names the missing folder, and not the draft in it.
-    text = json.dumps({"format": "jaxkern", "version": VERSION, **description}, allow_nan=False)
+    header = {"format": "jaxkern", "version": current_version()}
+    text = json.dumps(header | description, allow_nan=False)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
         draft = pathlib.Path(folder, "draft")
         with draft.open("wb") as file:
@@ -53,9 +53,9 @@ def _checked(member: Any) -> dict[str, Any]:
     description = None if member is None else json.loads(str(member))
     if not isinstance(description, dict) or description.get("format") != "jaxkern":
         raise InputError("it is not a jaxkern file: it has no description by jk.save.")
-    if (version := description["version"]) > VERSION:
+    if (version := description["version"]) > current_version():
         raise InputError(
             f"it has format version {version}, which is newer than this jaxkern reads (up to "
-            f"{VERSION}). Upgrade jaxkern."
+            f"{current_version()}). Upgrade jaxkern."
         )
     return description

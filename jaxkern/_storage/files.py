@@ -14,7 +14,8 @@ from jaxkern._measurements.function import Function
 from jaxkern._regression.model import Model
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern._storage import archive
-from jaxkern._storage.evidence import agree, evidence, telling_rows
+from jaxkern._storage.fingerprint import agree, fingerprint, probe_rows
+from jaxkern._storage.migrations import DECODERS
 from jaxkern._storage.outlines import matched
 from jaxkern._storage.records import Reader, Writer
 from jaxkern.control._controller import Controller
@@ -44,13 +45,13 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
     writer = Writer()
     description = {"content": writer.describe(thing)}
     description["own"] = [outline.label for outline in writer.outlines]
-    description["evidence"] = {"rows": [], "values": {}}
+    description["evidence"] = {"rows": [], "values": {}}  # The format's name for the fingerprint.
     if writer.outlines:
         # An estimator's model is float64 even while x64 is off.
         is_wide = any(array.dtype == np.float64 for array in writer.arrays.values())
         with jax.enable_x64(is_wide):
-            rows = telling_rows(thing)
-            values = writer.describe_each(evidence(thing, rows))
+            rows = probe_rows(thing)
+            values = writer.describe_each(fingerprint(thing, rows))
         description["evidence"] = {"rows": rows, "values": values}
     archive.write(path, description, writer.arrays)
 
@@ -86,7 +87,7 @@ def _read(path: Any, like: Any) -> Any:
     (offer := Writer()).describe(like)
     try:
         labels = description["own"]
-        reader = Reader(arrays, matched(labels, offer.outlines))
+        reader = Reader(arrays, matched(labels, offer.outlines), DECODERS[description["version"]])
         thing = reader.build(description["content"])
         rows, values = description["evidence"]["rows"], description["evidence"]["values"]
         saved = {name: reader.array(record) for name, record in values.items()}
@@ -99,7 +100,7 @@ def _read(path: Any, like: Any) -> Any:
 
     given = [outline.label for outline in reader.outlines]
     try:
-        found = evidence(thing, rows) if saved else {}
+        found = fingerprint(thing, rows) if saved else {}
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"the code in like, {', '.join(given)}, fails at the saved points: {error}"

@@ -12,7 +12,7 @@ import numpy as np
 from jaxkern._errors import InputError
 from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Split
-from jaxkern._storage.kinds import NAMES
+from jaxkern._storage.encoders import ENCODERS
 
 PLAIN = (type(None), bool, int, float, str)
 ITEMS = {  # Class labels that JSON lacks, and the NumPy type that holds each.
@@ -114,5 +114,5 @@ def _call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> st
 
 
 def _is_storable(leaf: Any) -> bool:
-    is_known = type(leaf) in (*PLAIN, Split) or type(leaf) in NAMES
+    is_known = type(leaf) in (*PLAIN, Split) or type(leaf) in ENCODERS
     return is_known or isinstance(leaf, np.ndarray | np.generic | jax.Array)

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxkern._errors import InputError
 from jaxkern._parameters.stored import Split
-from jaxkern._storage.kinds import CLASSES, NAMES, assemble, recorded_fields
+from jaxkern._storage.encoders import ENCODERS
+from jaxkern._storage.fields import Decoder, Record
 from jaxkern._storage.outlines import ITEMS, PLAIN, Outline
 
 
@@ -38,9 +39,9 @@ class Writer:
             return {"type": "item", "value": self._array(np.asarray(thing, ITEMS[cls]))}
         if cls is Split:
             return {"type": "held", "value": self.describe(thing.whole)}
-        if cls in NAMES:
-            values = {name: vars(thing)[field] for name, field in recorded_fields(cls).items()}
-            return {"type": NAMES[cls], "fields": self.describe_each(values)}
+        if cls is Record or cls in ENCODERS:
+            record = thing if cls is Record else ENCODERS[cls](thing)
+            return {"type": record.kind, "fields": self.describe_each(record.fields)}
         if isinstance(thing, np.ndarray):  # As JAX reads it, which with x64 off is as float32.
             return self._array(thing.astype(jax.dtypes.canonicalize_dtype(thing.dtype), copy=False))
         if isinstance(thing, jax.Array) and jnp.issubdtype(thing.dtype, jax.dtypes.prng_key):
@@ -65,10 +66,15 @@ class Writer:
 
 
 class Reader:
-    """The inverse of `Writer`. It builds only the classes in `CLASSES`, and those of `outlines`."""
+    """The inverse of `Writer`. It builds only what `decoders` build, and `outlines`."""
 
-    def __init__(self, arrays: Mapping[str, np.ndarray], outlines: list[Outline]):
-        self.arrays, self.outlines = arrays, outlines
+    def __init__(
+        self,
+        arrays: Mapping[str, np.ndarray],
+        outlines: list[Outline],
+        decoders: dict[str, Decoder],
+    ):
+        self.arrays, self.outlines, self.decoders = arrays, outlines, decoders
 
     def build(self, record: Any) -> Any:
         match record:
@@ -90,8 +96,8 @@ class Reader:
                 return _on_device(self.array(record), jnp.dtype(dtype))
             case {"type": "own", "number": number, "leaves": leaves}:
                 return self.outlines[number].filled(self._each(leaves))
-            case {"type": name, "fields": fields} if name in CLASSES:
-                return assemble(CLASSES[name], self._each(fields))
+            case {"type": name, "fields": fields} if name in self.decoders:
+                return self.decoders[name](**self._each(fields))
             case dict():
                 raise ValueError(f"it has a malformed or unknown record, {record.get('type')!r}")
         return record

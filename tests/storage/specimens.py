@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jaxkern as jk
-from jaxkern._storage.archive import VERSION
+from jaxkern._storage.migrations import current_version
 from tests.contract import CASES
 from tests.contract.spaces import texts
 
@@ -115,7 +115,7 @@ SPECIMENS = {
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    (folder := FOLDER / f"version{VERSION}").mkdir(exist_ok=True)
+    (folder := FOLDER / f"version{current_version()}").mkdir(exist_ok=True)
     index = folder / "answers.json"
     answers = json.loads(index.read_text("utf-8")) if index.exists() else {}
     for name in sorted(SPECIMENS.keys() - answers.keys()):

@@ -1,6 +1,7 @@
-"""A few values that a user's own code gave on saving. They tell whether `like` is that code.
+"""A fingerprint of the user's own code, by which `load` tells whether `like` is that code.
 
-They are what predictions are made from, and not predictions, whose sums cancel too much to compare.
+It is a few entries of the Gram matrix, and the mean. Predictions would not serve: their sums
+cancel, so they differ too much from one device to another.
 """
 
 from typing import Any
@@ -27,8 +28,11 @@ _TOLERANCE = {4: 1e-2, 8: 1e-5}  # Of the range of the values, by the size of a 
 _ROUNDING = 100  # In eps of the largest value.
 
 
-def telling_rows(thing: Any) -> list[list[int]]:
-    """For each set of points, rows from all over it, and at every distance from the first."""
+def probe_rows(thing: Any) -> list[list[int]]:
+    """For each set of points, evenly spaced rows, and the 1st, 2nd, 4th, … nearest to the first.
+
+    The near ones show a kernel whose lengthscale is too short to link the others.
+    """
     found = []
     for k, X, dtype in _expansions(thing):
         n = count(X)
@@ -39,7 +43,7 @@ def telling_rows(thing: Any) -> list[list[int]]:
     return found
 
 
-def evidence(thing: Any, rows: list[list[int]]) -> dict[str, Array]:
+def fingerprint(thing: Any, rows: list[list[int]]) -> dict[str, Array]:
     """Nothing for a thing, such as a kernel, that has no points to be tried on."""
     values, model = {}, _model_of(thing)
     for number, (k, X, dtype) in enumerate(_expansions(thing)):
@@ -58,9 +62,9 @@ def agree(saved: np.ndarray, found: Array) -> bool:
     known = saved[np.isfinite(saved)]
     size = np.abs(known).max(initial=0)
     spread = np.ptp(known) if known.size else 0
-    slack = _TOLERANCE[saved.dtype.itemsize] * (spread or size)
-    slack += _ROUNDING * np.finfo(saved.dtype).eps * size
-    return saved.shape == found.shape and np.allclose(found, saved, 0, slack, equal_nan=True)
+    tolerance = _TOLERANCE[saved.dtype.itemsize] * (spread or size)
+    tolerance += _ROUNDING * np.finfo(saved.dtype).eps * size
+    return saved.shape == found.shape and np.allclose(found, saved, 0, tolerance, equal_nan=True)
 
 
 def _model_of(thing: Any) -> Model | None:
