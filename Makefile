@@ -1,36 +1,48 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# For a GPU, set ACCELERATOR=cuda; for a TPU, ACCELERATOR=tpu.
+# For a GPU, set ACCELERATOR=cuda12 or cuda13; for a TPU, ACCELERATOR=tpu.
 ACCELERATOR ?=
 BENCH ?=
+# The name of a stamp holds the accelerator, so that a change of it installs again.
+INSTALLED := $(VENV)/installed$(ACCELERATOR:%=-%)
+COUNTER := .venv-gpu-cost
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-slow lint docs bench gpu-cost
 
-demo: $(VENV)/installed-examples
+demo: $(INSTALLED).examples
 	$(BIN)/python examples/co2.py
 
-test: $(VENV)/installed-test
+test: $(INSTALLED).test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-test-slow: $(VENV)/installed-test
+test-slow: $(INSTALLED).test
 	$(BIN)/python -m pytest -q -s -m slow
 
-lint: $(VENV)/installed-lint
+lint: $(INSTALLED).lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/installed-docs
+docs: $(INSTALLED).docs
 	$(BIN)/mkdocs build --strict
 
-bench: $(VENV)/installed-bench
+bench: $(INSTALLED).bench
 	$(BIN)/python -m bench $(BENCH)
+
+# It needs no GPU, but Linux, Python 3.12 or later, and 6 GB for an environment of its own.
+gpu-cost: $(COUNTER)/installed
+	$(COUNTER)/bin/python -m bench.gpu_cost $(BENCH)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+$(INSTALLED).%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*$(ACCELERATOR:%=,%)]"
+	touch $@
+
+$(COUNTER)/installed: pyproject.toml
+	$(PYTHON) -m venv $(COUNTER)
+	$(COUNTER)/bin/python -m pip install --quiet --editable ".[gpu-cost]"
 	touch $@

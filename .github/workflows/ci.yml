@@ -16,10 +16,31 @@ jobs:
       matrix:
         python: ["3.11", "3.12", "3.13"]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           fetch-depth: 0 # pip cannot install from a shallow clone.
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - run: bash .ci/run
+
+  versions:
+    name: ${{ matrix.name }}
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - name: lower bounds
+            python: "3.11"
+            pins: equinox==0.13.8 jax==0.10.0 jaxtyping==0.3.0 numpy==2.0.* optax==0.2.8 scipy==1.14.* scikit-learn==1.6.*
+          - name: as on Colab
+            python: "3.12"
+            pins: jax==0.11.* scikit-learn==1.6.*
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+      - run: echo "${{ matrix.pins }}" | tr ' ' '\n' > "$RUNNER_TEMP/pins.txt"
+      - run: PIP_CONSTRAINT="$RUNNER_TEMP/pins.txt" make test

@@ -1,0 +1,171 @@
+"""The table of what jaxkern's main jobs ask of a GPU, in float32, from `bench.gpu_counter`.
+
+Nothing is forced: these are the programs that the public calls lower to. With no GPU present they
+are sized for one of 12 GB. The exit status is 1 if a count is over its limit.
+"""
+
+import argparse
+import functools
+import os
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tinygp
+
+import jaxkern as jk
+from bench.gpu_counter import cost
+
+UNITS = {
+    "launches": lambda counts, n: counts.launches,
+    "waits": lambda counts, n: counts.waits,
+    "bytes/n²": lambda counts, n: counts.bytes / n**2,
+    "flops/n³": lambda counts, n: counts.flops / n**3,
+    "sorted/n²": lambda counts, n: counts.sorted / n**2,
+    "temp/n²": lambda counts, n: counts.temporary_bytes / 4 / n**2,  # in numbers
+    "temp GB": lambda counts, n: counts.temporary_bytes / 1e9,
+}
+
+
+def array(*shape):
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+def cauchy(x, y, width):
+    return 1 / (1 + jnp.sum(((x - y) / width) ** 2))
+
+
+def likelihood_step(k, X, n):
+    def loss(k, penalty, X, y):
+        return jk.objectives.negative_log_likelihood(k, X, y, penalty, solver=jk.solvers.Cholesky())
+
+    return cost(jax.value_and_grad(loss, (0, 1), allow_int=True), k, array(), X, array(n))
+
+
+def tinygp_kernel(lengthscales):
+    return tinygp.transforms.Linear(1 / lengthscales, tinygp.kernels.ExpSquared())
+
+
+def tinygp_step(n, d):
+    def loss(parameters, X, y):
+        scale, lengthscales, noise = parameters
+        process = tinygp.GaussianProcess(scale * tinygp_kernel(lengthscales), X, diag=noise)
+        return -process.log_probability(y)
+
+    with jax.default_matmul_precision("highest"):
+        return cost(jax.value_and_grad(loss), (array(), array(d), array()), array(n, d), array(n))
+
+
+def tinygp_product(n, d, sides):
+    product = lambda lengthscales, X, v: tinygp_kernel(lengthscales).matmul(X, X, v)
+    with jax.default_matmul_precision("highest"):
+        return cost(product, array(d), array(n, d), array(n, *sides))
+
+
+def step():
+    n, limits = 20_000, {"flops/n³": 1.2, "waits": 2, "temp/n²": 4}
+    k = 1.0 * jk.gaussian(np.ones(8))
+    yield "likelihood and gradient, d = 8", n, lambda: likelihood_step(k, array(n, 8), n), limits
+    yield "  in tinygp", n, lambda: tinygp_step(n, 8), {}
+
+
+def kernels():
+    """The same step, with one kernel of each family."""
+    n, learned = 11_000, jk.positive(1.7)
+    seasons = 1.0 * jk.gaussian() * jk.periodic() + 1.0 * jk.rational_quadratic() + jk.matern(1.5)
+    ring = np.roll(np.eye(500), 1, axis=0)
+    for name, k, point in [
+        ("a sum for seasons", seasons, (1,)),
+        ("Matérn, learned order", jk.matern(learned, np.ones(8)), (8,)),
+        ("Laplace, d = 32", jk.laplace(np.ones(32)), (32,)),
+        ("Gaussian, d = 784", jk.gaussian(np.ones(784)), (784,)),
+        ("polynomial", jk.polynomial(3), (8,)),
+        ("Sobolev", 1.0 * jk.sobolev(3, interval=(0, 1)), ()),
+        ("a user's own", jk.kernel(cauchy, width=np.ones(8)), (8,)),
+        ("sphere", jk.manifolds.sphere(1.5), (3,)),
+        ("rotations", jk.manifolds.rotations(learned), (3, 3)),
+        ("torus", jk.manifolds.torus(1.5), (2,)),
+        ("positive definite matrices", jk.manifolds.spd(), (3, 3)),
+        ("nodes of a graph", jk.graphs.matern(ring + ring.T, 1.5), ()),
+    ]:
+        counted = functools.partial(likelihood_step, k, array(n, *point), n)
+        yield f"step: {name}", n, counted, {"temp/n²": 4}
+
+
+def products():
+    n, product = 10**6, lambda k, X, v: jk.matvec(k, X, X, v)
+    one_side = {"bytes/n²": 0.1, "launches": 5000, "waits": 2}
+    for sides, limits in ((), one_side), ((16,), {"bytes/n²": 8.5, "waits": 2}):
+        for d in 3, 8, 32:
+            scales, title = np.ones(d), f"matvec by {sides[0] if sides else 1}, d = {d}"
+            composite = 2.0 * jk.matern(2.5, scales) * jk.gaussian(scales) + jk.polynomial(2)
+            for name, k in [
+                ("Gaussian", jk.gaussian(scales)),
+                ("composite", composite),
+                ("a user's own", jk.kernel(cauchy, width=scales)),
+            ]:
+                counted = functools.partial(cost, product, k, array(n, d), array(n, *sides))
+                yield f"{title}: {name}", n, counted, limits
+            yield "  Gaussian in tinygp", n, functools.partial(tinygp_product, n, d, sides), {}
+
+
+def solve(solver, n):
+    coefficients = lambda k, X, y: jk.ridge(k, X, y, 0.1, solver=solver).coefficients
+    return cost(coefficients, jk.gaussian(np.ones(8)), array(n, 8), array(n))
+
+
+def solvers():
+    iterative = lambda: solve(jk.solvers.ConjugateGradient(), 200_000)
+    limits = {"launches": 20_000, "waits": 10, "sorted/n²": 0.02}
+    yield "conjugate gradients: set-up, one step", 200_000, iterative, limits
+    yield "Nyström, 10,000 centres", 10**6, lambda: solve(jk.solvers.Nystrom(10_000), 10**6), {}
+
+
+def spaces():
+    """The step on strings of 100 letters and on graphs of 20 nodes. Their loops are open."""
+    n, generator = 11_000, np.random.default_rng(0)
+    texts = jk.strings.encode(map("".join, generator.choice(list("ACGT"), (n, 100))))
+    edges = np.triu(generator.random((n, 20, 20)) < 0.15, 1)
+    graphs = jk.graphs.encode(
+        zip(edges | edges.mT, generator.integers(4, size=(n, 20)), strict=True)
+    )
+    for k, X in [
+        (jk.strings.spectrum(5), texts),
+        (jk.strings.mismatch(5, 1, "ACGT"), texts),
+        (jk.strings.weighted_degree(8), texts),
+        (jk.strings.subsequence(3), texts),
+        (jk.graphs.weisfeiler_lehman(3), graphs),
+        (jk.graphs.shortest_path(), graphs),
+        (jk.graphs.random_walk(0.1, steps=4), graphs),
+    ]:
+        counted = functools.partial(likelihood_step, 1.0 * k, X, n)
+        yield f"step: {repr(k).partition('(')[0]}", n, counted, {"temp/n²": 4}
+
+
+def print_row(name, n, counted, limits):
+    """Returns whether the counts are within their limits."""
+    try:
+        counts = counted()
+    except jax.errors.JaxRuntimeError as error:
+        print(f"{name:40}{n:10,}  does not compile: {str(error)[:80]}")
+        return not limits
+    values = {unit: read(counts, n) for unit, read in UNITS.items()}
+    cells = (f"{v:11,}" if isinstance(v, int) else f"{v:11,.3f}" for v in values.values())
+    over = [f"  {unit} is over {limit}" for unit, limit in limits.items() if values[unit] > limit]
+    print(f"{name:40}{n:10,}", *cells, *over, sep="", flush=True)
+    return not over
+
+
+if __name__ == "__main__":
+    groups = {group.__name__: group for group in (step, kernels, products, solvers, spaces)}
+    parser = argparse.ArgumentParser("python -m bench.gpu_cost", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(groups)}; all by default")
+    names = parser.parse_args().names or groups
+    if unknown := set(names) - set(groups):
+        parser.error(f"no such group: {', '.join(unknown)}")
+    print(f"Counts for an H100, from JAX {jax.__version__}")
+    print(f"{'':40}{'n':>10}", *(f"{unit:>11}" for unit in UNITS), sep="")
+    within = [print_row(*row) for name in names for row in groups[name]()]
+    raise SystemExit(not all(within))
