@@ -34,7 +34,7 @@ class Centered(Kernel):
         dtype = working_dtype(X, self)
         return gram_diagonal(self.kernel, X, dtype) - 2 * self._offsets(X, dtype)
 
-    def _shares(self, dtype: np.dtype) -> Float[Array, " m"]:
+    def _probabilities(self, dtype: np.dtype) -> Float[Array, " m"]:
         return (self._measure.weights / jnp.sum(self._measure.weights)).astype(dtype)
 
     def _nodes(self, like: Points) -> Points:
@@ -42,9 +42,9 @@ class Centered(Kernel):
 
     def _offsets(self, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
         """The mean of k(x, ·), less half the mean of k."""
-        nodes, shares = self._nodes(X), self._shares(dtype)[:, None]
-        overall = jnp.sum(shares * gram_product(self.kernel, nodes, nodes, shares))
-        return gram_product(self.kernel, X, nodes, shares)[:, 0] - overall / 2
+        nodes, weights = self._nodes(X), self._probabilities(dtype)[:, None]
+        overall = jnp.sum(weights * gram_product(self.kernel, nodes, nodes, weights))
+        return gram_product(self.kernel, X, nodes, weights)[:, 0] - overall / 2
 
     def _check_domain(self, X: Points, name: str) -> None:
         self.kernel._check_domain(X, name)

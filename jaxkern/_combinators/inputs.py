@@ -1,6 +1,5 @@
 """Combinators that change what a kernel sees."""
 
-import abc
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -9,47 +8,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
 from jaxkern._kernel.algebra import Product
 from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
+from jaxkern._kernel.transforms import Mapped
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.user_functions import call_on_points, hold_function
 from jaxkern._points.precision import working_dtype
-from jaxkern._points.sets import Point, Points, is_point_set, map_points, parts, singleton, take
-
-
-class Mapped(Kernel):
-    """k(g(x), g(y)). The map runs once for each point, not for each pair."""
-
-    kernel: Kernel
-
-    @abc.abstractmethod
-    def _map(self, X: Points) -> Points:
-        """The set of the points g(x)."""
-
-    def _map_point(self, x: Point) -> Point:
-        return take(self._map(singleton(x)), 0)
-
-    def __call__(self, x: Point, y: Point) -> Scalar:
-        return self.kernel(self._map_point(x), self._map_point(y))
-
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        mapped = self._map(X)
-        return self.kernel._entries(mapped, mapped if Z is X else self._map(Z))
-
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        return self.kernel._diagonal(self._map(X))
-
-    def _children(self) -> list[Kernel]:
-        return [self.kernel]
-
-    def _check_domain(self, X: Points, name: str) -> None:
-        self.kernel._check_domain(self._map(X), name)
-
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
-        return X
+from jaxkern._points.sets import Point, Points, is_point_set, map_points, parts, singleton
 
 
 class Warped(Mapped):

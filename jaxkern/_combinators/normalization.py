@@ -8,19 +8,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern._catalogue.dot_product import Polynomial
-from jaxkern._combinators.inputs import Mapped
 from jaxkern._combinators.series import Exponential
-from jaxkern._combinators.weighting import Weighted
 from jaxkern._kernel.algebra import Power, Product, Scaled, Sum
 from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
+from jaxkern._kernel.fold import Reading
+from jaxkern._kernel.transforms import Mapped, Weighted
 from jaxkern._parameters.stored import Split, replace
 from jaxkern._points.sets import Point, Points
 from jaxkern._runtime.guarded import reciprocal, safe_sqrt
 
 LogSize: TypeAlias = Callable[[Points], Float[Array, " n"]]
+Factored: TypeAlias = tuple[Kernel, LogSize | None]
 
 
 class Normalized(Kernel):
+    """What `normalize` returns."""
+
     kernel: Kernel
     _name = "normalize"
 
@@ -34,10 +37,12 @@ class Normalized(Kernel):
         return self._unit()._diagonal(X)
 
     def _unit(self) -> Kernel:
-        return _UnitDiagonal(_factor_out_size(self.kernel)[0])
+        return _UnitDiagonal(_FactorOutSize()(self.kernel)[0])
 
 
 class _UnitDiagonal(Weighted):
+    """k(x, y) / √(k(x, x) k(y, y)), as it is written."""
+
     def _weights(self, X: Points) -> Float[Array, " n"]:
         return reciprocal(safe_sqrt(self.kernel._diagonal(X)))
 
@@ -68,51 +73,49 @@ class _UnitExponential(Exponential):
         return jnp.exp(0 * self.kernel._diagonal(X))
 
 
-def _factor_out_size(k: Kernel) -> tuple[Kernel, LogSize | None]:
+class _FactorOutSize(Reading[Factored]):
     """A kernel t of moderate size and a function h with k(x, y) = t(x, y) exp(h(x) + h(y)).
 
     Normalising cancels exp(h), so the part that would overflow is never formed. `None` is h = 0.
     """
-    match k:
-        case Exponential():
+
+    def leaf(self, k: Kernel) -> Factored:
+        if isinstance(k, Exponential):
             return _UnitExponential(k.kernel), lambda X: 0.5 * k.kernel._diagonal(X)
-        case Polynomial():
-            return (
-                _factor_out_size(Power(replace(k, degree=1), k.degree))
-                if k.degree > 1
-                else (k, None)
-            )
-        case Power():
-            base, log_size = _factor_out_size(k.kernel)
-            excess = lambda X: 0.5 * jnp.log1p(base._diagonal(X))
-            shrunk = _Shrunk(base, Split(lambda X: -excess(X)))
-            return Power(shrunk, k.exponent), lambda X: k.exponent * _total([excess, log_size], X)
-        case Scaled() | Weighted() | Mapped():
-            inner, log_size = _factor_out_size(k.kernel)
-            if log_size and isinstance(k, Mapped):
-                return replace(k, kernel=inner), lambda X: log_size(k._map(X))
-            return replace(k, kernel=inner), log_size
-        case Product():
-            factors, sizes = zip(*map(_factor_out_size, k.factors), strict=True)
-            return replace(k, factors=factors), (lambda X: _total(sizes, X)) if any(sizes) else None
-        case Sum():
-            return _factor_out_of_sum(k)
-    return k, None
-
-
-def _factor_out_of_sum(k: Sum) -> tuple[Kernel, LogSize | None]:
-    terms, sizes = zip(*map(_factor_out_size, k.terms), strict=True)
-    if not any(sizes):
+        if isinstance(k, Polynomial) and k.degree > 1:
+            return self(Power(replace(k, degree=1), k.degree))
         return k, None
 
-    def overall(X: Points) -> Array:
-        each = jnp.stack([size(X) for size in sizes if size])
-        return jax.nn.softplus(jax.nn.logsumexp(each, axis=0))
+    def sum(self, k: Sum, terms: list[Factored]) -> Factored:
+        if not (sizes := [size for _, size in terms if size]):
+            return k, None
 
-    def shrink(term: Kernel, size: LogSize | None) -> Kernel:
-        return _Shrunk(term, Split(lambda X: (size(X) if size else 0) - overall(X)))
+        def overall(X: Points) -> Array:
+            return jax.nn.softplus(jax.nn.logsumexp(jnp.stack([size(X) for size in sizes]), axis=0))
 
-    return Sum(tuple(map(shrink, terms, sizes))), overall
+        def shrunk(term: Kernel, size: LogSize | None) -> Kernel:
+            return _Shrunk(term, Split(lambda X: (size(X) if size else 0) - overall(X)))
+
+        return Sum(tuple(shrunk(*term) for term in terms)), overall
+
+    def product(self, k: Product, factors: list[Factored]) -> Factored:
+        kernels, sizes = zip(*factors, strict=True)
+        return replace(k, factors=kernels), (lambda X: _total(sizes, X)) if any(sizes) else None
+
+    def power(self, k: Power, inner: Factored) -> Factored:
+        base, size = inner
+        excess = lambda X: 0.5 * jnp.log1p(base._diagonal(X))
+        shrunk = _Shrunk(base, Split(lambda X: -excess(X)))
+        return Power(shrunk, k.exponent), lambda X: k.exponent * _total([excess, size], X)
+
+    def mapped(self, k: Mapped, inner: Factored) -> Factored:
+        kernel, size = inner
+        return replace(k, kernel=kernel), (lambda X: size(k._map(X))) if size else None
+
+    def scaled(self, k: Scaled | Weighted, inner: Factored) -> Factored:
+        return replace(k, kernel=inner[0]), inner[1]
+
+    weighted = scaled
 
 
 def _total(sizes: Sequence[LogSize | None], X: Points) -> Array:

@@ -1,6 +1,5 @@
 """Combinators that multiply a kernel by w(x) w(y)."""
 
-import abc
 from collections.abc import Callable
 from typing import Any
 
@@ -9,44 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
+from jaxkern._kernel.base import Kernel, Scalar, require_kernel
+from jaxkern._kernel.transforms import Weighted
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.user_functions import call_on_points, hold_function, one_number
 from jaxkern._points.precision import working_dtype
-from jaxkern._points.sets import Point, Points, map_points, singleton
-
-
-class Weighted(Kernel):
-    """w(x) k(x, y) w(y). The weight is computed once for each point, not for each pair."""
-
-    kernel: Kernel
-
-    @abc.abstractmethod
-    def _weights(self, X: Points) -> Float[Array, " n"]: ...
-
-    def _weight(self, x: Point) -> Scalar:
-        return self._weights(singleton(x))[0]
-
-    def __call__(self, x: Point, y: Point) -> Scalar:
-        return _weighted(self._weight(x), self.kernel(x, y), self._weight(y))
-
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        block, left = self.kernel._entries(X, Z), self._weights(X)
-        right = left if Z is X else self._weights(Z)
-        return lambda rows, columns: _weighted(
-            left[rows][:, None], block(rows, columns), right[columns][None, :]
-        )
-
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        weights = self._weights(X)
-        return _weighted(weights, self.kernel._diagonal(X), weights)
-
-    def _children(self) -> list[Kernel]:
-        return [self.kernel]
-
-
-def _weighted(left: Array, values: Array, right: Array) -> Array:
-    return left * values.astype(left.dtype) * right
+from jaxkern._points.sets import Point, Points, map_points
 
 
 class Modulated(Weighted):

@@ -19,7 +19,12 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.features._factors import Atoms, Factor, Mixture, Rational
-from jaxkern.features._spectrum import SHORTEST_PERIODIC_LENGTHSCALE, Term, UnknownSpectrum, terms
+from jaxkern.features._spectrum import (
+    SHORTEST_PERIODIC_LENGTHSCALE,
+    Spectrum,
+    Term,
+    UnknownSpectrum,
+)
 from jaxkern.features._transform import cosine_transform
 
 Density = Callable[[Float[Array, " d"]], Float[Array, ""]]
@@ -62,7 +67,7 @@ def _density(k: Kernel, omega: Array) -> tuple[Array, dict[str, Array]]:
     rows = omega.reshape(-1, math.prod(shape))
     conditions: dict[str, Array] = {}
     try:
-        spectrum = terms(k, tuple(range(rows.shape[1])), omega.dtype)
+        spectrum = Spectrum(tuple(range(rows.shape[1])), omega.dtype)(k)
         densities = [_of_term(term, rows.shape[1], k) for term in spectrum]
     except UnknownSpectrum as error:
         if rows.shape[1] > 1:

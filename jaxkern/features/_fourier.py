@@ -24,7 +24,7 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete
-from jaxkern.features._spectrum import SHORTEST_PERIODIC_LENGTHSCALE, Term, terms
+from jaxkern.features._spectrum import SHORTEST_PERIODIC_LENGTHSCALE, Spectrum, Term
 
 Draws = tuple[tuple[tuple[Array, ...], ...], ...]  # For each term, for each of its factors.
 
@@ -36,7 +36,7 @@ class Fourier(FeatureMap):
     _smoothness = math.inf
 
     def _features(self, dtype: np.dtype) -> Features:
-        spectrum = terms(self.kernel, tuple(range(self.dimension)), dtype)
+        spectrum = Spectrum(tuple(range(self.dimension)), dtype)(self.kernel)
         each = zip(spectrum, self._draws, _allot(spectrum, self.count), strict=True)
         samples = [self._sample(*term, dtype) for term in each]
         frequencies, masses = map(jnp.concatenate, zip(*samples, strict=True))
@@ -93,7 +93,7 @@ def _allot(spectrum: list[Term], count: int) -> list[int]:
 @compiled
 def _draw(k: Kernel, count: int, dimension: int, key: PRNGKeyArray) -> Draws:
     dtype = np.dtype(jnp.result_type(float))
-    spectrum = terms(cast(k, dtype), tuple(range(dimension)), dtype)
+    spectrum = Spectrum(tuple(range(dimension)), dtype)(cast(k, dtype))
     keys = iter(jax.random.split(key, sum(len(term.factors) for term in spectrum)))
     return tuple(
         tuple(factor.draws(next(keys), n) for factor in term.factors)

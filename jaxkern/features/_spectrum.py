@@ -1,8 +1,10 @@
 """A stationary kernel as a sum of products of factors whose spectra are known."""
 
+import dataclasses
+import functools
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,11 +21,13 @@ from jaxkern._combinators.series import PowerSeries
 from jaxkern._errors import InputError
 from jaxkern._kernel.algebra import Constant, Power, Product, Scaled, Sum
 from jaxkern._kernel.base import Kernel
+from jaxkern._kernel.fold import Reading
+from jaxkern._kernel.transforms import Mapped
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.guarded import poisoned
 from jaxkern.features._factors import Atoms, Factor, GammaMixed, Normal, Rational
 
-_MOST_TERMS = 256
+_MOST_TERMS = 256  # Each is traced apart, so more would compile for minutes.
 _HARMONICS = 256
 SHORTEST_PERIODIC_LENGTHSCALE = 0.025  # Down to here, the harmonics left out weigh under 1e-9.
 
@@ -33,76 +37,133 @@ class UnknownSpectrum(InputError):
 
 
 class Term(NamedTuple):
+    """A product of kernels, whose spectrum is the convolution of theirs."""
+
     mass: Any  # The value at x = y.
     factors: tuple[Factor, ...]
 
 
-def terms(k: Kernel, columns: tuple[int, ...], dtype: np.dtype) -> list[Term]:
-    """The spectrum of `k`, which sees these columns of a point."""
-    within = lambda child: terms(child, columns, dtype)
-    match k:
-        case Sum():
-            return [term for child in k.terms for term in within(child)]
-        case Tensor() if len(k.factors) != len(columns):
+@dataclasses.dataclass(frozen=True)
+class Spectrum(Reading[list[Term]]):
+    """The spectrum of a kernel that sees these columns of a point, by Bochner's theorem.
+
+    Those of the leaves are in Rasmussen and Williams (2006), section 4.2.
+    """
+
+    columns: tuple[int, ...]
+    dtype: np.dtype
+
+    def within(self, k: Kernel) -> Self:
+        if isinstance(k, Tensor) and len(k.factors) != len(self.columns):
             raise UnknownSpectrum(
                 f"{k} has a known spectrum only if each part of a point is one number. Multiply "
                 "jk.select(k, columns) on one array, or use jk.features.nystrom."
             )
-        case Product():
-            return _product(list(map(within, k.factors)))
-        case Power():
-            return _product([within(k.kernel)] * k.exponent)
-        case Scaled():
-            return _scaled(k.scale, within(k.kernel))
-        case PowerSeries():
-            powers = (_scaled(c, within(k.kernel**j)) for j, c in enumerate(k.coefficients))
-            return list(itertools.chain(*powers))
-        case Normalized():
-            inner = within(k.kernel)
-            return _scaled(1 / sum(term.mass for term in inner), inner)
-        case Selected():
-            chosen = np.ravel(k._map(np.array([columns]))).tolist()
-            return terms(k.kernel, tuple(chosen), dtype)
-    return [_basic(k, columns, dtype)]
+        if isinstance(k, Selected):
+            chosen = np.ravel(k._map(np.array([self.columns]))).tolist()
+            return dataclasses.replace(self, columns=tuple(chosen))
+        if isinstance(k, Mapped):
+            raise _unknown(k)
+        return self
+
+    def sum(self, k: Sum, terms: list[list[Term]]) -> list[Term]:
+        return list(itertools.chain(*terms))
+
+    def product(self, k: Product, factors: list[list[Term]]) -> list[Term]:
+        return _product(factors)
+
+    def scaled(self, k: Scaled, inner: list[Term]) -> list[Term]:
+        return _scaled(k.scale, inner)
+
+    def power(self, k: Power, inner: list[Term]) -> list[Term]:
+        return _product([inner] * k.exponent)
+
+    def mapped(self, k: Mapped, inner: list[Term]) -> list[Term]:
+        return inner
+
+    @functools.singledispatchmethod
+    def leaf(self, k: Kernel) -> list[Term]:
+        raise _unknown(k)
+
+    @leaf.register
+    def _power_series(self, k: PowerSeries) -> list[Term]:
+        return [
+            term for j, c in enumerate(k.coefficients) for term in _scaled(c, self(k.kernel**j))
+        ]
+
+    @leaf.register
+    def _normalized(self, k: Normalized) -> list[Term]:
+        inner = self(k.kernel)
+        return _scaled(1 / sum(term.mass for term in inner), inner)
+
+    @leaf.register
+    def _constant(self, k: Constant) -> list[Term]:
+        return _term()
+
+    @leaf.register
+    def _gaussian(self, k: Gaussian) -> list[Term]:
+        return _term(Normal(self.columns, self._scales(k)))
+
+    @leaf.register
+    def _matern(self, k: Matern) -> list[Term]:
+        return _term(self._student(self.columns, self._scales(k), k.nu))
+
+    @leaf.register
+    def _rational_quadratic(self, k: RationalQuadratic) -> list[Term]:
+        return _term(GammaMixed(self.columns, self._scales(k), k.alpha, 1))
+
+    @leaf.register
+    def _laplace(self, k: Laplace) -> list[Term]:
+        pairs = zip(self.columns, self._scales(k), strict=True)
+        return _term(*(self._student((column,), scale[None], 0.5) for column, scale in pairs))
+
+    @leaf.register
+    def _cosine(self, k: Cosine) -> list[Term]:
+        frequencies = 2 * math.pi * self._scales(k)[None]
+        return _term(Atoms(self.columns, frequencies, jnp.ones(1, self.dtype)))
+
+    @leaf.register
+    def _periodic(self, k: Periodic) -> list[Term]:
+        return _term(*map(_harmonics, self.columns, *k._settings(len(self.columns))))
+
+    @leaf.register
+    def _bessel_potential(self, k: BesselPotential) -> list[Term]:
+        k._settings(len(self.columns))  # It checks the dimension, as the next two do.
+        scales = jnp.full(len(self.columns), (2 * k._nu) ** -0.5, self.dtype)
+        return _term(self._student(self.columns, scales, k._nu), mass=k._peak)
+
+    @leaf.register
+    def _sobolev(self, k: Sobolev) -> list[Term]:
+        if k.interval is not None:
+            raise _unknown(k)
+        k._coordinate(jnp.zeros(len(self.columns)))
+        mass = float(_modes(k.order)[1].sum().real)
+        return _term(Rational(self.columns, k.order, mass, self.dtype), mass=mass)
+
+    @leaf.register
+    def _from_spectrum(self, k: FromSpectrum) -> list[Term]:
+        frequencies, masses = k._atoms(self.dtype)
+        phases(frequencies, jnp.zeros(len(self.columns)))
+        return _term(Atoms(self.columns, frequencies, masses / masses.sum()), mass=masses.sum())
+
+    def _scales(self, k: Any) -> Array:
+        """For each column, one over the lengthscale, or the frequency."""
+        return k._settings(len(self.columns))[0]
+
+    def _student(self, columns: tuple[int, ...], scales: Array, nu: Any) -> Factor:
+        """The spectrum of a Matérn kernel is Student's t, with 2ν degrees of freedom."""
+        return GammaMixed(columns, scales, jnp.asarray(nu, self.dtype), -1)
 
 
-def _basic(k: Kernel, columns: tuple[int, ...], dtype: np.dtype) -> Term:
-    size, number = len(columns), lambda value: jnp.asarray(value, dtype)
-    factors: Any
-    match k:
-        case Constant():
-            factors = []
-        case Gaussian():
-            factors = [Normal(columns, *k._settings(size))]
-        case Matern():
-            factors = [GammaMixed(columns, k._settings(size)[0], number(k.nu), -1)]
-        case RationalQuadratic():
-            factors = [GammaMixed(columns, k._settings(size)[0], k.alpha, 1)]
-        case Laplace():
-            pairs = zip(columns, k._settings(size)[0], strict=True)
-            factors = [GammaMixed((c,), scale[None], number(0.5), -1) for c, scale in pairs]
-        case Cosine():
-            factors = [Atoms(columns, 2 * math.pi * k._settings(size)[0][None], number([1]))]
-        case Periodic():
-            factors = map(_harmonics, columns, *k._settings(size))
-        case BesselPotential():
-            k._settings(size)
-            scales = number([(2 * k._nu) ** -0.5] * size)
-            return Term(k._peak, (GammaMixed(columns, scales, number(k._nu), -1),))
-        case Sobolev(interval=None):
-            k._coordinate(jnp.zeros(size))
-            mass = float(_modes(k.order)[1].sum().real)
-            return Term(mass, (Rational(columns, k.order, mass, dtype),))
-        case FromSpectrum():
-            frequencies, masses = k._atoms(dtype)
-            phases(frequencies, jnp.zeros(size))
-            return Term(masses.sum(), (Atoms(columns, frequencies, masses / masses.sum()),))
-        case _:
-            raise UnknownSpectrum(
-                f"{k} is not a stationary kernel with a known spectrum. jk.features.nystrom gives "
-                "features for any kernel."
-            )
-    return Term(1.0, tuple(factors))
+def _unknown(k: Kernel) -> UnknownSpectrum:
+    return UnknownSpectrum(
+        f"{k} is not a stationary kernel with a known spectrum. jk.features.nystrom gives "
+        "features for any kernel."
+    )
+
+
+def _term(*factors: Factor, mass: Any = 1.0) -> list[Term]:
+    return [Term(mass, factors)]
 
 
 def _harmonics(column: int, period: Array, inverse_lengthscale: Array) -> Atoms:
@@ -112,9 +173,9 @@ def _harmonics(column: int, period: Array, inverse_lengthscale: Array) -> Atoms:
     transform = np.cos(np.outer(orders, angles)) * np.where(orders, 2, 1)[:, None] / _HARMONICS
     number = lambda values: jnp.asarray(values, period.dtype)
     values = jnp.exp(number(np.cos(angles) - 1) * inverse_lengthscale**2)
-    shares = jnp.maximum(dot(number(transform), values), 0)
-    shares = poisoned(shares, inverse_lengthscale * SHORTEST_PERIODIC_LENGTHSCALE <= 1.0001)
-    return Atoms((column,), number(2 * np.pi * orders[:, None]) / period, shares)
+    masses = jnp.maximum(dot(number(transform), values), 0)
+    masses = poisoned(masses, inverse_lengthscale * SHORTEST_PERIODIC_LENGTHSCALE <= 1.0001)
+    return Atoms((column,), number(2 * np.pi * orders[:, None]) / period, masses)
 
 
 def _scaled(scale: Any, inner: list[Term]) -> list[Term]:

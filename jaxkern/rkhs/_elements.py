@@ -8,6 +8,7 @@ from jaxkern._combinators import inputs
 from jaxkern._errors import InputError
 from jaxkern._kernel.algebra import Scaled, Sum
 from jaxkern._kernel.base import Kernel
+from jaxkern._kernel.fold import Reading
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.stored import replace
@@ -37,13 +38,20 @@ def components(f: Function) -> tuple[Function, ...]:
     >>> [float(part(3.0)) for part in jk.rkhs.components(f)]
     [6.0, 1.0]
     """
-    return tuple(replace(f, kernel=term) for term in _terms(_require_function(f, "f").kernel))
+    return tuple(replace(f, kernel=term) for term in _Terms()(_require_function(f, "f").kernel))
 
 
-def _terms(k: Kernel) -> list[Kernel]:
-    if isinstance(k, Scaled):
-        return [replace(k, kernel=term) for term in _terms(k.kernel)]
-    return list(k.terms) if isinstance(k, Sum) else [k]
+class _Terms(Reading[list[Kernel]]):
+    """The terms of the outermost sum, each under any scales around that sum."""
+
+    def leaf(self, k: Kernel) -> list[Kernel]:
+        return [k]
+
+    def sum(self, k: Sum, terms: list[list[Kernel]]) -> list[Kernel]:
+        return list(k.terms)
+
+    def scaled(self, k: Scaled, inner: list[Kernel]) -> list[Kernel]:
+        return [replace(k, kernel=term) for term in inner]
 
 
 def tensor(f: Function, g: Function) -> Function:
