@@ -11,6 +11,7 @@ import jaxkern as jk
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count, take
 from tests.contract import CASES
+from tests.truth import strict
 
 
 def pairwise(k, X):
