@@ -16,6 +16,7 @@ class Centered(Kernel):
     kernel: Kernel
     _measure: Measure
     _name = "center"
+    _has_nodes = True  # They are points, so `match_nodes` matches their columns by name.
 
     def __call__(self, x: Point, y: Point) -> Scalar:
         dtype = working_dtype((x, y), self)

@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern._errors import InputError
 from jaxkern._parameters.printing import call
-from jaxkern._parameters.stored import Natural
+from jaxkern._parameters.stored import Natural, detached, is_unit
 from jaxkern._parameters.user_functions import call_on_points, one_number
 from jaxkern._points.conversion import as_point
+from jaxkern._points.frames import is_series
 from jaxkern._points.precision import cast, working_dtype
 from jaxkern._points.sets import Point, Points, conform, map_points, singleton, take
 from jaxkern._runtime.compilation import compiled
@@ -24,6 +25,9 @@ from jaxkern._runtime.tracing import is_concrete
 Scalar: TypeAlias = Float[Array, ""]
 Entries: TypeAlias = Callable[[Int[Array, " b"], Int[Array, " c"]], Float[Array, "b c"]]
 """Any block of a Gram matrix, from its row and column numbers, which may be traced or repeat."""
+
+# Past this even a Gram matrix overflows Python's stack, and near 1,000 JAX does not recover.
+_DEEPEST = 400
 
 
 class Kernel(Natural):
@@ -60,8 +64,9 @@ class Kernel(Natural):
                 given = vars(self)[field.name]
                 if type(given) is int and field.type in (float, "float", jax.Array, "jax.Array"):
                     given = float(given)
-                stored = jax.tree.map(_float_as_array, given)
+                stored = jax.tree.map(_float_as_array, detached(given), is_leaf=is_unit)
                 object.__setattr__(self, field.name, stored)
+        _require_shallow(self)
 
     # The hooks below are private. They get sets and parameters already in the working dtype.
 
@@ -141,6 +146,17 @@ def require_kernel(k: Any, name: str = "k") -> Kernel:
     return k
 
 
+def _require_shallow(k: Kernel) -> None:
+    level = [k]
+    for _ in range(_DEEPEST):
+        if not (level := [child for parent in level for child in parent._children()]):
+            return
+    raise InputError(
+        f"A kernel may be nested at most {_DEEPEST} deep. If a loop builds it, collect the terms "
+        "in a list, each with its own scale, and take sum(terms)."
+    )
+
+
 def _is_kernel(node: Any) -> bool:
     return isinstance(node, Kernel)
 
@@ -160,6 +176,8 @@ def _accepting_any_points(formula: Callable[..., Any]) -> Callable[..., Scalar]:
 
     @functools.wraps(formula)
     def evaluate(self: Kernel, x: Point, y: Point) -> Scalar:
+        if is_series(y) and is_series(x) and set(x.index) == set(y.index):
+            y = y if y.index.equals(x.index) else y.loc[x.index]  # Rows of frames match by name.
         x, y = as_point(x, "x"), as_point(y, "y")
         if not is_concrete((x, y)):
             return _evaluate(formula, self, x, y)

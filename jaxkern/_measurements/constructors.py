@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from jaxkern._errors import InputError
@@ -14,8 +13,8 @@ from jaxkern._measurements.snapshot import as_of_now
 from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import hold_function
 from jaxkern._points.conversion import as_points
-from jaxkern._points.frames import column_names
-from jaxkern._points.precision import cast, warn_of_lost_digits, working_dtype
+from jaxkern._points.frames import column_names, match_columns
+from jaxkern._points.precision import cast, owned, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import count
 from jaxkern.measures import Measure
 
@@ -27,8 +26,8 @@ def at(X: Any, op: Callable[..., Any] | None = None, *, data: Any = None) -> Mea
     scalar, or q numbers that become q consecutive rows. With `data`, which has a row for each
     point, it is called as `op(u, x, data[i])`.
 
-    >>> slope = lambda u, x: jax.grad(u)(x)
-    >>> known = jk.stack(jk.at([0.0]), jk.at([0.0], slope))
+    >>> derivative = lambda u, x: jax.grad(u)(x)
+    >>> known = jk.stack(jk.at([0.0]), jk.at([0.0], derivative))
     >>> round(float(jk.ridge(jk.polynomial(1), known, [1.0, 2.0], 0)(3.0)), 4)
     7.0
     """
@@ -45,8 +44,9 @@ def integral(measure: Measure, op: Callable[..., Any] | None = None) -> Measurem
     """
     if not isinstance(measure, Measure):
         raise InputError(f"integral needs one from jk.measures, not a {type(measure).__name__}.")
+    names = measure._columns[0] if len(measure._columns) == 1 else None
     kind = _checked(sites(measure.nodes, op, None, "op"))
-    return Measurements((replace(kind, weights=jnp.asarray(measure.weights)[None]),))
+    return Measurements((replace(kind, weights=jnp.asarray(measure.weights)[None]),), None, names)
 
 
 def stack(*measurements: Any) -> Measurements:
@@ -58,8 +58,8 @@ def stack(*measurements: Any) -> Measurements:
     if not measurements:
         raise InputError("stack needs at least one set of measurements.")
     sets = [item if isinstance(item, Measurements) else at(item) for item in measurements]
-    if len(names := {item.columns for item in sets} - {None}) > 1:
-        raise InputError(f"The frames have different columns, or another order: {names}.")
+    names = next((item.columns for item in sets if item.columns), None)
+    sets = [match_columns(item, (item.columns,), (names,), "A set to stack") for item in sets]
     kinds: list[Functionals] = []
     chosen = []
     for item in sets:
@@ -69,9 +69,7 @@ def stack(*measurements: Any) -> Measurements:
             joined = kinds[-1].joined(kind) if kinds else None
             kinds = [*kinds[:-1], joined] if joined else [*kinds, kind]
     is_whole = all(item.chosen is None for item in sets)
-    return Measurements(
-        tuple(kinds), None if is_whole else jnp.concatenate(chosen), next(iter(names), None)
-    )
+    return Measurements(tuple(kinds), None if is_whole else jnp.concatenate(chosen), names)
 
 
 def sites(X: Any, op: Callable[..., Any] | None, data: Any, name: str) -> Functionals:
@@ -88,7 +86,7 @@ def sites(X: Any, op: Callable[..., Any] | None, data: Any, name: str) -> Functi
             )
     dtype = working_dtype(points)
     warn_of_lost_digits(points, dtype, "X")
-    points, data = jax.tree.map(jnp.asarray, cast((points, data), dtype))
+    points, data = owned(cast((points, data), dtype))
     if op is None:
         return Functionals(points, None, None, None)
     kind = Functionals(points, None, data, hold_function(as_of_now(op), name))

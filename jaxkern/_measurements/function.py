@@ -13,16 +13,17 @@ from jaxtyping import Array, Bool, Float
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.constructors import stack
-from jaxkern._measurements.gram import checked_sets, matvec
+from jaxkern._measurements.gram import checked_sets, match_nodes, matvec
 from jaxkern._measurements.sets import Measurements
-from jaxkern._parameters.parameter import is_parameter
+from jaxkern._parameters.parameter import Parameter, is_parameter
 from jaxkern._parameters.stored import Natural, replace
-from jaxkern._points.conversion import as_numbers, as_point
+from jaxkern._points.conversion import as_numbers, as_row
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
-from jaxkern._points.precision import cast, is_floating, working_dtype
-from jaxkern._points.sets import Point, Points, conform, count, is_point_set, parts, singleton
+from jaxkern._points.precision import cast, is_floating, owned, working_dtype
+from jaxkern._points.sets import Point, Points, conform, count, is_point_set, parts
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
 from jaxkern._runtime.tracing import is_concrete
+from jaxkern.measures import Measure
 
 Piece = tuple[Points, Float[Array, "n ..."]]
 
@@ -46,15 +47,14 @@ class Function(Natural):
     def __init__(self, kernel: Kernel, points: Any, coefficients: Any):
         coefficients = as_numbers(coefficients, "coefficients")
         self._columns = column_names(points)
-        points, _, dtype = checked_sets(kernel, points, None, coefficients)
+        kernel, points, _, dtype = checked_sets(kernel, points, None, coefficients)
         if coefficients.ndim not in (1, 2) or len(coefficients) != count(points):
             raise InputError(
                 f"There are {count(points)} points, but the coefficients have shape "
                 f"{coefficients.shape}. Give one coefficient, or one row of them, for each point."
             )
         self.kernel = kernel
-        points = jax.tree.map(jnp.asarray, cast(points, dtype))
-        self._pieces = ((points, jnp.asarray(coefficients, dtype)),)
+        self._pieces = (owned((cast(points, dtype), coefficients.astype(dtype))),)
 
     @property
     def points(self) -> Points:
@@ -74,12 +74,12 @@ class Function(Natural):
 
     def __call__(self, x: Point) -> Float[Array, "..."]:
         """The value at one point."""
-        X = cast(singleton(as_point(x, "x")), self.coefficients.dtype)
+        X = cast(as_row(x, self._columns), self.coefficients.dtype)
         return self._read_by(conform(X, self._pieces[0][0], "x", "the function's points"))[0]
 
     def inner(self, other: "Function") -> Float[Array, "..."]:
         """⟨f, g⟩ = Σᵢⱼ aᵢ bⱼ k(xᵢ, zⱼ), one for each output, in O(n + m) memory."""
-        is_same, other = self._shares_space(other), self._matched(other)
+        is_same = self._shares_space(other := self._matched(other))
         total = sum(jnp.sum(a * other._read_by(X), axis=0) for X, a in self._pieces)
         return poisoned(jnp.asarray(total), is_same)
 
@@ -90,7 +90,7 @@ class Function(Natural):
     def __add__(self, other: "Function") -> "Function":
         if isinstance(other, int | float) and other == 0:  # So that `sum` works.
             return self
-        is_same, other = self._shares_space(other), self._matched(other)
+        is_same = self._shares_space(other := self._matched(other))
         pieces = [(X, poisoned(a, is_same)) for X, a in (*self._pieces, *other._pieces)]
         pieces = cast(pieces, working_dtype(pieces))
         if len(pieces) == 2 and (joined := _joined(*pieces)) is not None:
@@ -124,19 +124,20 @@ class Function(Natural):
 
     def _matched(self, other: "Function") -> "Function":
         """`other`, with the columns of its data frame in the order of this one's."""
+        if not isinstance(other, Function):
+            raise InputError(
+                f"A jk.Function combines only with another, not with a {type(other).__name__}. "
+                "For a model, use model.function."
+            )
         match = lambda X: match_columns(X, other._columns, self._columns, "The second function")
-        return replace(other, _pieces=tuple((match(X), a) for X, a in other._pieces))
+        pieces = tuple((match(X), a) for X, a in other._pieces)
+        return replace(other, kernel=match_nodes(other.kernel, self._columns), _pieces=pieces)
 
     def _read_by(self, X: Points) -> Float[Array, "m ..."]:
         return functools.reduce(operator.add, (matvec(self.kernel, X, *p) for p in self._pieces))
 
     def _shares_space(self, other: Any) -> Bool[Array, ""]:
         """Whether the kernels are equal. It raises if they are known not to be."""
-        if not isinstance(other, Function):
-            raise InputError(
-                f"A jk.Function combines only with another, not with a {type(other).__name__}. "
-                "For a model, use model.function."
-            )
         shapes = [f.coefficients.shape[1:] for f in (self, other)]
         if shapes[0] != shapes[1]:
             raise InputError(f"The functions have outputs of shapes {shapes[0]} and {shapes[1]}.")
@@ -149,9 +150,15 @@ class Function(Natural):
         return is_same
 
 
-def _unconstrained(k: Kernel) -> Any:
-    """Bounds and freezing do not change the space."""
-    return jax.tree.map(lambda p: p.value if is_parameter(p) else p, k, is_leaf=is_parameter)
+def _unconstrained(k: Any) -> Any:
+    """Bounds, freezing and the names of columns do not change the space."""
+
+    def bare(node: Any) -> Any:
+        if isinstance(node, Measure):
+            return _unconstrained((node.nodes, node.weights))
+        return node.value if is_parameter(node) else node
+
+    return jax.tree.map(bare, k, is_leaf=lambda node: isinstance(node, Parameter | Measure))
 
 
 def _equal(first: Any, second: Any, roundings: int = 32) -> Any:
@@ -168,8 +175,8 @@ def _equal(first: Any, second: Any, roundings: int = 32) -> Any:
         xp: Any = np if is_concrete((a, b)) else jnp
         a, b = xp.asarray(a), xp.asarray(b)
         if is_floating(a) and is_floating(b):
-            slack = roundings * max(float(jnp.finfo(part.dtype).eps) for part in (a, b))
-            is_same = is_same & xp.allclose(a, b.astype(a.dtype), rtol=slack, atol=0)
+            tolerance = roundings * max(float(jnp.finfo(part.dtype).eps) for part in (a, b))
+            is_same = is_same & xp.allclose(a, b.astype(a.dtype), rtol=tolerance, atol=0)
         else:
             is_same = is_same & xp.all(a == b)
     return is_same

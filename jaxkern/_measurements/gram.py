@@ -1,6 +1,6 @@
 """`gram`, `diagonal` and `matvec`: a kernel on sets of points, with all input checked."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +9,25 @@ from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._kernel.transforms import Mapped
 from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product, prepare
 from jaxkern._measurements.sets import Measurements
+from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_numbers, as_points
-from jaxkern._points.frames import column_names, match_columns
-from jaxkern._points.precision import ENABLE_X64, cast, warn_of_lost_digits, working_dtype
+from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.precision import (
+    ENABLE_X64,
+    all_finite,
+    cast,
+    warn_of_lost_digits,
+    working_dtype,
+)
 from jaxkern._points.sets import Points, conform, count
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.tracing import is_concrete
+
+_Holder = TypeVar("_Holder")
 
 
 def gram(k: Kernel, X: Any, Z: Any = None) -> Float[Array, "n m"]:
@@ -26,7 +36,7 @@ def gram(k: Kernel, X: Any, Z: Any = None) -> Float[Array, "n m"]:
     >>> jk.gram(jk.linear(), [1, 2], [1, 2, 3]).tolist()
     [[1.0, 2.0, 3.0], [2.0, 4.0, 6.0]]
     """
-    X, Z, dtype = checked_sets(k, X, Z)
+    k, X, Z, dtype = checked_sets(k, X, Z)
     n, m = count(X), count(X if Z is None else Z)
     require_memory(
         n * m * dtype.itemsize,
@@ -44,7 +54,7 @@ def diagonal(k: Kernel, X: Any) -> Float[Array, " n"]:
     >>> jk.diagonal(jk.linear(), [1, 2, 3]).tolist()
     [1.0, 4.0, 9.0]
     """
-    X, _, dtype = checked_sets(k, X, None)
+    k, X, _, dtype = checked_sets(k, X, None)
     return finite(_diagonal(k, X, dtype), k, X=X)
 
 
@@ -55,7 +65,7 @@ def matvec(k: Kernel, X: Any, Z: Any, v: Any) -> Float[Array, "n ..."]:
     [6.0, 12.0]
     """
     v = as_numbers(v, "v")
-    X, Z, dtype = checked_sets(k, X, Z, v)
+    k, X, Z, dtype = checked_sets(k, X, Z, v)
     Z = X if Z is None else Z
     if v.ndim not in (1, 2) or len(v) != count(Z):
         raise InputError(
@@ -65,8 +75,8 @@ def matvec(k: Kernel, X: Any, Z: Any, v: Any) -> Float[Array, "n ..."]:
     return finite(_matvec(k, X, Z, jnp.asarray(v, dtype)), k, X=X, Z=Z)
 
 
-def checked_sets(k: Kernel, X: Any, Z: Any, *data: Any) -> tuple[Points, Points, np.dtype]:
-    """Two sets as given by a user, converted and matched, and their working dtype."""
+def checked_sets(k: Kernel, X: Any, Z: Any, *data: Any) -> tuple[Kernel, Points, Points, np.dtype]:
+    """A kernel and two sets as given by a user, converted and matched, and their working dtype."""
     require_kernel(k)
     names, X = column_names(X), as_points(X)
     if Z is not None:
@@ -76,16 +86,31 @@ def checked_sets(k: Kernel, X: Any, Z: Any, *data: Any) -> tuple[Points, Points,
     dtype = working_dtype((X, Z, data))
     warn_of_lost_digits(X, dtype, "X")
     warn_of_lost_digits(Z, dtype, "Z")
-    return X, Z, dtype
+    return match_nodes(k, names), X, Z, dtype
+
+
+def match_nodes(k: _Holder, columns: ColumnNames) -> _Holder:
+    """`k`, with any nodes that it took from a frame in the order of these columns.
+
+    Behind an input map a kernel sees other columns, so there they are matched by position.
+    """
+    has_nodes = lambda node: getattr(type(node), "_has_nodes", False)
+
+    def matched(node: Any) -> Any:
+        if not has_nodes(node):
+            return node
+        measure = vars(node)["_measure"]._matched(columns)
+        return replace(node, kernel=match_nodes(node.kernel, columns), _measure=measure)
+
+    if not any(columns):
+        return k
+    return jax.tree.map(matched, k, is_leaf=lambda n: has_nodes(n) or isinstance(n, Mapped))
 
 
 def finite(result: Array, k: Kernel, **sets: Points) -> Array:
     """`result`, unless it is concrete and has NaN or infinite entries: then say why, and raise."""
-    if not is_concrete(result):
+    if not is_concrete(result) or all_finite(result):
         return result
-    with jax.ensure_compile_time_eval():
-        if _is_finite(result):
-            return result
     check_domain(k, **sets)
     row = np.argwhere(~np.isfinite(np.atleast_1d(result)))[0, 0]
     raise InputError(
@@ -101,17 +126,6 @@ def check_domain(k: Kernel, **sets: Points) -> None:
             dtype = working_dtype(X)
             for kind in Measurements.of(cast(X, dtype)).kinds:
                 cast(k, dtype)._check_domain(kind.points, name)
-
-
-def _is_finite(values: Array) -> bool:
-    if [device.platform for device in values.devices()] == ["cpu"]:  # NumPy compiles nothing.
-        return bool(np.isfinite(np.asarray(values)).all())
-    return bool(_all_finite(values))
-
-
-@jax.jit
-def _all_finite(values: Array) -> Array:
-    return jnp.isfinite(values).all()
 
 
 @compiled

@@ -49,6 +49,12 @@ class Measurements(PointSet):
     def __repr__(self) -> str:
         return f"Measurements({len(self):,} rows)"
 
+    def with_columns(self, order: np.ndarray) -> Self | None:
+        if not self.columns or not all(k.op is None and eqx.is_array(k.points) for k in self.kinds):
+            return None  # An operator reads columns by position.
+        kinds = tuple(replace(kind, points=kind.points[:, order]) for kind in self.kinds)
+        return replace(self, kinds=kinds, columns=tuple(self.columns[i] for i in order))
+
     def row_numbers(self) -> Int[Array, " n"]:
         return jnp.arange(len(self)) if self.chosen is None else self.chosen
 

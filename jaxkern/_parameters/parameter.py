@@ -13,7 +13,7 @@ from jaxkern._errors import InputError
 from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Stored
 from jaxkern._points.conversion import as_numbers
-from jaxkern._points.precision import is_floating
+from jaxkern._points.precision import is_floating, owned
 from jaxkern._runtime.tracing import is_concrete
 
 
@@ -68,7 +68,7 @@ def constrained(
 
     values: Any = as_numbers(value, name)
     xp: Any = np if is_concrete(values) else jnp
-    values = xp.asarray(values, dtype=float)
+    values = xp.array(values, dtype=float)  # A copy, since the caller may change the original.
     if xp is np and not np.all((low < values) & (values < high)):
         raise InputError(f"{name} must be {_describe(low, high)}, but is {show(values)}.")
     if not frozen and (math.isfinite(low) or math.isfinite(high)):
@@ -134,7 +134,7 @@ def fixed(v: Any) -> Any:
     def freeze(node: Any) -> Any:
         if is_parameter(node):
             return Parameter(node.value, node.low, node.high, frozen=True)
-        return Parameter(jnp.asarray(node), frozen=True) if is_floating(node) else node
+        return Parameter(owned(node), frozen=True) if is_floating(node) else node
 
     return jax.tree.map(freeze, v, is_leaf=is_parameter)
 

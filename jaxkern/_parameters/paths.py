@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 
 from jaxkern._errors import InputError
 from jaxkern._parameters.parameter import Parameter, constrained, fixed, is_parameter, nonnegative
+from jaxkern._parameters.stored import detached
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import is_floating
 from jaxkern._runtime.tracing import is_concrete
@@ -51,7 +52,7 @@ def with_parameters(k: _Tree, values: Mapping[str, Any]) -> _Tree:
 
 def _changed(node: Parameter | Array, value: Any, name: str) -> Parameter | Array:
     if not isinstance(node, Parameter):
-        new = jnp.asarray(as_numbers(value, name), node.dtype)
+        new = jnp.asarray(detached(as_numbers(value, name)), node.dtype)
         if new.shape != node.shape:
             raise InputError(f"{name} has shape {node.shape}, but the new value {new.shape}.")
         return new

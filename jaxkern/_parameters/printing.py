@@ -1,5 +1,6 @@
 """How values appear when a kernel is printed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -28,5 +29,11 @@ def show(value: Any) -> str:
 
 def call(name: str, /, *arguments: Any, **keywords: Any) -> str:
     """The text of a call such as `matern(nu=2.5, lengthscale=1)`."""
-    named = (f"{key}={show(value)}" for key, value in keywords.items())
-    return f"{name}({', '.join([*map(show, arguments), *named])})"
+    return call_text(name, arguments, keywords, show)
+
+
+def call_text(
+    name: str, arguments: tuple[Any, ...], keywords: dict[str, Any], text: Callable[[Any], str]
+) -> str:
+    named = (f"{key}={text(value)}" for key, value in keywords.items())
+    return f"{name}({', '.join([*map(text, arguments), *named])})"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import PyTree
 
 
@@ -44,6 +45,12 @@ def natural(tree: PyTree) -> PyTree:
     return jax.tree.unflatten(layout, [n.value if isinstance(n, Stored) else n for n in nodes])
 
 
+def detached(tree: PyTree) -> PyTree:
+    """`tree` with copies of its NumPy arrays, since their owner may change them later."""
+    copy = lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray) else leaf
+    return jax.tree.map(copy, tree, is_leaf=is_unit)
+
+
 def replace(module: Any, **fields: Any) -> Any:
     """A copy of `module` with some fields set, and the rest still in their stored form."""
     copy = object.__new__(type(module))
@@ -59,7 +66,7 @@ class Split(Stored):
 
     def __init__(self, thing: Any):
         self._inner, rest = eqx.partition(
-            thing, lambda node: eqx.is_array(node) or is_unit(node), is_leaf=is_unit
+            detached(thing), lambda node: eqx.is_array(node) or is_unit(node), is_leaf=is_unit
         )
         leaves, layout = jax.tree.flatten(rest)
         self._rest = (layout, *leaves)

@@ -1,13 +1,16 @@
 """Calling a function that the user wrote on points that may hold integers."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, warn
 from jaxkern._parameters.stored import Split
 from jaxkern._points.precision import cast, is_integral, to_floating
 from jaxkern._points.sets import Point, is_point_set, parts
@@ -17,7 +20,21 @@ def hold_function(fn: Any, name: str) -> Any:
     """The stored form of a function, whose arrays, if it is a module, become parameters."""
     if not callable(fn):
         raise InputError(f"{name} must be a function or a callable module, not {fn!r}.")
+    if _is_flax_linen(fn) and not any(map(eqx.is_array, jax.tree.leaves(fn))):
+        warn(
+            f"{name} is a Flax linen module whose variables are hidden in it, so they will not be "
+            "learned. To learn them, pass jax.tree_util.Partial(module.apply, variables). To keep "
+            "them fixed, pass lambda x: module.apply(variables, x).",
+            UserWarning,
+        )
     return Split(fn)
+
+
+def _is_flax_linen(fn: Any) -> bool:
+    """Whether it is such a module or a method of one, perhaps under `functools.partial`."""
+    fn = fn.func if isinstance(fn, functools.partial) else fn
+    owner = fn.__self__ if inspect.ismethod(fn) else fn
+    return any(cls.__module__.startswith("flax.linen") for cls in type(owner).__mro__)
 
 
 def call_on_points(fn: Callable[..., Any], dtype: np.dtype, *points: Point) -> Any:

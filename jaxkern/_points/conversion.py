@@ -1,9 +1,12 @@
 """From data as people hold it to checked arrays.
 
-NumPy input stays on the host, uncopied, so that a solver can stream a memory map.
+NumPy input stays on the host, uncopied, so that a solver can stream a memory map. Whatever
+keeps such input must copy it, as `owned` and `cast` do.
 """
 
+import datetime
 import numbers
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import equinox as eqx
@@ -12,25 +15,40 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._errors import InputError
-from jaxkern._points.frames import frame_values, is_frame, is_series, is_whole, series_values
-from jaxkern._points.sets import Point, Points, is_point_set, parts
-from jaxkern._runtime.blocks import host_blocks
+from jaxkern._points.frames import (
+    ENCODE,
+    SUBTRACT_A_DATE,
+    ColumnNames,
+    column_values,
+    is_column,
+    is_frame,
+    is_whole,
+    match_columns,
+    named_columns,
+    refuse_dates,
+    row_names,
+)
+from jaxkern._points.precision import all_finite, is_floating
+from jaxkern._points.sets import Point, Points, is_point_set, parts, singleton
 from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import is_concrete
 
 Numbers: TypeAlias = np.ndarray | jax.Array
 
-_ENCODE = "Turn text into points with jk.strings.encode, and graphs with jk.graphs.encode."
+_DATES = datetime.date | datetime.timedelta | datetime.time | np.datetime64 | np.timedelta64
 
 
 def as_numbers(value: Any, name: str) -> Numbers:
     """`value` as an array of finite real numbers."""
     array = _as_array(value, name)
-    if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
-        advice = _ENCODE if array.dtype.kind in "UST" else "Convert it to real numbers first."
-        raise InputError(f"{name} holds {array.dtype} values, not real numbers. {advice}")
-    if is_concrete(array) and jnp.issubdtype(array.dtype, jnp.floating):
-        _require_finite(np.asarray(array), name)
+    _require_real(array.dtype, name)
+    if is_concrete(array) and is_floating(array) and not all_finite(array):
+        if not array.ndim:
+            raise InputError(f"{name} must be finite, but is {array} (NaN or infinite).")
+        raise InputError(
+            f"{name} has a NaN or infinite value in row {_first_bad_row(array)}. Drop or fill in "
+            "such rows."
+        )
     return array
 
 
@@ -60,6 +78,8 @@ def as_points(X: Any, name: str = "X") -> Points:
 
 def as_point(x: Any, name: str) -> Point:
     """`x` with each of its parts an array, or an opaque set."""
+    if isinstance(x, jax.core.Tracer) and x.dtype.kind in "bif":  # As from one kernel to the next.
+        return without_explicit_axes(x)  # type: ignore[arg-type]
 
     def convert(path: Any, part: Any) -> Any:
         if is_point_set(part):
@@ -76,66 +96,114 @@ def as_point(x: Any, name: str) -> Point:
     return point
 
 
+def as_row(x: Point, columns: ColumnNames) -> Points:
+    """The set of the one point `x`. The row of a frame is put in the order of `columns`."""
+    return match_columns(singleton(as_point(x, "x")), row_names(x, columns), columns, "x")
+
+
+def refuse_disguised(value: Any, name: str) -> None:
+    """Raise for masked cells and dates, which NumPy and scikit-learn would read as numbers."""
+    if is_frame(value):
+        for column in named_columns(value, name):
+            refuse_disguised(*column)
+    elif is_column(value):
+        refuse_dates(value, name)
+    if _has_masked(value):
+        as_numbers(np.where(np.ma.getmaskarray(np.ma.array(value)), np.nan, 0), name)
+    if isinstance(value, list | tuple | np.ndarray) or is_column(value):
+        cells = np.asarray(value)
+        for item in _kinds_of_item(cells) if cells.dtype == object else cells.flat[:1]:
+            if isinstance(item, _DATES):
+                _require_numeric(item, name)
+
+
 def _as_array(value: Any, name: str) -> Numbers:
     if isinstance(value, jax.Array):
         return without_explicit_axes(value)
     if is_frame(value):
-        return frame_values(value, name)
-    if is_series(value):
-        return series_values(value, name)
+        if not (columns := [as_numbers(*column) for column in named_columns(value, name)]):
+            raise InputError(f"{name} has no columns.")
+        return np.stack(columns, axis=1)
+    if is_column(value):
+        value = column_values(value, name)
     if isinstance(value, list | tuple) and not is_concrete(value):
         return jnp.asarray(value)
-    if np.ma.is_masked(value):
-        return value.astype(float).filled(np.nan)
     if isinstance(value, list | tuple) and value:
         _require_numeric(value[0], name)  # NumPy would read a graph as the list of its nodes.
     try:
         array = np.asarray(value)
     except ValueError as error:
-        raise InputError(f"The rows of {name} differ in length. {_ENCODE}") from error
+        raise InputError(f"The rows of {name} differ in length. {ENCODE}") from error
     if array.dtype == object:
-        for item in array.flat:
-            _require_numeric(item, name)
-    if array.dtype == object or array.dtype == np.longdouble:
+        array = _from_objects(array, name)
+    if _has_masked(value):
+        _require_real(array.dtype, name)
+        return np.where(np.ma.getmaskarray(np.ma.array(value)), np.nan, array)
+    if array.dtype == np.longdouble:
         return array.astype(float)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def _has_masked(value: Any) -> bool:
+    rows = value if isinstance(value, list | tuple) else [value]
+    return any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows)
+
+
+def _kinds_of_item(array: np.ndarray) -> Iterable[Any]:
+    """One item of each type in an array of objects."""
+    return {(type(item), getattr(item, "dtype", None)): item for item in array.flat}.values()
+
+
+def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    for item in _kinds_of_item(array):
+        _require_numeric(item, name)
+    try:
+        return array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Each cell of {name} must be one real number: {error}.") from error
+
+
+def _require_real(dtype: np.dtype, name: str) -> None:
+    if not (dtype.kind in "biu" or jnp.issubdtype(dtype, jnp.floating)):
+        advice = dict.fromkeys("UST", ENCODE) | dict.fromkeys("mM", SUBTRACT_A_DATE)
+        cure = advice.get(dtype.kind, "Convert it to real numbers first.")
+        raise InputError(f"{name} holds {dtype} values, not real numbers. {cure}")
+
+
 def _require_numeric(item: Any, name: str) -> None:
+    if isinstance(item, np.generic | np.ndarray) and item.dtype != object:
+        return _require_real(item.dtype, name)
     if isinstance(item, numbers.Number | list | tuple | range | None) or hasattr(item, "__array__"):
         return
     if isinstance(item, dict):
         advice = "Give a set of dict points as one dict of arrays."
     elif hasattr(item, "toarray"):
         advice = "Make sparse features dense with .toarray(); for graphs use jk.graphs.encode."
+    elif hasattr(item, "collect"):
+        advice = "Collect a lazy frame first."
+    elif type(item).__name__ == "NAType":
+        advice = "Drop or fill in the rows with missing values."
     else:
-        advice = _ENCODE
+        advice = SUBTRACT_A_DATE if isinstance(item, _DATES) else ENCODE
     raise InputError(f"{name} holds {type(item).__name__} objects, not numbers. {advice}")
 
 
-def _require_finite(array: np.ndarray, name: str) -> None:
-    if array.ndim == 0:
-        if not np.isfinite(array):
-            raise InputError(f"{name} must be finite, but is {array} (NaN or infinite).")
-        return
-    for rows in host_blocks(array):
-        finite = np.isfinite(array[rows])
-        if not finite.all():
-            row = rows.start + np.argwhere(~finite)[0, 0]
-            raise InputError(
-                f"{name} has a NaN or infinite value in row {row}. Drop or fill in such rows."
-            )
+def _first_bad_row(array: Numbers) -> int:
+    xp = array.__array_namespace__()
+    with jax.ensure_compile_time_eval():
+        return int(xp.argmin(xp.isfinite(array).all(axis=tuple(range(1, array.ndim)))))
 
 
 def _require_integers_fit(array: Numbers, name: str) -> None:
     limits = np.iinfo(jnp.result_type(int))
     if array.dtype.kind not in "iu" or np.can_cast(array.dtype, limits.dtype):
         return
-    if array.size and is_concrete(array):
-        host = np.asarray(array)
-        for extreme in int(host.min()), int(host.max()):
-            if not limits.min <= extreme <= limits.max:
-                raise InputError(
-                    f"{name} holds the integer {extreme}, which does not fit {limits.dtype}. "
-                    'Subtract an offset, or call jax.config.update("jax_enable_x64", True).'
-                )
+    if not array.size or not is_concrete(array):
+        return
+    with jax.ensure_compile_time_eval():
+        extreme = max(int(array.max()), int(array.min()), key=lambda n: max(n, ~n))
+    if not limits.min <= extreme <= limits.max:
+        raise InputError(
+            f"{name} holds the integer {extreme}, which does not fit {limits.dtype}. "
+            'Subtract an offset, or call jax.config.update("jax_enable_x64", True).'
+        )

@@ -1,14 +1,23 @@
-"""Data frames: their numbers, and their columns matched by name."""
+"""Data frames of pandas, Polars and Arrow: their columns, and matching those by name."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import jax
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals import dependencies
 
-from jaxkern._errors import InputError
-from jaxkern._points.sets import Points, is_point_set
+from jaxkern._errors import InputError, warn
+from jaxkern._points.sets import Point, Points, is_point_set
 
-ColumnNames: TypeAlias = tuple[tuple[str, ...] | None, ...]
+ColumnNames: TypeAlias = tuple[tuple[str, ...] | None, ...]  # One entry for each part of a set.
+
+ENCODE = "Turn text into points with jk.strings.encode, and graphs with jk.graphs.encode."
+SUBTRACT_A_DATE = (
+    "Subtract a start from dates, and divide by a unit: (t - start) / np.timedelta64(1, 'D')."
+)
+_ONE_HOT = "Give each category a column of 0 and 1, as pandas.get_dummies does."
 
 
 def is_whole(node: Any) -> bool:
@@ -17,48 +26,84 @@ def is_whole(node: Any) -> bool:
 
 
 def is_frame(value: Any) -> bool:
-    return hasattr(value, "columns") and hasattr(value, "iloc")
+    return dependencies.is_into_dataframe(value)
+
+
+def is_column(value: Any) -> bool:
+    return dependencies.is_into_series(value)
 
 
 def is_series(value: Any) -> bool:
-    return hasattr(value, "iloc") and not is_frame(value)
+    """Whether it is a column with an index, as the row of a pandas frame is."""
+    return dependencies.is_pandas_like_series(value)
 
 
-def series_values(series: Any, name: str) -> np.ndarray:
-    series = series.infer_objects()
-    if series.dtype.kind not in "biuf":
+def named_columns(frame: Any, name: str) -> list[tuple[Any, str]]:
+    """Each column of a frame, and what a message calls it."""
+    return [(column, f"Column {label!r} of {name}") for label, column in _columns(frame)]
+
+
+def _columns(frame: Any) -> Iterable[tuple[Any, Any]]:
+    if dependencies.is_pandas_like_dataframe(frame):  # Narwhals refuses names that repeat.
+        return frame.items()
+    return ((column.name, column.to_native()) for column in nw.from_native(frame).iter_columns())
+
+
+def refuse_dates(column: Any, name: str) -> None:
+    """As numbers, dates are counts of a unit that differs from one table to the next."""
+    if nw.from_native(column, series_only=True).dtype.is_temporal():
+        raise InputError(f"{name} holds dates or durations, not numbers. {SUBTRACT_A_DATE}")
+
+
+def column_values(column: Any, name: str) -> np.ndarray:
+    """A column as a NumPy array, unless it holds dates, categories or text, or has a gap."""
+    refuse_dates(column, name)
+    series = nw.from_native(column, series_only=True)
+    missing = np.flatnonzero(series.is_null().to_numpy())
+    if series.dtype in (nw.Categorical, nw.Enum):
+        raise InputError(f"{name} holds categories, not numbers. {_ONE_HOT}")
+    if series.dtype == nw.String and len(missing) < len(series):
+        raise InputError(f"{name} holds text, not numbers. {_ONE_HOT} {ENCODE}")
+    if missing.size:
         raise InputError(
-            f"{name} holds {series.dtype} values, not numbers. Convert dates and categories to "
-            "numbers, or turn text into points with jk.strings.encode."
+            f"{name} has a NaN or missing value in row {missing[0]}. Drop or fill in such rows."
         )
-    if isinstance(series.dtype, np.dtype):
+    if not is_series(column):
         return series.to_numpy()
-    return series.to_numpy(dtype=float, na_value=np.nan)
-
-
-def frame_values(frame: Any, name: str) -> np.ndarray:
-    columns = [series_values(data, f"Column {label!r} of {name}") for label, data in frame.items()]
-    if not columns:
-        raise InputError(f"{name} has no columns.")
-    return np.stack(columns, axis=1)
+    column = column.infer_objects()
+    is_nullable = column.dtype.kind in "biuf" and not isinstance(column.dtype, np.dtype)
+    return column.to_numpy(float if is_nullable else None)
 
 
 def column_names(X: Any) -> ColumnNames:
-    """For each part of `X`, its column names if it is a data frame."""
-    return tuple(
-        tuple(map(str, part.columns)) if is_frame(part) else _remembered(part)
-        for part in jax.tree.leaves(X, is_leaf=is_whole)
-    )
+    """For each part of `X`, its column names if it is a frame, or a set made from one."""
+
+    def names(part: Any) -> tuple[str, ...] | None:
+        if is_frame(part):
+            return tuple(str(label) for label, _ in _columns(part))
+        return getattr(part, "columns", None) if is_point_set(part) else None
+
+    return tuple(map(names, jax.tree.leaves(X, is_leaf=is_whole)))
 
 
-def _remembered(part: Any) -> tuple[str, ...] | None:
-    """An opaque set that was made from a frame keeps its names."""
-    return getattr(part, "columns", None) if is_point_set(part) else None
+def row_names(x: Point, expected: ColumnNames) -> ColumnNames:
+    """`column_names` for one point, whose parts may be rows of frames.
+
+    The index 0, 1, … that a Series gets by default names nothing, unless the columns are so named.
+    """
+    known = {label for labels in expected for label in labels or ()}
+
+    def names(part: Any) -> tuple[str, ...] | None:
+        labels = tuple(map(str, part.index)) if is_series(part) else ()
+        is_default = labels == tuple(map(str, range(len(labels))))
+        return None if is_default and not known.issuperset(labels) else labels or None
+
+    return tuple(map(names, jax.tree.leaves(x, is_leaf=is_whole)))
 
 
 def match_columns(X: Points, found: ColumnNames, expected: ColumnNames, name: str) -> Points:
     """The converted set `X`, whose columns had the names `found`, in the order of `expected`."""
-    if len(found) != len(expected):
+    if len(found) != len(expected) or not any(found):
         return X
     arrays, layout = jax.tree.flatten(X, is_leaf=is_point_set)
     return jax.tree.unflatten(
@@ -71,13 +116,31 @@ def match_columns(X: Points, found: ColumnNames, expected: ColumnNames, name: st
 
 
 def _reordered(part: Any, found: tuple[str, ...], expected: tuple[str, ...], name: str) -> Any:
-    if (
-        is_point_set(part)
-        or sorted(found) != sorted(expected)
-        or len(set(expected)) < len(expected)
-    ):
-        raise InputError(
-            f"{name} has the {len(found)} columns {list(found)}, but the {len(expected)} columns "
-            f"{list(expected)} are expected. Select or rename them, or pass an array."
-        )
-    return part[:, np.array([found.index(label) for label in expected])]
+    if sorted(found) == sorted(expected) and len(set(expected)) == len(expected):
+        order = np.array([found.index(label) for label in expected])
+        reordered = part.with_columns(order) if is_point_set(part) else part[:, order]
+        if reordered is not None:
+            return reordered
+    raise InputError(
+        f"{name} has the {len(found)} columns {list(found)}, but the {len(expected)} columns "
+        f"{list(expected)} are expected. Select or rename them, or pass an array."
+    )
+
+
+def warn_of_reordered_index(X: Any, y: Any, name: str = "y") -> None:
+    """Rows are paired by position. Warn if the indices of `X` and `y` would pair them otherwise."""
+    if (index := _index(y)) is None:
+        return
+    for own in map(_index, jax.tree.leaves(X, is_leaf=is_whole)):
+        if own is None or len(own) != len(index) or own.equals(index):
+            continue
+        if own.isin(index).all() and index.isin(own).all():
+            return warn(
+                f"{name} has the index of X in another order, but rows are paired by position. "
+                f"Pass {name}.loc[X.index] to pair them by index, or {name}.to_numpy().",
+                UserWarning,
+            )
+
+
+def _index(value: Any) -> Any:
+    return value.index if is_series(value) or dependencies.is_pandas_like_dataframe(value) else None

@@ -14,8 +14,9 @@ from jaxkern._runtime.blocks import host_blocks
 from jaxkern._runtime.tracing import is_concrete
 
 ENABLE_X64 = 'use float64 data with jax.config.update("jax_enable_x64", True)'
-_LARGEST_MOVE = 1e-4  # of a column's range
-_LARGEST_MERGED_SHARE = 0.01  # of a column's distinct values
+# Of a column's range. Float32 moves it this far once its offset is some thousand times that range.
+_LARGEST_MOVE = 1e-4
+_LARGEST_MERGED_FRACTION = 0.01  # Of a column's distinct values. A few merge in any large sample.
 _ROWS_SORTED = 2**20  # Counting distinct values needs a sorted copy; this bounds it.
 
 
@@ -33,8 +34,21 @@ def is_integral(leaf: Any) -> bool:
 
 
 def all_finite(tree: PyTree) -> bool:
-    """Whether no concrete array in `tree` holds a NaN or an infinity."""
-    return all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(tree))
+    """Whether no array in the concrete `tree` holds a NaN or an infinity. None is moved."""
+    return all(map(_is_finite, jax.tree.leaves(tree)))
+
+
+def _is_finite(array: Any) -> bool:
+    if isinstance(array, jax.Array) and [device.platform for device in array.devices()] != ["cpu"]:
+        with jax.ensure_compile_time_eval():
+            return bool(_is_finite_on_device(array))
+    host = np.atleast_1d(np.asarray(array))  # NumPy shares a CPU's memory, and compiles nothing.
+    return all(np.isfinite(host[rows]).all() for rows in host_blocks(host))
+
+
+@jax.jit
+def _is_finite_on_device(array: jax.Array) -> jax.Array:
+    return jnp.isfinite(array).all()
 
 
 def working_dtype(*candidates: PyTree) -> np.dtype:
@@ -51,8 +65,18 @@ def working_dtype(*candidates: PyTree) -> np.dtype:
 
 
 def cast(tree: PyTree, dtype: np.dtype) -> PyTree:
-    """`tree` with its floating arrays in `dtype`."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype) if is_floating(leaf) else leaf, tree)
+    """`tree` with its floating arrays in `dtype`, as JAX arrays that no caller can change."""
+    return jax.tree.map(lambda leaf: _owned(leaf, dtype) if is_floating(leaf) else leaf, tree)
+
+
+def owned(tree: PyTree) -> PyTree:
+    """`tree` with its NumPy arrays as JAX arrays that no caller can change."""
+    return jax.tree.map(lambda leaf: _owned(leaf, None) if eqx.is_array(leaf) else leaf, tree)
+
+
+def _owned(array: Any, dtype: np.dtype | None) -> jax.Array:
+    # JAX shares a NumPy buffer that happens to be aligned, and may read it after it has returned.
+    return jnp.asarray(np.array(array, dtype) if isinstance(array, np.ndarray) else array, dtype)
 
 
 def to_floating(X: Points, dtype: np.dtype) -> Points:
@@ -84,7 +108,9 @@ def warn_of_lost_digits(X: Points, dtype: np.dtype, name: str, training: Points 
 
 
 def _columns(array: Any) -> np.ndarray:
-    array = np.atleast_1d(np.asarray(array))
+    """Of an array that several hosts hold, each judges a part that it can read."""
+    is_global = isinstance(array, jax.Array) and not array.is_fully_addressable
+    array = np.atleast_1d(np.asarray(array.addressable_data(0) if is_global else array))
     return array.reshape(len(array), -1)
 
 
@@ -106,6 +132,6 @@ def _loss(
         if training is None:
             distinct = np.unique(values[:_ROWS_SORTED, column])
             merged = np.mean(np.diff(distinct.astype(dtype), prepend=-np.inf) == 0)
-            if merged > _LARGEST_MERGED_SHARE:
+            if merged > _LARGEST_MERGED_FRACTION:
                 return f"merges {merged:.0%} of the distinct values of column {column}"
     return None

@@ -23,7 +23,7 @@ _POINTS_PER_BLOCK = 2**14
 class PointSet(eqx.Module):
     """A set whose arrays have no common leading axis, such as encoded strings.
 
-    The core never looks inside one. It may stand alone, or in a tuple or dict beside arrays.
+    The library never looks inside one. It may stand alone, or in a tuple or dict beside arrays.
     """
 
     @abc.abstractmethod
@@ -36,6 +36,10 @@ class PointSet(eqx.Module):
 
         A scalar picks one point, and `point[None]` is the set of that point alone.
         """
+
+    def with_columns(self, order: np.ndarray) -> Self | None:
+        """If it was made from a frame, the set with its columns in this order, if there is one."""
+        return None
 
     @property
     def shape(self) -> tuple[int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import pathlib
 import shutil
@@ -10,6 +11,7 @@ import zipfile
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from jaxkern._errors import InputError
 from jaxkern._storage.migrations import current_version
@@ -37,12 +39,27 @@ def read(path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         if not zipfile.is_zipfile(file):
             raise InputError("it is damaged, or not a jaxkern file: it is no whole .npz archive.")
         try:
+            with zipfile.ZipFile(file) as members:
+                _require_plain(members, os.fstat(file.fileno()).st_size)
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 return _checked(archive.get("description")), dict(archive)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # One wrong byte can fail in any of several parsers.
             raise damaged(error) from error
+
+
+def _require_plain(archive: zipfile.ZipFile, size: int) -> None:
+    """Before any array is made: the file must hold every byte that its members declare."""
+    if sum(member.file_size for member in archive.infolist()) > size:
+        raise ValueError("its members are larger than it is, and jk.save compresses nothing")
+    for member in archive.infolist():
+        with archive.open(member) as stream:
+            is_short = npy.read_magic(stream) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+            shape, _, dtype = read_header(stream)
+        if math.prod(shape) * max(1, dtype.itemsize) > member.file_size:
+            raise ValueError(f"{member.filename} is too short for an array of shape {shape}")
 
 
 def damaged(cause: Exception) -> InputError:

@@ -101,7 +101,7 @@ ENCODERS: dict[type, Encoder] = {
     ),
     LogEuclidean: encoder("manifolds.spd", "lengthscale"),
     Ragged: encoder("ragged", "values", "starts", "longest"),
-    measures.Measure: encoder("measure", "nodes", "weights"),
+    measures.Measure: encoder("measure", "nodes", "weights", unsaved=("_columns",)),
     Measurements: encoder("measurements", "kinds", "chosen", "columns"),
     Functionals: encoder(
         "functionals", "points", "weights", "data", "op", "width", "order", "column_orders"

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jaxkern._errors import InputError
-from jaxkern._parameters.printing import show
+from jaxkern._measurements.snapshot import Snapshot
+from jaxkern._parameters.printing import call_text, show
 from jaxkern._parameters.stored import Split
 from jaxkern._storage.encoders import ENCODERS
 
@@ -47,7 +48,7 @@ class Outline(NamedTuple):
         fields = dataclasses.fields(self.thing) if isinstance(self.thing, eqx.Module) else ()
         static = {f.name: vars(self.thing).get(f.name) for f in fields if f.metadata.get("static")}
         code = {path.lstrip("."): v for path, v in self.leaves.items() if not _is_storable(v)}
-        return _call(type(self.thing).__name__, (), static | code)
+        return call_text(type(self.thing).__name__, (), static | code, _name)
 
     @property
     def may_be_renamed(self) -> bool:
@@ -102,15 +103,11 @@ def matched(labels: list[str], offered: list[Outline]) -> list[Outline]:
 
 
 def _name(thing: Any) -> str:
+    thing = thing.original if isinstance(thing, Snapshot) else thing
     if isinstance(thing, functools.partial):
-        return _call("partial", (thing.func, *thing.args), thing.keywords)
+        return call_text("partial", (thing.func, *thing.args), thing.keywords, _name)
     text = show(thing)
     return type(thing).__name__ if " at 0x" in text else text
-
-
-def _call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
-    named = (f"{key}={_name(value)}" for key, value in keywords.items())
-    return f"{name}({', '.join([*map(_name, arguments), *named])})"
 
 
 def _is_storable(leaf: Any) -> bool:

@@ -4,7 +4,6 @@ import abc
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -17,9 +16,9 @@ from jaxkern._measurements.evaluation import entries, gram_matrix, gram_product
 from jaxkern._measurements.gram import check_domain, checked_sets
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.printing import call
-from jaxkern._points.conversion import whole_number
+from jaxkern._points.conversion import as_row, whole_number
 from jaxkern._points.precision import cast, working_dtype
-from jaxkern._points.sets import Point, Points, conform, singleton
+from jaxkern._points.sets import Point, Points, conform, singleton, take
 from jaxkern._points.sets import count as count_of
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.compilation import compiled
@@ -35,6 +34,11 @@ class Projection(FeatureMap):
     """Linear combinations of the values of the kernel at the nodes of a measure."""
 
     _measure: Measure
+    _has_nodes = True  # They are points, so `match_nodes` matches their columns by name.
+
+    def __call__(self, x: Point) -> Float[Array, " p"]:
+        """The features of one point. Use `jax.vmap` for many."""
+        return super().__call__(take(as_row(x, self._measure._columns), 0))
 
     @abc.abstractmethod
     def _combinations(self, dtype: np.dtype) -> Float[Array, "m p"]: ...
@@ -110,7 +114,7 @@ def nystrom(k: Kernel, centers: Any) -> FeatureMap:
     >>> round(float(phi(0.0) @ phi(1.0)), 4)
     0.6065
     """
-    return Nystrom(k, _held(empirical(checked_sets(k, centers, None)[0])))
+    return Nystrom(checked_sets(k, centers, None)[0], _held(empirical(centers)))
 
 
 def mercer(k: Kernel, measure: Measure, count: int) -> Mercer:
@@ -141,4 +145,4 @@ def _held(measure: Measure) -> Any:
         f"The eigendecomposition on {nodes:,} points",
         "Use fewer centres or nodes.",
     )
-    return fixed(jax.tree.map(jnp.asarray, measure))
+    return fixed(measure)

@@ -1,16 +1,16 @@
 """A measure with finitely many nodes."""
 
+import copy
 from typing import Any
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
 from jaxkern._points.conversion import as_numbers, as_points
-from jaxkern._points.precision import cast, warn_of_lost_digits, working_dtype
+from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.precision import cast, owned, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import Points, count
 from jaxkern._runtime.tracing import is_concrete
 
@@ -25,8 +25,10 @@ class Measure(eqx.Module):
 
     nodes: Points
     weights: Float[Array, " n"]
+    _columns: ColumnNames = eqx.field(static=True, default=())  # Empty unless a frame gave names.
 
     def __init__(self, nodes: Any, weights: Any):
+        self._columns = names if any(names := column_names(nodes)) else ()
         nodes, weights = as_points(nodes, "nodes"), as_numbers(weights, "weights")
         if weights.shape != (count(nodes),):
             raise InputError(
@@ -35,8 +37,17 @@ class Measure(eqx.Module):
             )
         dtype = working_dtype(nodes, weights)
         warn_of_lost_digits(nodes, dtype, "nodes")
-        self.nodes = jax.tree.map(jnp.asarray, cast(nodes, dtype))
-        self.weights = jnp.asarray(weights, dtype)
+        self.nodes = owned(cast(nodes, dtype))
+        self.weights = owned(weights.astype(dtype))
+
+    def _matched(self, columns: ColumnNames) -> "Measure":
+        """This measure with its nodes in the order of these columns."""
+        if not self._columns or not any(columns):
+            return self
+        matched = copy.copy(self)
+        nodes = match_columns(self.nodes, self._columns, columns, "The measure")
+        vars(matched).update(nodes=nodes, _columns=columns)
+        return matched
 
 
 def empirical(X: Any) -> Measure:
@@ -45,8 +56,8 @@ def empirical(X: Any) -> Measure:
     >>> jk.measures.empirical([3.0, 5.0]).weights.tolist()
     [0.5, 0.5]
     """
-    nodes = as_points(X)
-    return Measure(nodes, np.full(count(nodes), 1 / count(nodes)))
+    n = count(as_points(X))
+    return Measure(X, np.full(n, 1 / n))
 
 
 def require_positive_measure(measure: Any) -> Measure:

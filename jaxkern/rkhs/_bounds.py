@@ -12,7 +12,8 @@ from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._linalg.eigenpairs import inverse_root
 from jaxkern._linalg.spectral import SpectralFactors
 from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix
-from jaxkern._measurements.gram import check_domain, checked_sets, gram
+from jaxkern._measurements.gram import check_domain, checked_sets, gram, match_nodes
+from jaxkern._points.frames import column_names
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
 from jaxkern._runtime.arithmetic import dot
@@ -37,7 +38,8 @@ def inclusion(k1: Kernel, k2: Kernel, X: Any) -> Scalar:
     >>> float(jk.rkhs.inclusion(jk.gaussian(), jk.linear(), [1.0, 2.0]))
     inf
     """
-    X, _, dtype = checked_sets(k1, X, None)
+    k2 = match_nodes(k2, column_names(X))
+    k1, X, _, dtype = checked_sets(k1, X, None)
     _require_room(X, dtype)
     return _semidefinite(_least_multiple(gram(k1, X), gram(k2, X)), f"{k1} or {k2}")
 
@@ -67,7 +69,7 @@ def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, " m"]:
     >>> round(float(jk.rkhs.power_function(jk.gaussian(), [0.0], [1.0])[0]) ** 2, 4)  # 1 − 1/e
     0.6321
     """
-    X, Z, dtype = checked_sets(k, X, X_new)
+    k, X, Z, dtype = checked_sets(k, X, X_new)
     _require_room(X, dtype)
     values = _power_function(k, X, Z, dtype)
     if is_concrete(values) and np.isnan(values).any():

@@ -48,7 +48,7 @@ def check(k: Kernel, X: Any) -> Check:
     >>> jk.check(jk.kernel(lambda x, y: (x - y) ** 2), [0.0, 1.0])
     Check(not ok: it is not positive definite, min_eigenvalue=-1)
     """
-    X, _, dtype = checked_sets(k, X, None)
+    k, X, _, dtype = checked_sets(k, X, None)
     n = count(X)
     require_memory(48.0 * n * n, f"Checking a kernel on {n:,} points", "Check a sample of them.")
     values, gradients = _matrix_and_gradients(k, X, dtype)

@@ -13,6 +13,7 @@ from jaxkern._measurements.function import Function
 from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_point
+from jaxkern._points.frames import row_names
 from jaxkern._points.precision import cast, working_dtype
 from jaxkern._points.sets import Point, parts, singleton, take
 from jaxkern._runtime.memory import require_memory
@@ -25,7 +26,7 @@ def section(k: Kernel, x: Point) -> Function:
     >>> float(f.inner(jk.rkhs.section(jk.linear(), 3.0))), float(f(3.0))
     (6.0, 6.0)
     """
-    return Function(k, singleton(as_point(x, "x")), [1])
+    return replace(Function(k, singleton(as_point(x, "x")), [1]), _columns=row_names(x, ()))
 
 
 def components(f: Function) -> tuple[Function, ...]:
@@ -79,7 +80,8 @@ def tensor(f: Function, g: Function) -> Function:
     left, right = np.divmod(np.arange(len(a) * len(b)), len(b))
     a, b = cast((a, b), working_dtype((a, b)))
     points = (take(f.points, left), take(g.points, right))
-    return Function(inputs.tensor(f.kernel, g.kernel), points, a[left] * b[right])
+    product = Function(inputs.tensor(f.kernel, g.kernel), points, a[left] * b[right])
+    return replace(product, _columns=f._columns + g._columns)
 
 
 def _require_function(f: Any, name: str) -> Function:

@@ -12,6 +12,7 @@ from jaxkern._kernel.base import Entries, Kernel, Scalar
 from jaxkern._measurements.evaluation import entries, gram_diagonal, gram_product
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.gram import check_domain, checked_sets, finite
+from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import cast, working_dtype
 from jaxkern._points.sets import Points, count
 from jaxkern._runtime.compilation import compiled
@@ -24,8 +25,8 @@ def mean_embedding(k: Kernel, X: Any) -> Function:
     >>> float(jk.rkhs.mean_embedding(jk.linear(), [1.0, 3.0])(5.0))
     10.0
     """
-    X, _, dtype = checked_sets(k, X, None)
-    return Function(k, cast(X, dtype), np.full(count(X), 1 / count(X), dtype))
+    n = count(points := as_points(X))
+    return Function(k, X, np.full(n, 1 / n, working_dtype(points)))
 
 
 def squared_mmd(k: Kernel, X: Any, Z: Any, *, unbiased: bool = False) -> Scalar:
@@ -37,7 +38,7 @@ def squared_mmd(k: Kernel, X: Any, Z: Any, *, unbiased: bool = False) -> Scalar:
     >>> float(jk.rkhs.squared_mmd(jk.linear(), [0.0, 2.0], [4.0]))
     9.0
     """
-    X, Z, dtype = checked_sets(k, X, Z)
+    k, X, Z, dtype = checked_sets(k, X, Z)
     if unbiased and min(count(X), count(Z)) < 2:
         raise InputError(
             f"The unbiased estimate needs at least 2 points in each sample, but X has {count(X)} "
@@ -68,7 +69,7 @@ def hsic(k1: Kernel, k2: Kernel, X: Any, Y: Any) -> Scalar:
     >>> float(jk.rkhs.hsic(jk.linear(), jk.linear(), [0.0, 2.0], [0.0, 6.0]))  # covariance²
     9.0
     """
-    X, Y = checked_sets(k1, X, None)[0], checked_sets(k2, Y, None)[0]
+    (k1, X, *_), (k2, Y, *_) = checked_sets(k1, X, None), checked_sets(k2, Y, None)
     if count(X) != count(Y):
         raise InputError(f"X has {count(X)} rows and Y has {count(Y)}, but they must be paired.")
     value = _hsic(k1, k2, X, Y, working_dtype((X, Y)))

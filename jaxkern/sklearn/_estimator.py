@@ -18,7 +18,8 @@ from jaxkern._errors import InputError
 from jaxkern._fitting.units import Standardized
 from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._parameters.paths import parameters, with_parameters
-from jaxkern._points.conversion import as_points
+from jaxkern._points.conversion import as_points, refuse_disguised
+from jaxkern._points.frames import is_frame
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count
 from jaxkern._regression.model import Model
@@ -86,13 +87,15 @@ class KernelEstimator(BaseEstimator):
             for name in ("n_features_in_", "feature_names_in_") if reset else ():
                 self.__dict__.pop(name, None)
             return X
+        refuse_disguised(X, "X")
         if _is_between_nodes(self.kernel) and np.ndim(X) == 1:
             X = np.reshape(np.asarray(X), (-1, 1))
         try:
             return validate_data(self, X, reset=reset, allow_nd=True, dtype="numeric")
-        except (ValueError, np.exceptions.DTypePromotionError):
-            if np.asarray(X).dtype.kind in "OSU":
-                as_points(X)  # It names the column, or points to `encode`.
+        except (ValueError, TypeError) as error:
+            is_text = isinstance(error, ValueError) and np.asarray(X).dtype.kind in "OSU"
+            if is_text or is_frame(X):
+                as_points(X)  # It names the column and the row, or points to `encode`.
             raise
 
 

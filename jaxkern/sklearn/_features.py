@@ -80,7 +80,7 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEs
     def transform(self, X: Any) -> np.ndarray:
         """The features of m points, of shape `(m, count)`."""
         X = self._points(X)
-        points, _, dtype = checked_sets(self.kernel_, X, None)
+        _, points, _, dtype = checked_sets(self.kernel_, X, None)
         points = match_columns(points, column_names(X), self._columns, "X")
         return np.array(finite(_table(self.features_, points, dtype), self.kernel_, X=points))
 

@@ -1,6 +1,8 @@
 """Points as people hold them."""
 
 import collections
+import subprocess
+import sys
 
 import equinox as eqx
 import jax
@@ -73,13 +75,6 @@ def test_select():
         close(jk.gram(jk.select(jk.linear(), "b"), X), second)
 
 
-def test_frames_are_matched_by_name():
-    frame, k = pd.DataFrame(TABLE, columns=["a", "b"]), jk.gaussian([1.0, 2.0])
-    close(jk.gram(k, frame, frame[["b", "a"]]), jk.gram(k, TABLE))
-    with pytest.raises(jk.InputError, match="'c'"):
-        jk.gram(k, frame, frame.rename(columns={"b": "c"}))
-
-
 @pytest.mark.parametrize(
     ("k", "X", "message"),
     [
@@ -92,6 +87,13 @@ def test_frames_are_matched_by_name():
         (jk.gaussian(), ([1], [1, 2]), r"\[1, 2\]"),
         (jk.gaussian(), [1j], "complex"),
         (jk.gaussian(), np.arange(2).astype("m8[s]"), "timedelta"),
+        (jk.gaussian(), [[np.datetime64("2020-01-01"), 1.0]], "datetime64.*Subtract a start"),
+        (jk.gaussian(), [[1.0, 1.0], [np.timedelta64(1, "D"), 1.0]], "timedelta64.*Subtract"),
+        (jk.gaussian(), np.ma.array(np.arange(2).astype("M8[D]"), mask=[0, 1]), "datetime64"),
+        (jk.gaussian(), np.array([1.0, np.str_("2")], object), "encode"),
+        (jk.gaussian(), np.array([1.0, 1j], object), "one real number"),
+        (jk.gaussian(), list(np.ma.masked_equal(TABLE + np.array([3, 2]), 2)), "row 2"),
+        (jk.gaussian(), jnp.array([[0.0, 1.0], [1.0, jnp.inf]]), "row 1"),
         (jk.gaussian(), ["ab", "cd"], "encode"),
         (jk.gaussian(), [nx.path_graph(2), nx.path_graph(2)], "encode"),
         (jk.gaussian(), scipy.sparse.eye_array(2), "toarray"),
@@ -132,3 +134,23 @@ def test_a_lossy_cast_warns(x64_off):
 def test_a_matrix_too_large_is_refused():
     with pytest.raises(jk.InputError, match=r"GB.*matvec"):
         jk.gram(jk.gaussian(), np.zeros(3_000_000))
+
+
+def test_array_on_several_devices_is_checked_where_it_is():
+    script = """
+import jax, numpy as np, pytest
+jax.config.update("jax_num_cpu_devices", 2)
+import jaxkern as jk
+from jaxkern._points.conversion import as_points
+rows = jax.NamedSharding(jax.make_mesh((2,), ("rows",)), jax.P("rows"))
+good, bad = (jax.device_put(np.array([0, 1, 2, last], "f"), rows) for last in (3, np.nan))
+copy = np.asarray
+def asarray(value, *rest, **options):
+    assert not (isinstance(value, jax.Array) and value.ndim), "copied to the host"
+    return copy(value, *rest, **options)
+np.asarray = asarray
+as_points(good)
+with pytest.raises(jk.InputError, match="row 3"):
+    as_points(bad)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,10 +3,12 @@
 import collections
 import datetime
 import enum
+import io
 import json
 import pickle
 import subprocess
 import sys
+import zipfile
 from functools import partial
 
 import equinox as eqx
@@ -67,6 +69,7 @@ def test_new_process_with_x64_off(tmp_path, x64_off):
     for name, model in zip(names, models, strict=True):
         jk.save(tmp_path / name, model)
     script = f"""
+import io
 import json, sys, jaxkern as jk
 models = [jk.load(path) for path in sys.argv[1:]]
 print(json.dumps([[f({NEW.tolist()}).tolist() for f in (m.predict, m.variance)] for m in models]))
@@ -222,6 +225,18 @@ def test_edited_file(change, model, path):
     jk.save(path, model)
     rewrite(path, change)
     assert "damaged" in refusal(path)
+
+
+def test_file_that_declares_more_than_it_holds(model, path):
+    header = io.BytesIO()
+    huge = {"descr": "<f8", "fortran_order": False, "shape": (2**39,)}
+    np.lib.format.write_array_header_1_0(header, huge)
+    np.save(zeros := io.BytesIO(), np.zeros(2**20))
+    for content, advice in (header, "too short"), (zeros, "larger than it is"):
+        jk.save(path, model)
+        with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("unused.npy", content.getvalue())
+        assert "damaged" in refusal(path) and advice in refusal(path)
 
 
 def test_foreign_files(path):
