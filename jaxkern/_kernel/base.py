@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, warn
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import Natural, detached, is_unit
 from jaxkern._parameters.user_functions import call_on_points, one_number
@@ -26,8 +26,9 @@ Scalar: TypeAlias = Float[Array, ""]
 Entries: TypeAlias = Callable[[Int[Array, " b"], Int[Array, " c"]], Float[Array, "b c"]]
 """Any block of a Gram matrix, from its row and column numbers, which may be traced or repeat."""
 
-# Past this even a Gram matrix overflows Python's stack, and near 1,000 JAX does not recover.
-_DEEPEST = 400
+# Levels of nesting. Past the first, some calls overflow Python's stack of 1,000 frames. Past the
+# second, JAX's flattening does too, and every later call in the process then fails.
+_DEEP, _DEEPEST = 100, 300
 
 
 class Kernel(Natural):
@@ -147,14 +148,14 @@ def require_kernel(k: Any, name: str = "k") -> Kernel:
 
 
 def _require_shallow(k: Kernel) -> None:
-    level = [k]
-    for _ in range(_DEEPEST):
-        if not (level := [child for parent in level for child in parent._children()]):
-            return
-    raise InputError(
-        f"A kernel may be nested at most {_DEEPEST} deep. If a loop builds it, collect the terms "
-        "in a list, each with its own scale, and take sum(terms)."
-    )
+    level, depth = [k], 0
+    while level := [child for parent in level for child in parent._children()]:
+        depth += 1
+    cure = "If a loop builds it, give each term its own scale, and take sum(terms)."
+    if depth > _DEEPEST:
+        raise InputError(f"A kernel may be nested at most {_DEEPEST} deep. {cure}")
+    if depth == _DEEP + 1:
+        warn(f"A kernel nested over {_DEEP} deep may raise RecursionError. {cure}", UserWarning)
 
 
 def _is_kernel(node: Any) -> bool:

@@ -12,9 +12,13 @@ import jaxkern as jk
 
 def test_nesting_has_a_limit_and_the_process_lives_on():
     k = jk.gaussian()
-    with pytest.raises(jk.InputError, match="at most 400 deep"):
-        for _ in range(1000):
-            k = jk.fixed(1.0) * k
+    for _ in range(100):
+        k = k**1
+    assert k(0.0, 0.0) == 1 and repr(k).count("**") == 100
+    refusal = pytest.raises(jk.InputError, match="at most 300 deep")
+    with pytest.warns(UserWarning, match="over 100 deep"), refusal:
+        for _ in range(900):
+            k = k**1
     assert jk.gaussian()(0.0, 0.0) == 1
 
 
