@@ -9,6 +9,7 @@ import functools
 import os
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # XLA warns of tinygp's terabytes.
 
 import jax
 import jax.numpy as jnp

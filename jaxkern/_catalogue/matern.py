@@ -20,7 +20,7 @@ class Matern(Radial):
         return matern_profile(2 * self.nu * total, self.nu)
 
     @property
-    def _has_bounded_slope(self) -> bool:
+    def _has_bounded_derivative(self) -> bool:
         return isinstance(self.nu, float) and self.nu >= 1.5
 
     @property

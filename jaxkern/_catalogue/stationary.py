@@ -10,12 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern._kernel.base import Entries, Kernel, Scalar
+from jaxkern._kernel.fusion import MOST_COLUMNS_FUSED
 from jaxkern._points.coordinates import as_matrix, as_vector, per_column
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points
 from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.device import cpu_shortcut, is_accelerator_route
 
 _COLUMNS_UNROLLED = 16
+_CPU_COLUMNS_PER_PASS, _ACCELERATOR_COLUMNS_PER_PASS = 8, 32
 _FEWEST_COLUMNS_EXPANDED = 6
 _FEWEST_ROWS_EXPANDED = 32
 _LARGEST_EXPANDED_NORMS = 32.0  # The expansion errs by about eps times ‖u‖² + ‖v‖².
@@ -62,13 +65,13 @@ class Radial(Stationary):
         return (offset * settings[0]) ** 2
 
     @property
-    def _has_bounded_slope(self) -> bool:
+    def _has_bounded_derivative(self) -> bool:
         """Whether a small error in r² is a small error in the profile, even at r = 0."""
         return True
 
     def _totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
         exact = super()._totals(X, Z)
-        if X.shape[1] < _FEWEST_COLUMNS_EXPANDED or not self._has_bounded_slope:
+        if X.shape[1] < _FEWEST_COLUMNS_EXPANDED or not self._has_bounded_derivative:
             return exact
         scale = self._settings(X.shape[1])[0][None, :]
 
@@ -86,7 +89,10 @@ class Radial(Stationary):
 
             is_near = uu.max() + vv.max() <= _LARGEST_EXPANDED_NORMS
             # Without the checkpoint, a gradient carries a tile for each column out of the branch.
-            return jax.lax.cond(is_near, expanded, lambda: jax.checkpoint(exact)(x, z))
+            subtracted = lambda: jax.checkpoint(exact)(x, z)
+            # With many columns the product is worth a wait for the host, on any device.
+            choose = jax.lax.cond if x.shape[1] > MOST_COLUMNS_FUSED else cpu_shortcut
+            return choose(is_near, expanded, subtracted)
 
         return totals
 
@@ -94,7 +100,7 @@ class Radial(Stationary):
 def _sum_over_columns(
     term: Callable[..., Array], x: Float[Array, "d b"], z: Float[Array, "d c"], settings: Any
 ) -> Float[Array, "b c"]:
-    """Unrolled, the columns fuse into one pass; a reduction over a short axis is much slower."""
+    """Unrolled, the columns fuse into one pass; a CPU reduces a short axis much more slowly."""
 
     def unrolled(x: Array, z: Array, settings: Any) -> Array:
         terms = (
@@ -103,9 +109,13 @@ def _sum_over_columns(
         )
         return sum(terms, jnp.zeros((x.shape[1], z.shape[1]), x.dtype))
 
+    if is_accelerator_route() and len(x) <= MOST_COLUMNS_FUSED:
+        offsets = x.T[:, None, :] - z.T[None, :, :]
+        return jnp.sum(term(offsets, *(values[None, None, :] for values in settings)), axis=2)
     if len(x) <= _COLUMNS_UNROLLED:
         return unrolled(x, z, settings)
-    size = math.ceil(len(x) / math.ceil(len(x) / (_COLUMNS_UNROLLED // 2)))
+    most = _ACCELERATOR_COLUMNS_PER_PASS if is_accelerator_route() else _CPU_COLUMNS_PER_PASS
+    size = math.ceil(len(x) / math.ceil(len(x) / most))
     spare = len(x) % size
     first = jax.tree.map(lambda a: a[:spare], (x, z, settings))
     groups = jax.tree.map(lambda a: a[spare:].reshape(-1, size, *a.shape[1:]), (x, z, settings))

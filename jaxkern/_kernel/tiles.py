@@ -2,103 +2,161 @@
 
 A CPU is fastest on tiles that stay in its cache, and an accelerator on few large ones. Every tile
 is recomputed in the backward pass, so a gradient keeps nothing of the size n × m × columns.
+
+For one right side an accelerator stores no tile at all: each entry is multiplied and summed in the
+pass that computes it, as in KeOps (Charlier et al., 2021).
 """
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._kernel.base import Entries
+from jaxkern._kernel.fusion import entry_size, fuses, staged, unrolled
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.blocks import Blocks, sum_blocks, zero_carry
+from jaxkern._runtime.device import accelerator_bytes, by_platform, cpu_shortcut, on_route, sized
+from jaxkern._runtime.memory import Area
 from jaxkern._runtime.mesh import Devices
 
-
-class _Budget(NamedTuple):
-    entries: int  # in a tile
-    numbers: int  # in the largest array that the kernel makes on the way to a tile
-
-
-_CPU = _Budget(entries=2**18, numbers=2**22)
-_ACCELERATOR = _Budget(entries=2**26, numbers=2**27)
 _ALWAYS_ONE_TILE = 2**10
-_PROBE = (53, 59)  # Primes, so that an array with a value for each pair shows by its size.
+_TILES_PER_BLOCK = 4  # A gradient holds many arrays of the size of a tile.
+_FEWEST_TILES = 32  # of a stored matrix, so that their gradients take less memory than it does
+_SMALLEST_TILE = 2**22  # Below this an accelerator spends its time on launches.
+_LARGEST_FUSED_TILE = 2**31
+_FUSED_WIDTH = 2**13  # XLA sums a longer row in two launches.
+
+
+class _Tiling(NamedTuple):
+    """The blocks of rows and of columns that cut a matrix into tiles."""
+
+    rows: Blocks
+    columns: Blocks
+
+    @classmethod
+    def of(cls, n: int, m: int, area: int) -> "_Tiling":
+        side = math.isqrt(area)
+        return cls(Blocks.of(n, max(side, area // m)), Blocks.of(m, max(side, area // n)))
 
 
 def assemble(entries: Entries, n: int, m: int, *, is_costly: bool = False) -> Float[Array, "n m"]:
     """The whole matrix. If one entry `is_costly` in memory, even a small matrix may need tiles."""
-    return _on_tiles(functools.partial(_assemble, entries, False), entries, n, m, is_costly)
+    cpu, accelerator = _tilings(entries, n, m, n * m // _FEWEST_TILES, is_costly)
+    return sized(
+        lambda tiling: _assemble(entries, False, *tiling), cpu=cpu, accelerator=accelerator
+    )
 
 
 def assemble_symmetric(entries: Entries, n: int) -> Float[Array, "n n"]:
     """The whole of a symmetric matrix, from the tiles on and below its diagonal."""
-    return _on_tiles(functools.partial(_assemble, entries, True), entries, n, n)
+    cpu, accelerator = _tilings(entries, n, n, n * n // _FEWEST_TILES)
+    return sized(lambda tiling: _assemble(entries, True, *tiling), cpu=cpu, accelerator=accelerator)
 
 
 def multiply(entries: Entries, n: int, v: Float[Array, "m q"]) -> Float[Array, "n q"]:
     """The matrix times `v`, without the matrix."""
-    return _on_tiles(functools.partial(_multiply, entries, v), entries, n, len(v))
+    stored = lambda entries, tiling: _multiply(entries, v, *tiling)
+    return _product(entries, n, v, stored, lambda entries: _multiply_fused(entries, n, v))
 
 
 def multiply_symmetric(entries: Entries, v: Float[Array, "n q"], devices: Devices) -> Array:
-    """A symmetric matrix times `v`, using each tile twice. Call it within `devices.run`."""
-    work = lambda rows, _: _multiply_symmetric(entries, v, rows, devices)
-    return devices.sum(_on_tiles(work, entries, len(v), len(v)))
+    """A symmetric matrix times `v`, using each stored tile twice. Call it within `devices.run`."""
+
+    def fused(entries: Entries) -> Array:
+        shards = Blocks.shared(len(v), devices.count)
+        first = devices.index() * shards.size
+        own = lambda rows, columns: entries(jnp.minimum(first + rows, len(v) - 1), columns)
+        return devices.join(_multiply_fused(own, shards.size, v))[: len(v)]
+
+    stored = lambda entries, tiling: _multiply_symmetric(entries, v, tiling.rows, devices)
+    return _product(entries, len(v), v, stored, fused)
 
 
-def entries_at_once(entries: Entries) -> int:
-    """How many entries to ask for in one block, on the default device."""
-    budget = _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
-    return _area(budget, numbers_per_entry(entries))
+def entries_at_once(entries: Entries) -> Area:
+    """How many entries to ask for in one block, if no gradient is taken."""
+    cpu, accelerator = (on_route(side, lambda: entry_size(entries)) for side in (False, True))
+    return Area(Area.of(*cpu).cpu, Area.of(*accelerator).accelerator)
 
 
-def _area(budget: _Budget, footprint: int) -> int:
-    return max(1, min(budget.entries, budget.numbers // footprint))
+def _tilings(
+    entries: Entries, n: int, m: int, largest: int, is_costly: bool = False
+) -> tuple[_Tiling, _Tiling]:
+    """Those of a CPU and of an accelerator, whose tiles need be no larger than `largest`."""
+    cpu = whole = _Tiling.of(n, m, max(n * m, 1))
+    if n * m <= _ALWAYS_ONE_TILE and not is_costly:
+        return whole, whole
+    itemsize, footprint = entry_size(entries)
+    if n * m > 2 * Area.of(itemsize, 2 * footprint).cpu:  # Two tiles would gain nothing.
+        cpu = _Tiling.of(n, m, Area.of(itemsize, footprint).cpu)
+        footprint = on_route(True, lambda: entry_size(entries))[1]
+    return cpu, _Tiling.of(n, m, _tile_area(itemsize, footprint, largest))
 
 
-def _on_tiles(
-    work: Callable[[Blocks, Blocks], Array],
+def _tile_area(itemsize: int, footprint: int, largest: int) -> int:
+    most = min(Area.of(itemsize).accelerator // _TILES_PER_BLOCK, max(largest, _SMALLEST_TILE))
+    return Area.of(itemsize, footprint, most).accelerator
+
+
+def _product(
     entries: Entries,
     n: int,
-    m: int,
-    is_costly: bool = False,
+    v: Array,
+    stored: Callable[[Entries, _Tiling], Array],
+    fused: Callable[[Entries], Array],
 ) -> Array:
-    footprint = 1 if n * m <= _ALWAYS_ONE_TILE and not is_costly else numbers_per_entry(entries)
-    cpu, accelerator = (_tiling(n, m, footprint, budget) for budget in (_CPU, _ACCELERATOR))
-    if cpu == accelerator:
-        return work(*cpu)
-    return jax.lax.platform_dependent(cpu=lambda: work(*cpu), default=lambda: work(*accelerator))
+    cpu, accelerator = _tilings(entries, n, len(v), n * len(v))
+    if accelerator.rows.number == accelerator.columns.number == 1:
+        return sized(functools.partial(stored, entries), cpu=cpu, accelerator=accelerator)
+
+    def on_accelerator() -> Array:
+        plain, flat = lambda: stored(entries, accelerator), unrolled(entries)
+        if not fuses(flat):
+            return plain()
+        tiling = _Tiling.of(n, len(v), _tile_area(v.itemsize, 1, n * len(v)))
+        quick = lambda: fused(flat) if v.shape[1] == 1 else stored(flat, tiling)
+        return _with_derivative_of(tuple(map(eqx.filter_closure_convert, (quick, plain))))
+
+    return by_platform(cpu=lambda: stored(entries, cpu), accelerator=on_accelerator)
 
 
-def _tiling(n: int, m: int, footprint: int, budget: _Budget) -> tuple[Blocks, Blocks]:
-    area = _area(budget, footprint)
-    if n * m <= min(2 * area, budget.numbers // footprint):
-        return Blocks.of(n, n), Blocks.of(m, m)
-    side = math.isqrt(area)
-    return Blocks.of(n, max(side, area // m)), Blocks.of(m, max(side, area // n))
+@eqx.filter_custom_jvp
+def _with_derivative_of(routes: tuple[Callable[[], Array], ...]) -> Array:
+    """The first of two routes to one value. A gradient stores its tiles, so it takes the second."""
+    return routes[0]()
 
 
-def numbers_per_entry(entries: Entries) -> int:
-    """The size of the largest array behind one entry: its columns, quadrature nodes and so on."""
-    pairs = math.prod(_PROBE)
-    program = jax.make_jaxpr(entries)(*(jnp.zeros(size, int) for size in _PROBE))
-    return max((size // pairs for size in _array_sizes(program) if size % pairs == 0), default=1)
+@_with_derivative_of.def_jvp
+def _derivative_of_second(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (routes,), (changes,) = primals, tangents
+    tangent = eqx.filter_jvp(lambda route: route(), (routes[1],), (changes[1],))[1]
+    value = _with_derivative_of(routes)
+    return value, jnp.zeros_like(value) if tangent is None else tangent
 
 
-def _array_sizes(node: Any) -> Iterator[int]:
-    if isinstance(node, tuple | list):
-        for item in node:
-            yield from _array_sizes(item)
-    for equation in getattr(node, "eqns", ()):
-        sizes = (math.prod(getattr(output.aval, "shape", ())) for output in equation.outvars)
-        yield from filter(None, sizes)
-        yield from _array_sizes(list(equation.params.values()))
+def _multiply_fused(entries: Entries, n: int, v: Float[Array, "m 1"]) -> Float[Array, "n 1"]:
+    # Should the compiler store a tile after all, it takes no more than half of the memory.
+    area = min(_LARGEST_FUSED_TILE, int(accelerator_bytes() / 2) // v.itemsize)
+    columns = Blocks.of(len(v), max(min(_FUSED_WIDTH, math.isqrt(area)), area // n))
+    rows = Blocks.of(n, area // columns.size)
+    strips, pieces = staged(entries, rows.size, columns.size), columns.split(v)
+
+    def row_product(row_block: Array) -> Array:
+        strip = strips(rows.rows(row_block))
+
+        def tile_product(block: Array, piece: Array) -> Array:
+            # Unlike a matrix product, this sum fuses with the kernel.
+            return jnp.sum(strip(columns.rows(block)) * piece.T, axis=1, keepdims=True)
+
+        return sum_blocks(tile_product, columns.number, pieces)
+
+    return rows.join(jax.lax.map(row_product, jnp.arange(rows.number)))
 
 
 def _assemble(entries: Entries, symmetric: bool, rows: Blocks, columns: Blocks) -> Array:
@@ -120,13 +178,13 @@ def _assemble(entries: Entries, symmetric: bool, rows: Blocks, columns: Blocks) 
         block = jnp.where(is_new_row[:, None] & is_new_column[None, :], entries(down, across), 0)
         return block * jnp.where(symmetric & (place[0] == place[1]), 0.5, 1).astype(block.dtype)
 
-    like = jax.eval_shape(masked, jnp.zeros(2, int))
+    zero = zero_carry(masked, jnp.zeros(2, int))
 
     @jax.checkpoint
     def tile(place: Array) -> Array:
-        # The branch is always taken. It stops XLA from fusing the kernel into the update below,
+        # The shortcut is never taken. It stops XLA from fusing the kernel into the update below,
         # where it would run on one core and without vector instructions.
-        return jax.lax.cond(place[0] >= 0, masked, lambda _: jnp.zeros_like(like), place)
+        return cpu_shortcut(place[0] < 0, lambda: jnp.zeros_like(zero), lambda: masked(place))
 
     def fill(matrix: Array, place: Array) -> tuple[Array, None]:
         block, corner = (
@@ -138,7 +196,7 @@ def _assemble(entries: Entries, symmetric: bool, rows: Blocks, columns: Blocks) 
 
     places = [p for p in np.ndindex(rows.number, columns.number) if p[1] <= p[0] or not symmetric]
     # With +0, XLA shares this array with others of its shape, and must then copy it.
-    empty = jnp.full((rows.total, columns.total), -0.0, like.dtype)
+    empty = jnp.full_like(zero, -0.0, shape=(rows.total, columns.total))
     return jax.lax.scan(fill, empty, jnp.asarray(places, int))[0]
 
 
@@ -160,12 +218,7 @@ def _multiply(entries: Entries, v: Array, rows: Blocks, columns: Blocks) -> Arra
     def row_product(row_block: Array | int) -> Array:
         if columns.number == 1:
             return tile_product(row_block, 0, v)
-
-        def accumulate(total: Array, column: tuple[Array, Array]) -> tuple[Array, None]:
-            return total + tile_product(row_block, *column), None
-
-        zero = jnp.zeros((rows.size, v.shape[1]), v.dtype)
-        return jax.lax.scan(accumulate, zero, (jnp.arange(columns.number), pieces))[0]
+        return sum_blocks(functools.partial(tile_product, row_block), columns.number, pieces)
 
     if rows.number == 1:
         return row_product(0)
@@ -196,4 +249,6 @@ def _multiply_symmetric(entries: Entries, v: Array, rows: Blocks, devices: Devic
         return jax.lax.scan(add_tile, total, jnp.arange(number // 2 + 1))
 
     own_blocks = jnp.asarray(devices.index(), int) * each + jnp.arange(each)
-    return rows.join(jax.lax.scan(add_row, jnp.zeros_like(pieces), own_blocks)[0])
+    like = zero_carry(tile_products, own_blocks[0], own_blocks[0])[0]
+    zero = jnp.zeros_like(like, shape=pieces.shape)
+    return devices.sum(rows.join(jax.lax.scan(add_row, zero, own_blocks)[0]))

@@ -59,16 +59,10 @@ class CholeskyFactors(Factorization):
 
     def _invert(self) -> Float[Array, "n n"]:
         upper = self.triangle.upper
-
-        def by_substitution() -> Array:
-            return self._substitute(jnp.eye(len(upper), dtype=upper.dtype))
-
         panels = min(_MOST_PANELS, round(len(upper) / _ROWS_PER_PANEL))
         if panels < 2:
-            return by_substitution()
-        return jax.lax.platform_dependent(
-            cpu=lambda: _invert_by_panels(upper, panels), default=by_substitution
-        )
+            return self._substitute(jnp.eye(len(upper), dtype=upper.dtype))
+        return _invert_by_panels(upper, panels)
 
 
 def _invert_by_panels(upper: Float[Array, "n n"], panels: int) -> Float[Array, "n n"]:

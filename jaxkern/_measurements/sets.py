@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
@@ -18,6 +19,7 @@ from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import call_on_points
 from jaxkern._points.sets import Point, Points, PointSet, conform, take
 from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.device import cpu_shortcut
 from jaxkern._runtime.tracing import is_concrete
 
 _ROWS_PER_BLOCK = 256
@@ -110,7 +112,7 @@ class Measurements(PointSet):
 
 
 def measured_entries(k: Kernel, X: Measurements, Z: Measurements, dtype: np.dtype) -> Entries:
-    """Any block of the Gram matrix. Each pair of kinds is computed only where a block holds it."""
+    """Any block of the Gram matrix. A CPU computes only the pairs of kinds that a block holds."""
     X.require_smoothness(k)
     Z.require_smoothness(k)
     pairs = [_pair_entries(k, *pair, dtype) for pair in itertools.product(X.kinds, Z.kinds)]
@@ -123,8 +125,8 @@ def measured_entries(k: Kernel, X: Measurements, Z: Measurements, dtype: np.dtyp
         for pair, ((own_rows, in_rows), (own_columns, in_columns)) in zip(
             pairs, places, strict=True
         ):
-            is_needed = in_rows.any() & in_columns.any()
-            values = jax.lax.cond(is_needed, pair, lambda *_: zero, own_rows, own_columns)
+            is_absent = ~(in_rows.any() & in_columns.any())
+            values = cpu_shortcut(is_absent, lambda: zero, partial(pair, own_rows, own_columns))
             total = jnp.where(in_rows[:, None] & in_columns[None, :], values, total)
         return total
 

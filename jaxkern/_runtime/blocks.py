@@ -1,8 +1,9 @@
 """Work on the rows of a set a block at a time, in bounded memory."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +55,26 @@ def map_blocks(fn: Callable[[Int[Array, " size"]], PyTree], total: int, largest:
         return fn(jnp.arange(total))
     one_block = jax.checkpoint(lambda block: fn(blocks.rows(block)))
     return jax.tree.map(blocks.join, jax.lax.map(one_block, jnp.arange(blocks.number)))
+
+
+def sum_blocks(fn: Callable[..., PyTree], number: int, *stacked: Array) -> PyTree:
+    """The sum of `fn(block, *pieces)` over the blocks, each with its piece of every stack."""
+    blocks = (jnp.arange(number), *stacked)
+    add = lambda total, block: (jax.tree.map(operator.add, total, fn(*block)), None)
+    return jax.lax.scan(add, zero_carry(fn, *(stack[0] for stack in blocks)), blocks)[0]
+
+
+def zero_carry(fn: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """Zeros from which a scan can sum the results of `fn`.
+
+    Inside a user's `shard_map`, a carry must vary over the same axes as what is added to it.
+    """
+
+    def zeros(like: Any) -> Array:
+        axes = tuple(getattr(like.manual_axis_type, "varying", ()))
+        return jax.lax.pcast(jnp.zeros(like.shape, like.dtype), axes, to="varying")
+
+    return jax.tree.map(zeros, jax.eval_shape(fn, *arguments))
 
 
 def host_blocks(array: np.ndarray) -> Iterator[slice]:

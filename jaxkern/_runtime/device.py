@@ -10,15 +10,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-from jaxtyping import PyTree
+from jaxtyping import Array, Bool, PyTree
 
 from jaxkern._runtime.tracing import is_concrete
 
 _Result = TypeVar("_Result")
+_Size = TypeVar("_Size")
 
 _CPU_BUDGET = 2e9
 _UNREPORTED_HOST_BYTES = 16e9  # Windows has no sysconf.
 _UNREPORTED_ACCELERATOR_BYTES = 6e9  # What JAX takes of an 8 GB card, about the smallest in use.
+_ABSENT_ACCELERATOR_BYTES = 11.8e9  # What it takes of a T4, which is the GPU of Colab.
 
 
 class Device(NamedTuple):
@@ -39,6 +41,7 @@ class Device(NamedTuple):
 
 # JAX keys its caches on this context, so no program is shared between real and imitated devices.
 _imitated = jax.make_user_context(None)
+_is_accelerator_route = jax.make_user_context(None)  # None outside the routes of `by_platform`.
 
 
 def imitating(device: Device) -> contextlib.AbstractContextManager[None]:
@@ -57,11 +60,53 @@ def device_in_use(data: PyTree = None) -> Device:
     return Device(device.platform, limit or _UNREPORTED_ACCELERATOR_BYTES)
 
 
+def accelerator_bytes() -> float:
+    """The memory that an accelerator's routes are sized for, also when a CPU traces them."""
+    device = device_in_use()
+    return device.bytes if device.is_accelerator else _ABSENT_ACCELERATOR_BYTES
+
+
 def by_platform(*, cpu: Callable[[], _Result], accelerator: Callable[[], _Result]) -> _Result:
-    """The result of one of two routes. Both are traced, and only one is compiled."""
-    if _imitated.value is not None:
-        return accelerator() if _imitated.value.is_accelerator else cpu()
-    return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+    """The result of one of two routes. Both are traced, and only one is compiled.
+
+    Within a route, a further choice traces only the same side.
+    """
+    if (is_accelerator := _known_route()) is not None:
+        return accelerator() if is_accelerator else cpu()
+
+    return jax.lax.platform_dependent(
+        cpu=lambda: on_route(False, cpu), default=lambda: on_route(True, accelerator)
+    )
+
+
+def on_route(is_accelerator: bool, work: Callable[[], _Result]) -> _Result:
+    """`work()`, with every choice in it made as for that platform."""
+    with _is_accelerator_route(is_accelerator):
+        return work()
+
+
+def is_accelerator_route() -> bool:
+    """Whether the code being traced is known to be for an accelerator alone."""
+    return bool(_known_route())
+
+
+def sized(work: Callable[[_Size], _Result], *, cpu: _Size, accelerator: _Size) -> _Result:
+    """`work(size)` with the size for the platform. Equal sizes are traced once."""
+    if cpu == accelerator:
+        return work(cpu)
+    return by_platform(cpu=lambda: work(cpu), accelerator=lambda: work(accelerator))
+
+
+def cpu_shortcut(
+    applies: Bool[Array, ""], shortcut: Callable[[], _Result], general: Callable[[], _Result]
+) -> _Result:
+    """`shortcut()` if it applies on a CPU. On an accelerator a branch would wait for the host."""
+    if is_accelerator_route():
+        return general()
+    # XLA removes a branch on a constant, and in this way each side is traced only once.
+    return jax.lax.cond(
+        by_platform(cpu=lambda: applies, accelerator=lambda: False), shortcut, general
+    )
 
 
 def host_bytes() -> float:
@@ -69,6 +114,12 @@ def host_bytes() -> float:
     if not hasattr(os, "sysconf"):
         return _UNREPORTED_HOST_BYTES
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _known_route() -> bool | None:
+    """Whether the code being traced is for an accelerator, if that is settled yet."""
+    route, imitated = _is_accelerator_route.value, _imitated.value
+    return imitated.is_accelerator if route is None and imitated is not None else route
 
 
 def _committed_device(data: PyTree) -> Any:
