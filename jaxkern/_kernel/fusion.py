@@ -130,7 +130,7 @@ def _apply(step: Any, operands: list[Array], pairs: int) -> list[Array]:
         axes = params["dimension_numbers"][0][0] if name == "dot_general" else params["axes"]
         if 0 < (count := math.prod(operands[0].shape[a] for a in axes)) <= MOST_COLUMNS_FUSED:
             if name == "dot_general":
-                terms = _products(*operands, *params["dimension_numbers"], result.dtype)
+                terms = _products(operands, params["dimension_numbers"], result.dtype)
             else:
                 terms = jnp.moveaxis(operands[0], axes, range(-len(axes), 0))
             # Sliced this late, all the columns are one input of the pass.
@@ -147,12 +147,13 @@ def _apply(step: Any, operands: list[Array], pairs: int) -> list[Array]:
     return results if step.primitive.multiple_results else [results]
 
 
-def _products(left: Array, right: Array, summed: Any, batch: Any, dtype: Any) -> Array:
+def _products(factors: list[Array], dimensions: Any, dtype: Any) -> Array:
     """The terms of a `dot_general`, with the axes of its result and then those that it sums."""
+    summed, batch = dimensions
     shared, last = len(batch[0]), len(summed[0])
     left, right = (
         jnp.moveaxis(factor.astype(dtype), (*first, *rest), (*range(shared), *range(-last, 0)))
-        for factor, first, rest in zip((left, right), batch, summed, strict=True)
+        for factor, first, rest in zip(factors, batch, summed, strict=True)
     )
     middle = left.ndim - last
     end = middle + right.ndim - last - shared

@@ -32,7 +32,7 @@ def preconditioner_of(system: System, devices: Devices) -> Preconditioner:
             lambda rows, columns: roots[rows, None] * block(rows, columns) * roots[None, columns],
             roots**2 * gram_diagonal(k, X, system.dtype) + system.shifts(),
             devices,
-            tiles.entries_at_once(block).cpu,
+            tiles.entries_at_once(block),
         )
 
     return devices.run(build, held(system), is_share=Preconditioner.shares(devices))

@@ -1,0 +1,80 @@
+"""The nearest earlier rows of each row of a matrix, found from blocks of its correlations.
+
+Correlation serves points of any kind. Rows should be in a random order.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.device import is_accelerator_route
+
+_Block: TypeAlias = Callable[[Array, Array], Float[Array, "b c"]]
+_Best: TypeAlias = tuple[Float[Array, "b k"], Int[Array, "b k"]]
+
+_CHUNK_WIDTH = 4096
+_BINS_PER_NEIGHBOUR = 32  # One neighbour in 64 then loses its bin to a nearer one.
+
+
+def nearest_earlier(
+    correlations: _Block, n: int, rows: Int[Array, " r"], k: int, area: int
+) -> Int[Array, "r k+1"]:
+    """For each of `rows`, the k most correlated earlier rows, or −1 for none, and then itself.
+
+    `correlations` is asked for about `area` entries at once, and for columns past the `n` rows.
+    """
+
+    def closeness(rows: Array, columns: Array) -> Array:
+        # As a distance it keeps its digits in float32, for which top_k is fast.
+        values = (jnp.abs(correlations(rows, columns)) - 1).astype(jnp.float32)
+        return jnp.where(columns[None, :] < rows[:, None], values, -jnp.inf)
+
+    search, width = (_by_bins, n) if is_accelerator_route() else (_by_chunks, min(n, _CHUNK_WIDTH))
+
+    def neighbours(places: Array) -> Array:
+        scores, found = search(closeness, n, rows[places], k, area)
+        own = rows[places, None].astype(jnp.int32)
+        return jnp.concatenate([jnp.where(scores > -jnp.inf, found, -1), own], axis=1)
+
+    return map_blocks(neighbours, len(rows), area // width)
+
+
+def _by_chunks(closeness: _Block, n: int, rows: Array, k: int, area: int) -> _Best:
+    """The exact search, which merges the best so far with one chunk of columns after another."""
+    width = min(n, _CHUNK_WIDTH, area)
+
+    def merge(chunk: Array, best: _Best) -> _Best:
+        candidates = closeness(rows, chunk * width + jnp.arange(width))
+        scores, places = jax.lax.top_k(jnp.concatenate([best[0], candidates], axis=1), k)
+        kept = jnp.take_along_axis(best[1], jnp.minimum(places, k - 1), axis=1)
+        return scores, jnp.where(places < k, kept, chunk.astype(jnp.int32) * width + places - k)
+
+    none = (jnp.full((len(rows), k), -jnp.inf, jnp.float32), jnp.zeros((len(rows), k), jnp.int32))
+    return jax.lax.fori_loop(0, rows.max() // width + 1, merge, none)
+
+
+def _by_bins(closeness: _Block, n: int, rows: Array, k: int, area: int) -> _Best:
+    """Deal the columns into bins, and rank only the best of each (Chern et al., 2022).
+
+    On a GPU `top_k` is a full sort, which would cost far more than the entries do.
+    """
+    bins = min(max(n, k), _BINS_PER_NEIGHBOUR * (k + 1))
+    rounds = math.ceil(n / bins)
+    dealt = closeness(rows, jnp.arange(rounds * bins)).reshape(len(rows), rounds, bins)
+    numbers = jax.lax.broadcasted_iota(jnp.int32, dealt.shape, 1)
+
+    def nearer(one: _Best, other: _Best) -> _Best:
+        """One pass gives the score and its place, where `max` and `argmax` would store `dealt`."""
+        wins = (one[0] > other[0]) | ((one[0] == other[0]) & (one[1] < other[1]))
+        return jnp.where(wins, one[0], other[0]), jnp.where(wins, one[1], other[1])
+
+    best, winners = jax.lax.reduce(
+        (dealt, numbers), (jnp.float32(-jnp.inf), jnp.int32(0)), nearer, (1,)
+    )
+    scores, places = jax.lax.top_k(best, k)
+    return scores, jnp.take_along_axis(winners, places, axis=1) * bins + places
