@@ -25,7 +25,8 @@ def matern_profile(t: Array, nu: float | Array) -> Array:
 
     def profile(t: Array) -> Array:
         order = jnp.broadcast_to(jnp.asarray(nu, t.dtype), t.shape)
-        return _profile.bind(t, order, closed=nu if has_closed_form else None, in_t=0, in_nu=0)
+        closed = nu if has_closed_form else None
+        return _profile.bind(t, order, closed=closed, has_loop=closed is None, in_t=0, in_nu=0)
 
     if has_closed_form:
         return profile(t)
@@ -33,9 +34,11 @@ def matern_profile(t: Array, nu: float | Array) -> Array:
     return profile(t) / profile(jnp.zeros((), t.dtype))
 
 
-def _derivative(t: Array, nu: Array, *, closed: float | None, in_t: int, in_nu: int) -> Array:
+def _derivative(
+    t: Array, nu: Array, *, closed: Any, has_loop: bool, in_t: int, in_nu: int
+) -> Array:
     """The profile, differentiated `in_t` times in t and `in_nu` times in ν."""
-    if closed is not None:
+    if not has_loop:
         return _half_integer(jnp.sqrt(t), closed, in_t)
     shifted = functools.partial(_any_order, jnp.sqrt(t), nu, in_t)
     for _ in range(in_nu):

@@ -33,7 +33,7 @@ _MOST_INPUTS = 48  # XLA gives a pass at most 96, and makes some of its own.
 _RESHAPING = re.compile("broadcast_in_dim|reshape|squeeze|transpose|slice|iota")
 _NOT_ELEMENTWISE = re.compile(
     "cum|sort|scan|while|cond|cholesky|solve|fft|dot|gather|scatter|slice|pad|rev|concat|split|"
-    "call|ffi"
+    "call|ffi|igamma|incomplete|random|threefry"
 )
 
 
@@ -56,7 +56,9 @@ def fuses(entries: Entries) -> bool:
 def _is_elementwise(step: Any) -> bool:
     name, rank = step.primitive.name, step.outvars[0].aval.ndim
     is_one_rank = all(atom.aval.ndim in (0, rank) for atom in step.invars)
-    return is_one_rank and not (_RESHAPING.fullmatch(name) or _NOT_ELEMENTWISE.search(name))
+    is_other = _RESHAPING.fullmatch(name) or _NOT_ELEMENTWISE.search(name)
+    # A primitive of this library says if it hides a loop.
+    return is_one_rank and not is_other and not step.params.get("has_loop")
 
 
 def unrolled(entries: Entries) -> Entries:

@@ -46,7 +46,7 @@ CASES = {
         ),
         True,
     ),
-    "any order": (jk.matern(jk.positive(1.7)), 2, lambda X, Z: matern(1.7, cdist(X, Z)), True),
+    "any order": (jk.matern(jk.positive(1.7)), 2, lambda X, Z: matern(1.7, cdist(X, Z)), False),
     "a user's own": (
         jk.kernel(cauchy, width=2.0),
         3,
