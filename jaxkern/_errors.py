@@ -26,7 +26,9 @@ class SolveError(RuntimeError):
 
 
 class PrecisionWarning(UserWarning):
-    """A cast to the working dtype lost digits that matter.
+    """A result has lost digits that matter, to a cast, to cancellation or to ill conditioning.
+
+    The message says which, and the cure: an offset, a larger penalty, or float64.
 
     >>> import warnings
     >>> with warnings.catch_warnings(action="always", record=True) as seen, jax.enable_x64(False):

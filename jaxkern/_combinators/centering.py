@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
-from jaxkern._measurements.evaluation import entries, gram_diagonal, gram_product
+from jaxkern._measurements.evaluation import cancelled, entries, gram_diagonal, gram_product
 from jaxkern._parameters.parameter import fixed
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points, conform, singleton
@@ -13,6 +13,8 @@ from jaxkern.measures._measure import Measure, require_positive_measure
 
 
 class Centered(Kernel):
+    """The kernel of the features of `kernel` less their mean, as in kernel PCA."""
+
     kernel: Kernel
     _measure: Measure
     _name = "center"
@@ -25,11 +27,7 @@ class Centered(Kernel):
 
     def _entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
-        block, left = entries(self.kernel, X, Z, dtype), self._offsets(X, dtype)
-        right = left if Z is X else self._offsets(Z, dtype)
-        return lambda rows, columns: (
-            block(rows, columns) - (left[rows][:, None] + right[columns][None, :])
-        )
+        return centred_entries(self.kernel, X, Z, self._nodes(X), self._probabilities(dtype))
 
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
         dtype = working_dtype(X, self)
@@ -42,10 +40,11 @@ class Centered(Kernel):
         return conform(self._measure.nodes, like, "the measure", "the points")
 
     def _offsets(self, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
-        """The mean of k(x, ·), less half the mean of k."""
-        nodes, weights = self._nodes(X), self._probabilities(dtype)[:, None]
-        overall = jnp.sum(weights * gram_product(self.kernel, nodes, nodes, weights))
-        return gram_product(self.kernel, X, nodes, weights)[:, 0] - overall / 2
+        return _offsets(self.kernel, X, self._nodes(X), self._probabilities(dtype))
+
+    def _cancelled(self, X: Points) -> Float[Array, " n"]:
+        dtype = working_dtype(X, self)
+        return 2 * jnp.abs(self._offsets(X, dtype)) + cancelled(self.kernel, X, dtype)
 
     def _check_domain(self, X: Points, name: str) -> None:
         self.kernel._check_domain(X, name)
@@ -53,6 +52,20 @@ class Centered(Kernel):
 
     def _prepare(self, X: Points, is_reused: bool = True) -> Points:
         return X
+
+
+def centred_entries(k: Kernel, X: Points, Z: Points, nodes: Points, weights: Array) -> Entries:
+    """The entries of `k`, centred under the probabilities `weights` at `nodes`."""
+    block, left = entries(k, X, Z, weights.dtype), _offsets(k, X, nodes, weights)
+    right = left if Z is X else _offsets(k, Z, nodes, weights)
+    return lambda rows, columns: block(rows, columns) - (left[rows, None] + right[None, columns])
+
+
+def _offsets(k: Kernel, X: Points, nodes: Points, weights: Array) -> Float[Array, " n"]:
+    """The mean of k(x, ·), less half the mean of k."""
+    means = lambda X: gram_product(k, X, nodes, weights[:, None])[:, 0]
+    at_nodes = means(nodes)
+    return (at_nodes if X is nodes else means(X)) - jnp.sum(weights * at_nodes) / 2
 
 
 def center(k: Kernel, measure: Measure) -> Kernel:

@@ -20,6 +20,8 @@ from jaxkern._points.sets import Point, Points, is_point_set, map_points, parts,
 
 
 class Warped(Mapped):
+    """A kernel behind a function of the user's."""
+
     function: Any
 
     def _map_point(self, x: Point) -> Point:
@@ -34,6 +36,8 @@ class Warped(Mapped):
 
 
 class Selected(Mapped):
+    """A kernel on some columns or parts of a point."""
+
     columns: Any = eqx.field(static=True)  # A key, a tuple of keys, a mask or a slice's bounds.
     _form: str = eqx.field(static=True, default="keys")  # Or "mask" or "slice".
 

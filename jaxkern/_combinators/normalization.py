@@ -36,6 +36,9 @@ class Normalized(Kernel):
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
         return self._unit()._diagonal(X)
 
+    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
+        return self._unit()._cancelled(X)
+
     def _unit(self) -> Kernel:
         return _UnitDiagonal(_FactorOutSize()(self.kernel)[0])
 
@@ -71,6 +74,9 @@ class _UnitExponential(Exponential):
 
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
         return jnp.exp(0 * self.kernel._diagonal(X))
+
+    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
+        return self.kernel._cancelled(X)
 
 
 class _FactorOutSize(Reading[Factored]):

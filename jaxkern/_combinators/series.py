@@ -14,6 +14,8 @@ from jaxkern._points.conversion import as_numbers
 
 
 class Exponential(Pointwise):
+    """exp(k), entry by entry."""
+
     kernel: Kernel
     _name = "exp"
 
@@ -22,6 +24,8 @@ class Exponential(Pointwise):
 
 
 class PowerSeries(Pointwise):
+    """A polynomial in k with non-negative coefficients, by Horner's rule."""
+
     kernel: Kernel
     coefficients: tuple[Any, ...]
     _name = "power_series"

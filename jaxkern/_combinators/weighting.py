@@ -17,6 +17,8 @@ from jaxkern._points.sets import Point, Points, map_points
 
 
 class Modulated(Weighted):
+    """A kernel weighted by a function of the user's."""
+
     function: Any
     _name = "modulate"
 
@@ -33,6 +35,8 @@ class Modulated(Weighted):
 
 
 class Restricted(Modulated):
+    """A kernel weighted by 1 inside its domain, and by NaN outside."""
+
     _name = "restrict"
 
     def _weight(self, x: Point) -> Scalar:
@@ -40,10 +44,10 @@ class Restricted(Modulated):
         return jnp.where(is_inside != 0, jnp.ones_like(is_inside), jnp.nan)
 
     def _check_domain(self, X: Points, name: str) -> None:
-        for row in np.flatnonzero(np.isnan(self._weights(X)))[:1]:
+        if (outside := np.flatnonzero(np.isnan(self._weights(X)))).size:
             raise InputError(
-                f"Row {row} of {name} is outside the domain of {self}. Drop the point, or widen "
-                "the domain."
+                f"Row {outside[0]} of {name} is outside the domain of {self}. Drop the point, or "
+                "widen the domain."
             )
         super()._check_domain(X, name)
 

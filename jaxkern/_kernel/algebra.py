@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -34,6 +35,17 @@ class Pointwise(Kernel):
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
         return self._combined([child._diagonal(X) for child in self._children()])
 
+    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
+        sizes = [child._cancelled(X) for child in self._children()]
+        if all(size is None for size in sizes):
+            return None
+        values = [child._diagonal(X) for child in self._children()]
+        errors = [
+            0 * v if size is None else size.astype(v.dtype)
+            for v, size in zip(values, sizes, strict=True)
+        ]
+        return jax.jvp(self._combined, (values,), (errors,))[1]
+
     def _allows(self, order: int, by_column: Points | None) -> bool:
         return all(child._allows(order, by_column) for child in self._children())
 
@@ -47,6 +59,8 @@ class Pointwise(Kernel):
 
 
 class Sum(Pointwise):
+    """k₁ + k₂ + …"""
+
     terms: tuple[Kernel, ...]
     _binding = 0
 
@@ -58,6 +72,8 @@ class Sum(Pointwise):
 
 
 class Product(Pointwise):
+    """k₁ k₂ …"""
+
     factors: tuple[Kernel, ...]
     _binding = 1
 
@@ -69,6 +85,8 @@ class Product(Pointwise):
 
 
 class Scaled(Pointwise):
+    """c k, for a number c ≥ 0."""
+
     scale: Any
     kernel: Kernel
     _binding = 1
@@ -81,6 +99,8 @@ class Scaled(Pointwise):
 
 
 class Power(Pointwise):
+    """k to a whole power."""
+
     kernel: Kernel
     exponent: int = eqx.field(static=True)
     _binding = 2
@@ -94,6 +114,8 @@ class Power(Pointwise):
 
 
 class Constant(Kernel):
+    """k(x, y) = 1."""
+
     def __call__(self, x: Point, y: Point) -> Scalar:
         return jnp.ones(())
 

@@ -47,7 +47,7 @@ class Kernel(Natural):
     """
 
     _name: ClassVar[str | None] = None
-    _binding: ClassVar[int] = 3  # How tightly the printed formula holds together.
+    _binding: ClassVar[int] = 3  # Precedence when printed: 0 for a sum, 1 a product, 2 a power.
     __array_ufunc__ = None  # NumPy numbers then defer to the operators below.
 
     @abc.abstractmethod
@@ -81,6 +81,13 @@ class Kernel(Natural):
 
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
         return map_points(lambda x: self(x, x), X)
+
+    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
+        """The size of what was subtracted from each diagonal entry, if anything was.
+
+        Rounding errors are in proportion to that, and not to what is left.
+        """
+        return None
 
     def _children(self) -> list["Kernel"]:
         """The kernels that this one is made from."""

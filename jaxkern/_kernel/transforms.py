@@ -30,6 +30,9 @@ class Mapped(Kernel):
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
         return self.kernel._diagonal(self._map(X))
 
+    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
+        return self.kernel._cancelled(self._map(X))
+
     def _children(self) -> list[Kernel]:
         return [self.kernel]
 
@@ -64,6 +67,10 @@ class Weighted(Kernel):
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
         weights = self._weights(X)
         return _weighted(weights, self.kernel._diagonal(X), weights)
+
+    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
+        size = self.kernel._cancelled(X)
+        return None if size is None else size * self._weights(X) ** 2
 
     def _children(self) -> list[Kernel]:
         return [self.kernel]

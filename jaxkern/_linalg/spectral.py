@@ -11,10 +11,14 @@ from jaxkern._linalg.factorization import Factorization
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.guarded import reciprocal, safe_sqrt
 
-_NEGATIVE_SLACK = 100  # An eigenvalue this many noise floors below 0 is not rounding.
+# An eigenvalue this many noise floors below 0 is not rounding. The floor is what `eigh` errs by,
+# and the entries of a Gram matrix may themselves be off by a few dozen eps.
+_MOST_NEGATIVE = 100
 
 
 class SpectralFactors(Factorization):
+    """The eigendecomposition of a symmetric matrix, with eigenvalues rising."""
+
     eigenvalues: Float[Array, " n"]
     eigenvectors: Float[Array, "n n"]
 
@@ -33,16 +37,24 @@ class SpectralFactors(Factorization):
         peak = jax.lax.stop_gradient(jnp.max(jnp.abs(self.eigenvalues)))
         return jnp.where(peak == 0, 1, peak)
 
-    def noise_floor(self) -> Float[Array, ""]:
-        """Eigenvalues below this cannot be told from 0."""
+    def noise_floor(self, cancelled: Any = 0.0) -> Float[Array, ""]:
+        """Eigenvalues below this cannot be told from 0.
+
+        `cancelled` is the trace of anything that was subtracted to make the matrix. Rounding errors
+        of random sign add up as √n, and in a small matrix reach a few eps.
+        """
         eps = float(jnp.finfo(self.eigenvalues.dtype).eps)
-        return max(4, math.sqrt(len(self.eigenvalues)) / 2) * eps * self.largest()
+        return max(4, math.sqrt(len(self.eigenvalues)) / 2) * eps * (self.largest() + cancelled)
 
     def is_definite(self) -> Bool[Array, ""]:
         return jnp.all(self.eigenvalues > self.noise_floor())
 
-    def is_semidefinite(self) -> Bool[Array, ""]:
-        return jnp.all(self.eigenvalues > -_NEGATIVE_SLACK * self.noise_floor())
+    def is_semidefinite(self, cancelled: Any = 0.0) -> Bool[Array, ""]:
+        return jnp.all(self.eigenvalues > -_MOST_NEGATIVE * self.noise_floor(cancelled))
+
+    def resolved(self, cancelled: Any = 0.0) -> Float[Array, " n"]:
+        """The eigenvalues, with those under the noise floor set to 0."""
+        return jnp.where(self.eigenvalues <= self.noise_floor(cancelled), 0, self.eigenvalues)
 
     def _substitute(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
         return dot(self.eigenvectors, dot(self.eigenvectors.T, b) / self.eigenvalues[:, None])
@@ -61,14 +73,14 @@ class PseudoInverse(SpectralFactors):
     """Factors whose `solve` gives the least-squares solution of least norm.
 
     With N the projector on the null space, A⁺b = (A + cN)⁻¹(b − Nb). That matrix is definite, so
-    only N needs a derivative rule of its own.
+    only N needs a derivative rule of its own: dN = −A⁺ dA N − N dA A⁺ (Golub and Pereyra, 1973).
     """
 
     null: Float[Array, "n n"]
     nullity: Float[Array, ""]
 
     def __init__(self, factors: SpectralFactors):
-        is_null = factors.eigenvalues <= factors.noise_floor()
+        is_null = factors.resolved() == 0
         self.null = _null_projector(factors)
         self.nullity = jnp.sum(is_null, dtype=self.null.dtype)
         self.matrix = factors.matrix + factors.largest() * self.null
@@ -84,8 +96,7 @@ class PseudoInverse(SpectralFactors):
 
 @jax.custom_jvp
 def _null_projector(factors: SpectralFactors) -> Array:
-    is_null = factors.eigenvalues <= factors.noise_floor()
-    return dot(jnp.where(is_null[None, :], factors.eigenvectors, 0), factors.eigenvectors.T)
+    return from_spectrum(factors.eigenvectors, factors.resolved() == 0)
 
 
 @_null_projector.defjvp
@@ -96,22 +107,33 @@ def _null_projector_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return completed.null, -half - half.T
 
 
+def from_spectrum(vectors: Float[Array, "n n"], values: Array) -> Float[Array, "n n"]:
+    """V diag(values) Vᵀ."""
+    return dot(vectors * values.astype(vectors.dtype)[None, :], vectors.T)
+
+
+def spectral_derivative(
+    vectors: Float[Array, "n n"], differences: Float[Array, "n n"], tangent: Float[Array, "n n"]
+) -> Float[Array, "n n"]:
+    """The derivative of f(A) along `tangent`, from the divided differences (f(λ) − f(μ))/(λ − μ).
+
+    It is the formula of Daleckii and Krein. Unlike the derivative of the eigenvectors, it is finite
+    where eigenvalues repeat.
+    """
+    rotated = dot(vectors.T, dot(tangent, vectors))
+    return dot(vectors, dot(differences * rotated, vectors.T))
+
+
 @jax.custom_jvp
 def square_root(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The symmetric root of a semidefinite matrix; repeated eigenvalues do not hurt its slope."""
-    roots, vectors = _roots(matrix)
-    return dot(vectors * roots[None, :], vectors.T)
+    """The symmetric root of a semidefinite matrix."""
+    factors = SpectralFactors.of(matrix)
+    return from_spectrum(factors.eigenvectors, safe_sqrt(factors.resolved()))
 
 
 @square_root.defjvp
 def _square_root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    roots, vectors = _roots(*primals)
-    gain = reciprocal(roots[:, None] + roots[None, :])
-    rotated = dot(vectors.T, dot(tangents[0], vectors))
-    return square_root(*primals), dot(vectors, dot(gain * rotated, vectors.T))
-
-
-def _roots(matrix: Array) -> tuple[Array, Array]:
-    factors = SpectralFactors.of(matrix)
-    is_null = factors.eigenvalues <= factors.noise_floor()
-    return safe_sqrt(jnp.where(is_null, 0, factors.eigenvalues)), factors.eigenvectors
+    factors = SpectralFactors.of(*primals)
+    roots = safe_sqrt(factors.resolved())
+    differences = reciprocal(roots[:, None] + roots[None, :])
+    return square_root(*primals), spectral_derivative(factors.eigenvectors, differences, *tangents)

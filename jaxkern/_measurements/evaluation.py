@@ -6,6 +6,7 @@ and the kernel and the sets are already in the working dtype.
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -33,6 +34,17 @@ def gram_matrix(k: Kernel, X: Points, Z: Points | None, dtype: np.dtype) -> Floa
 
 def gram_diagonal(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
     return X.diagonal(k, dtype) if isinstance(X, Measurements) else k._diagonal(X).astype(dtype)
+
+
+def cancelled(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
+    """`Kernel._cancelled`, or zeros. Measurements all get the largest at any of their points."""
+    if isinstance(X, Measurements):
+        largest = jnp.stack([cancelled(k, kind.points, dtype).max() for kind in X.kinds]).max()
+        return jnp.full(count(X), largest)
+    sizes = k._cancelled(X)
+    return (
+        jnp.zeros(count(X), dtype) if sizes is None else jax.lax.stop_gradient(sizes).astype(dtype)
+    )
 
 
 def gram_product(k: Kernel, X: Points, Z: Points, v: Float[Array, "m q"]) -> Float[Array, "n q"]:

@@ -162,7 +162,7 @@ def _unconstrained(k: Any) -> Any:
 
 
 def _equal(first: Any, second: Any, roundings: int = 32) -> Any:
-    """Whether two trees hold the same values; by default, up to a trip through their logarithm."""
+    """Whether two trees hold the same values; by default, to the rounding of exp(log(v))."""
     layout: Any = jax.tree.structure(first)
     left, right = jax.tree.leaves(first), jax.tree.leaves(second)
     shapes = [list(map(np.shape, leaves)) for leaves in (left, right)]

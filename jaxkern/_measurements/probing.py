@@ -17,7 +17,9 @@ from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.tracing import is_concrete
 
-_MOST_COLUMNS_PROBED = 32
+_MOST_COLUMNS_PROBED = (
+    32  # The work grows as the square. Past it, only the overall order is checked.
+)
 
 
 def width_and_order(kind: Functionals, dtype: np.dtype) -> tuple[int, int]:
@@ -42,12 +44,14 @@ def require_linear(kind: Functionals, dtype: np.dtype) -> None:
     if not is_concrete(faults):
         return
     is_undefined, is_nonlinear = map(np.asarray, faults)
-    for point in np.flatnonzero(is_nonlinear)[:1]:
+    if is_nonlinear.any():
+        point = is_nonlinear.argmax()
         raise InputError(
             f"op is not linear in the function u, as seen at point {point}. Move terms without u "
             "into the targets, and solve a nonlinear equation with jk.pde.solve."
         )
-    for point in np.flatnonzero(is_undefined)[:1]:
+    if is_undefined.any():
+        point = is_undefined.argmax()
         raise InputError(f"op is NaN or infinite at point {point}: it is singular, or not linear.")
 
 
@@ -59,20 +63,20 @@ def column_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...] | None:
     if not 1 < sum(part.size // len(part) for part in leaves) <= _MOST_COLUMNS_PROBED:
         return None
     with jax.ensure_compile_time_eval():
-        is_felt = _feels_powers(kind, dtype)
-    if not is_concrete(is_felt):
+        is_nonzero = _responds_to_powers(kind, dtype)
+    if not is_concrete(is_nonzero):
         return None
-    return tuple((np.asarray(is_felt) * np.arange(1, kind.order + 1)).max(axis=1).tolist())
+    return tuple((np.asarray(is_nonzero) * np.arange(1, kind.order + 1)).max(axis=1).tolist())
 
 
 @compiled
-def _feels_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns order"]:
-    """Only a derivative of order j or more in a column feels a zero of order j in it."""
+def _responds_to_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns order"]:
+    """At a zero of order j in one column, only derivatives of order j or more in it are not 0."""
 
     def at_point(index: Array) -> Array:
         here = ravel_pytree(take(kind.points, index))[0]
 
-        def feels(column: Array, power: Array) -> Array:
+        def responds(column: Array, power: Array) -> Array:
             def u(x: Point) -> Array:
                 offset = ravel_pytree(cast(x, dtype))[0][column] - here[column]
                 zero = jnp.stack([offset**j for j in range(1, kind.order + 1)])[power]
@@ -80,7 +84,7 @@ def _feels_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns or
 
             return jnp.any(kind.at_point(u, index, dtype) != 0)
 
-        each = jax.vmap(jax.vmap(feels, (None, 0)), (0, None))
+        each = jax.vmap(jax.vmap(responds, (None, 0)), (0, None))
         return each(jnp.arange(len(here)), jnp.arange(kind.order))
 
     return map_blocks(jax.vmap(at_point), count(kind.points), 256).any(axis=0)
@@ -88,7 +92,7 @@ def _feels_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns or
 
 @compiled
 def _faults(kind: Functionals, dtype: np.dtype) -> tuple[Array, Array]:
-    """At every point, since a `where` can hide a term."""
+    """Whether it is undefined, and whether nonlinear, at every point: a `where` can hide a term."""
 
     def generic(x: Point, frequency: float) -> Array:
         """A wave along each axis and one across, so that no usual operator annihilates it."""
@@ -100,6 +104,7 @@ def _faults(kind: Functionals, dtype: np.dtype) -> tuple[Array, Array]:
             u = lambda x: mix[0] * generic(x, 0.7) + mix[1] * generic(x, -1.3)
             return kind.at_point(u, index, dtype)
 
+        # Zero, the two waves, and two arbitrary sums of them that differ in size and sign.
         mixes = jnp.array([[0, 0], [1, 0], [0, 1], [2.5, -1.7], [-31, 11]], dtype)
         at_zero, a, b, *mixed = jax.vmap(applied)(mixes)
         errors = [

@@ -84,16 +84,16 @@ class Ragged(eqx.Module):
 
 
 def spread(
-    starts: Int[Array, " lists"], sizes: Int[Array, " lists"], room: int
-) -> tuple[Int[Array, " room"], Int[Array, " room"], Bool[Array, " room"]]:
+    starts: Int[Array, " lists"], sizes: Int[Array, " lists"], capacity: int
+) -> tuple[Int[Array, " capacity"], Int[Array, " capacity"], Bool[Array, " capacity"]]:
     """Lay some lists end to end: each slot's list, its place in the store, and if it is used."""
-    ends, slots = running_total(sizes), jnp.arange(room, dtype=jnp.int32)
-    owners = jnp.minimum(_owners(ends, room), len(sizes) - 1)
+    ends, slots = running_total(sizes), jnp.arange(capacity, dtype=jnp.int32)
+    owners = jnp.minimum(_owners(ends, capacity), len(sizes) - 1)
     return owners, slots + (starts + sizes - ends)[owners], slots < ends[-1]
 
 
-def _owners(ends: Array, room: int) -> Array:
-    return running_total(jnp.zeros(room, jnp.int32).at[ends].add(1, mode="drop"))
+def _owners(ends: Array, capacity: int) -> Array:
+    return running_total(jnp.zeros(capacity, jnp.int32).at[ends].add(1, mode="drop"))
 
 
 class RaggedSet(PointSet):

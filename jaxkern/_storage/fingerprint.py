@@ -24,7 +24,9 @@ from jaxkern.solvers._primal import PrimalSolution
 from jaxkern.solvers._problem import mean_values
 
 _EVEN_ROWS = 12
-_TOLERANCE = {4: 1e-2, 8: 1e-5}  # Of the range of the values, by the size of a float.
+# Of the range of the values, by the size of a float. Another device may keep only a third of the
+# digits of a deep kernel, and other code differs by far more.
+_TOLERANCE = {4: 1e-2, 8: 1e-5}
 _ROUNDING = 100  # In eps of the largest value.
 
 

@@ -87,8 +87,8 @@ def matched(labels: list[str], offered: list[Outline]) -> list[Outline]:
     """One of `offered` for each label: by name, and then in order for any that were renamed."""
     spare, found = dict(enumerate(offered)), {}
     for place, label in enumerate(labels):
-        for number in [number for number in spare if spare[number].label == label][:1]:
-            found[place] = spare.pop(number)
+        if alike := [number for number in spare if spare[number].label == label]:
+            found[place] = spare.pop(alike[0])
     missing = [place for place in range(len(labels)) if place not in found]
     renamed = [outline for outline in spare.values() if outline.may_be_renamed]
     if missing and len(missing) != len(renamed):

@@ -29,7 +29,7 @@ from jaxkern.features._transform import cosine_transform
 
 Density = Callable[[Float[Array, " d"]], Float[Array, ""]]
 
-_MOST_COMPONENTS = 2**23
+_MOST_COMPONENTS = 2**23  # Of a mixture. Each frequency is compared with all of them.
 _FREQUENCIES_PER_BLOCK = 32
 
 

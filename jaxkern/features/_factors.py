@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._catalogue.matern_profile import _bessel_integral, matern_profile
 
-_QUANTILE_NODES = 4096
-_DEEPEST_LOG = 70.0
-_MIXTURE_NODES = 192
+_QUANTILE_NODES = 4096  # Interpolating quantiles errs far less than any feasible sample does.
+_MIXTURE_NODES = 192  # Few, since a product of kernels multiplies their numbers of nodes.
+_DEEPEST_LOG = 70.0  # A variance scaled by e^±70 is as good as 0 or infinite.
 
 # The weights of J normal distributions, and their means and variances in each column.
 Mixture = tuple[Float[Array, " J"], Float[Array, "J c"], Float[Array, "J c"]]
@@ -22,6 +22,8 @@ Mixture = tuple[Float[Array, " J"], Float[Array, "J c"], Float[Array, "J c"]]
 
 @dataclasses.dataclass
 class Factor(abc.ABC):
+    """A distribution of the frequencies of these columns."""
+
     columns: tuple[int, ...]
 
     @abc.abstractmethod
@@ -75,27 +77,27 @@ class GammaMixed(Normal):
         return (*super().draws(first, n), jax.random.uniform(second, (n,), self.scales.dtype))
 
     def sample(self, *draws: Array) -> tuple[Array, Array | float]:
-        logs, shares = self._log_gamma(_QUANTILE_NODES)
-        quantiles = jnp.interp(draws[1], jnp.cumsum(shares) - shares / 2, logs)
+        logs, masses = self._log_gamma(_QUANTILE_NODES)
+        quantiles = jnp.interp(draws[1], jnp.cumsum(masses) - masses / 2, logs)
         return super().sample(draws[0])[0] * jnp.exp(self.power * quantiles / 2)[:, None], 1.0
 
     def mixture(self) -> Mixture:
-        logs, shares = self._log_gamma(_MIXTURE_NODES)
+        logs, masses = self._log_gamma(_MIXTURE_NODES)
         variances = jnp.exp(self.power * logs)[:, None] * self.scales[None, :] ** 2
-        return shares, jnp.zeros_like(variances), variances
+        return masses, jnp.zeros_like(variances), variances
 
     def _log_gamma(self, nodes: int) -> tuple[Array, Array]:
         """An even grid for log g, and the probability of each node."""
-        depth = 25 / self.shape
+        depth = 25 / self.shape  # The grid ends where the density has fallen by e^−25.
         width = jnp.sqrt(2 * depth)
         grid = jnp.linspace(0, 1, nodes, dtype=depth.dtype)
         lowest = -jnp.minimum(depth + jnp.minimum(width, 1), _DEEPEST_LOG)
         logs = jnp.log1p(depth + width) * grid + lowest * (1 - grid)
         # The first node stands for the whole geometric tail below it.
         tail = -jnp.log(-jnp.expm1(self.shape * (logs[0] - logs[1])))
-        shares = jax.nn.softmax((self.shape * (logs - jnp.expm1(logs))).at[0].add(tail))
+        masses = jax.nn.softmax((self.shape * (logs - jnp.expm1(logs))).at[0].add(tail))
         # Beyond this a frequency is as good as 0 or infinite, and its variance would overflow.
-        return jnp.maximum(logs, 0.6 * math.log(jnp.finfo(logs.dtype).tiny)), shares
+        return jnp.maximum(logs, 0.6 * math.log(jnp.finfo(logs.dtype).tiny)), masses
 
     def _log_profile(self, square: Array) -> Array:
         shape, half = self.shape, len(self.columns) / 2
@@ -118,21 +120,21 @@ class Atoms(Factor):
     """Point masses at plus and minus each frequency."""
 
     frequencies: Float[Array, "J c"]
-    shares: Float[Array, " J"]
+    masses: Float[Array, " J"]
 
     def draws(self, key: PRNGKeyArray, n: int) -> tuple[Array, ...]:
         first, second = jax.random.split(key)
-        picked = jax.random.choice(first, len(self.shares), (n,), p=self.shares)
-        signs = jax.random.rademacher(second, (n,), self.shares.dtype)
-        return picked.astype(signs.dtype), signs, self.shares[picked]
+        picked = jax.random.choice(first, len(self.masses), (n,), p=self.masses)
+        signs = jax.random.rademacher(second, (n,), self.masses.dtype)
+        return picked.astype(signs.dtype), signs, self.masses[picked]
 
     def sample(self, *draws: Array) -> tuple[Array, Array | float]:
         picked, signs, chances = draws[0].astype(int), *draws[1:]
-        return signs[:, None] * self.frequencies[picked], self.shares[picked] / chances
+        return signs[:, None] * self.frequencies[picked], self.masses[picked] / chances
 
     def mixture(self) -> Mixture:
         means = jnp.concatenate([self.frequencies, -self.frequencies])
-        return jnp.tile(self.shares / 2, 2), means, jnp.zeros_like(means)
+        return jnp.tile(self.masses / 2, 2), means, jnp.zeros_like(means)
 
 
 @dataclasses.dataclass

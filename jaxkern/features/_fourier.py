@@ -30,6 +30,8 @@ Draws = tuple[tuple[tuple[Array, ...], ...], ...]  # For each term, for each of 
 
 
 class Fourier(FeatureMap):
+    """The random features of Rahimi and Recht (2007), as pairs of a cosine and a sine."""
+
     count: int = eqx.field(static=True)
     dimension: int = eqx.field(static=True)
     _draws: Draws
@@ -45,7 +47,8 @@ class Fourier(FeatureMap):
         def features(x: Point) -> Array:
             self._require_columns(x)
             angles = phases(frequencies, as_vector(x))
-            # An odd count leaves one frequency with one feature. Spectra are even, so this serves.
+            # An odd count leaves one frequency a single feature, cos + sin. Its product has the
+            # extra term sin ω·(x + y), whose mean is 0 because spectra are even.
             odd = amplitudes[pairs:] * (jnp.cos(angles[pairs:]) + jnp.sin(angles[pairs:]))
             return jnp.concatenate([waves(angles[:pairs], amplitudes[:pairs]), odd])
 
@@ -76,7 +79,7 @@ def _selects(k: Kernel) -> bool:
 
 
 def _allot(spectrum: list[Term], count: int) -> list[int]:
-    """The frequencies of each term: one for a constant, and equal shares of the rest."""
+    """The frequencies of each term: one for a constant, and equal numbers for the others."""
     spare = math.ceil(count / 2) - len(spectrum)
     if spare < 0:
         raise InputError(

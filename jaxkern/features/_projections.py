@@ -12,13 +12,13 @@ from jaxkern._catalogue.featured import FeatureMap, Features
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._linalg.eigenpairs import inverse_root, leading_pairs
-from jaxkern._measurements.evaluation import entries, gram_matrix, gram_product
+from jaxkern._measurements.evaluation import cancelled, entries, gram_matrix
 from jaxkern._measurements.gram import check_domain, checked_sets
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.printing import call
 from jaxkern._points.conversion import as_row, whole_number
 from jaxkern._points.precision import cast, working_dtype
-from jaxkern._points.sets import Point, Points, conform, singleton, take
+from jaxkern._points.sets import Point, conform, singleton, take
 from jaxkern._points.sets import count as count_of
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.compilation import compiled
@@ -43,10 +43,6 @@ class Projection(FeatureMap):
     @abc.abstractmethod
     def _combinations(self, dtype: np.dtype) -> Float[Array, "m p"]: ...
 
-    def _table(self, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
-        X = conform(X, self._measure.nodes, "X", "the feature map's own set")
-        return gram_product(self.kernel, X, self._measure.nodes, self._combinations(dtype))
-
     def _features(self, dtype: np.dtype) -> Features:
         matrix = self._combinations(dtype)
 
@@ -65,14 +61,22 @@ class Projection(FeatureMap):
 
 
 class Nystrom(Projection):
+    """K^(−1/2) k(centres, x), the features of Williams and Seeger (2001)."""
+
     def _combinations(self, dtype: np.dtype) -> Float[Array, "m m"]:
-        return inverse_root(gram_matrix(self.kernel, self._measure.nodes, None, dtype))
+        k, nodes = self.kernel, self._measure.nodes
+        return inverse_root(gram_matrix(k, nodes, None, dtype), cancelled(k, nodes, dtype).sum())
 
     def __repr__(self) -> str:
         return call("nystrom", self.kernel, count=len(self._measure.weights))
 
 
 class Mercer(Projection):
+    """The leading eigenfunctions under a measure, extended from its nodes by Nyström's method.
+
+    See Rasmussen and Williams (2006), section 4.3.
+    """
+
     count: int = eqx.field(static=True)
 
     @property
@@ -87,8 +91,10 @@ class Mercer(Projection):
 
     def _pairs(self, dtype: np.dtype) -> tuple[Float[Array, " count"], Float[Array, "m count"]]:
         roots = safe_sqrt(self._measure.weights).astype(dtype)[:, None]
-        matrix = gram_matrix(self.kernel, self._measure.nodes, None, dtype) * (roots * roots.T)
-        values, vectors = leading_pairs(matrix, self.count)
+        k, nodes = self.kernel, self._measure.nodes
+        matrix = gram_matrix(k, nodes, None, dtype) * (roots * roots.T)
+        lost = jnp.sum(roots[:, 0] ** 2 * cancelled(k, nodes, dtype))
+        values, vectors = leading_pairs(matrix, lost, self.count)
         return values, roots * vectors
 
     def _combinations(self, dtype: np.dtype) -> Float[Array, "m count"]:

@@ -13,6 +13,8 @@ from jaxkern.features._explicit import Expansion, without_features
 
 
 class Taylor(FeatureMap):
+    """The explicit features of a kernel whose power series are cut at `degree`."""
+
     degree: int = eqx.field(static=True)
 
     def _features(self, dtype: np.dtype) -> Features:

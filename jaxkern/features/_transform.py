@@ -10,11 +10,12 @@ from jaxtyping import Array
 
 from jaxkern._kernel.base import Kernel
 
-_INTERVALS = 2**16
+_INTERVALS = 2**16  # With `_REACH`, neighbouring distances then differ by 0.04%.
 _REACH = 1e12  # In units of the distance at which the kernel first changes.
-_LARGEST_TAIL = 1e-5  # The rest are shares of the peak.
-_LARGEST_DRIFT = 1e-3
-_LARGEST_GRID_ERROR = 1e-3
+# Tests of the kernel, as fractions of its values. They are loose enough to pass in float32.
+_LARGEST_TAIL = 1e-5  # At the end of the grid.
+_LARGEST_DRIFT = 1e-3  # When both points are shifted.
+_LARGEST_GRID_ERROR = 1e-3  # From the line between its neighbours.
 
 
 def cosine_transform(
@@ -54,5 +55,5 @@ def cosine_transform(
             & (jnp.mean(bends) <= _LARGEST_GRID_ERROR * jnp.mean(jnp.abs(values)))
         ),
     }
-    # The error goes as the square of the spacing, so two grids cancel it.
+    # The error goes as the square of the spacing, so Richardson extrapolation cancels it.
     return lambda omega: (4 * broken_line(omega, 1) - broken_line(omega, 2)) / 3, conditions

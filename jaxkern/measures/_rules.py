@@ -15,7 +15,7 @@ from jaxkern._points.precision import is_floating, working_dtype
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.measures._measure import Measure
 
-_MOST_NODES = 2**24
+_MOST_NODES = 2**24  # A grid grows as count**d, and this many nodes take gigabytes to build.
 
 
 def lebesgue(low: Any, high: Any, count: Any) -> Measure:
@@ -86,11 +86,11 @@ def _product_rule(
     axes = [rule(size) for size in _counts(count, centre.size)]
     grid = np.stack(np.meshgrid(*(nodes for nodes, _ in axes), indexing="ij"), axis=-1)
     grid = grid.reshape(-1, *centre.shape).astype(centre.dtype)
-    shares = functools.reduce(np.kron, (weights / weights.sum() for _, weights in axes))
+    probabilities = functools.reduce(np.kron, (weights / weights.sum() for _, weights in axes))
     nodes = centre[None] + spread[None] * grid
     # Left wide where JAX has no float64, so that `Measure` can warn of lost digits.
     nodes = nodes if dtype == jnp.result_type(float) else nodes.astype(dtype)
-    return Measure(nodes, mass * shares.astype(centre.dtype))
+    return Measure(nodes, mass * probabilities.astype(centre.dtype))
 
 
 def _counts(count: Any, axes: int) -> list[int]:

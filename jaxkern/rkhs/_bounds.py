@@ -11,7 +11,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._linalg.eigenpairs import inverse_root
 from jaxkern._linalg.spectral import SpectralFactors
-from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix
+from jaxkern._measurements.evaluation import cancelled, gram_diagonal, gram_matrix
 from jaxkern._measurements.gram import check_domain, checked_sets, gram, match_nodes
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import cast
@@ -40,24 +40,33 @@ def inclusion(k1: Kernel, k2: Kernel, X: Any) -> Scalar:
     """
     k2 = match_nodes(k2, column_names(X))
     k1, X, _, dtype = checked_sets(k1, X, None)
-    _require_room(X, dtype)
-    return _semidefinite(_least_multiple(gram(k1, X), gram(k2, X)), f"{k1} or {k2}")
+    _require_memory(X, dtype)
+    lost = [_cancelled_trace(k, X, dtype) for k in (k1, k2)]
+    return _semidefinite(_least_multiple(gram(k1, X), gram(k2, X), lost), f"{k1} or {k2}")
 
 
 @compiled
-def _least_multiple(first: Float[Array, "n n"], second: Float[Array, "n n"]) -> Scalar:
+def _cancelled_trace(k: Kernel, X: Points, dtype: np.dtype) -> Scalar:
+    return cancelled(*cast((k, X), dtype), dtype).sum()
+
+
+@compiled
+def _least_multiple(
+    first: Float[Array, "n n"], second: Float[Array, "n n"], lost: list[Scalar]
+) -> Scalar:
+    """The largest Rayleigh quotient vᵀK₁v / vᵀK₂v: a generalised eigenvalue."""
     small, large = map(SpectralFactors.of, jax.lax.stop_gradient((first, second)))
     # Rounding is taken off one matrix and added to the other, so it cannot win the ratio.
-    slack, floor = 2 * small.noise_floor(), 2 * large.noise_floor()
+    rounding, floor = 2 * small.noise_floor(lost[0]), 2 * large.noise_floor(lost[1])
     basis = large.eigenvectors / jnp.sqrt(jnp.maximum(large.eigenvalues, 0) + floor)[None, :]
-    whitened = dot(basis.T, dot(small.shifted(-slack).matrix, basis))
+    whitened = dot(basis.T, dot(small.shifted(-rounding).matrix, basis))
     worst = dot(basis, jnp.linalg.eigh(whitened)[1][:, -1])
-    # At its peak the ratio is flat in the vector, so only the matrices need a derivative.
+    # The gradient in the vector is 0 at the maximum, so only the matrices need a derivative.
     worst = worst / jnp.linalg.norm(worst)
     above, below = (dot(worst, dot(matrix, worst)) for matrix in (first, second))
     ratio = jnp.where(below > floor, above / jnp.where(below > floor, below, 1), jnp.inf)
-    ok = small.is_semidefinite() & large.is_semidefinite()
-    return poisoned(jnp.where(above > slack, ratio, 0), ok)
+    ok = small.is_semidefinite(lost[0]) & large.is_semidefinite(lost[1])
+    return poisoned(jnp.where(above > rounding, ratio, 0), ok)
 
 
 def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, " m"]:
@@ -70,7 +79,7 @@ def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, " m"]:
     0.6321
     """
     k, X, Z, dtype = checked_sets(k, X, X_new)
-    _require_room(X, dtype)
+    _require_memory(X, dtype)
     values = _power_function(k, X, Z, dtype)
     if is_concrete(values) and np.isnan(values).any():
         check_domain(k, X=X, X_new=Z)
@@ -80,7 +89,7 @@ def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, " m"]:
 @compiled
 def _power_function(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Array:
     k, X, Z = cast((k, X, Z), dtype)
-    whitening = inverse_root(gram_matrix(k, X, None, dtype))
+    whitening = inverse_root(gram_matrix(k, X, None, dtype), cancelled(k, X, dtype).sum())
 
     def squares(rows: Array) -> Array:
         new = take(Z, rows)
@@ -90,7 +99,7 @@ def _power_function(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Array:
     return safe_sqrt(jnp.maximum(map_blocks(squares, count(Z), _NUMBERS_PER_BLOCK // count(X)), 0))
 
 
-def _require_room(X: Points, dtype: np.dtype) -> None:
+def _require_memory(X: Points, dtype: np.dtype) -> None:
     require_memory(
         _MATRICES * count(X) ** 2 * dtype.itemsize,
         f"The eigendecomposition on {count(X):,} points",

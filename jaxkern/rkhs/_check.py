@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._kernel.base import Kernel
-from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._measurements.evaluation import cancelled, gram_matrix
 from jaxkern._measurements.gram import check_domain, checked_sets
 from jaxkern._points.precision import all_finite, cast
 from jaxkern._points.sets import Points, count
@@ -51,14 +51,15 @@ def check(k: Kernel, X: Any) -> Check:
     k, X, _, dtype = checked_sets(k, X, None)
     n = count(X)
     require_memory(48.0 * n * n, f"Checking a kernel on {n:,} points", "Check a sample of them.")
-    values, gradients = _matrix_and_gradients(k, X, dtype)
+    values, gradients, lost = _matrix_and_gradients(k, X, dtype)
     matrix = np.asarray(values, float)
     if not np.isfinite(matrix).all():
         check_domain(k, X=X)
         return Check(np.nan, None, ("it has NaN or infinite values",))
 
-    rounding = _ROUNDING * np.finfo(dtype).eps * np.abs(matrix).max()
+    rounding = _ROUNDING * np.finfo(dtype).eps * (np.abs(matrix).max() + float(lost))
     eigenvalues, eigenvectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    # The errors of the entries add up as √n, and those of `eigh`, in float64, at worst as n.
     is_indefinite = eigenvalues[0] < -rounding * np.sqrt(n) - n * 1e-16 * eigenvalues[-1]
     findings = {
         "it is not symmetric": np.abs(matrix - matrix.T).max() > rounding,
@@ -71,11 +72,11 @@ def check(k: Kernel, X: Any) -> Check:
 
 
 @compiled
-def _matrix_and_gradients(k: Kernel, X: Points, dtype: np.dtype) -> tuple[Array, Any]:
+def _matrix_and_gradients(k: Kernel, X: Points, dtype: np.dtype) -> tuple[Array, Any, Array]:
     def total(inputs: tuple[Kernel, Points]) -> tuple[Array, Array]:
         k, X = inputs
         matrix = gram_matrix(k, X, X, dtype)  # Both halves, since symmetry is in question.
         return jnp.mean(matrix), matrix
 
     gradients, matrix = eqx.filter_grad(total, has_aux=True)(cast((k, X), dtype))
-    return matrix, gradients
+    return matrix, gradients, cancelled(*cast((k, X), dtype), dtype).max()

@@ -40,6 +40,8 @@ def with_x64(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class KernelEstimator(BaseEstimator):
+    """An estimator with a kernel, whose parameters a search can reach."""
+
     kernel: Kernel | None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

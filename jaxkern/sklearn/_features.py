@@ -12,13 +12,15 @@ from jaxkern import features
 from jaxkern._catalogue.featured import FeatureMap
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.evaluation import gram_product
 from jaxkern._measurements.gram import checked_sets, finite
 from jaxkern._points.conversion import as_points, whole_number
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.frames import column_names, match_columns
-from jaxkern._points.precision import cast
-from jaxkern._points.sets import Points, count, take
+from jaxkern._points.precision import cast, working_dtype
+from jaxkern._points.sets import Points, conform, count, take
 from jaxkern._runtime.compilation import compiled
+from jaxkern.features._projections import Nystrom
 from jaxkern.sklearn._estimator import KernelEstimator, gaussian_for, with_x64
 
 
@@ -73,6 +75,8 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEs
             key = jax.random.key(generator.randint(2**31 - 1))
             phi = features.fourier(k, size, dimension, key=key)
         self.kernel_, self.features_ = k, phi
+        is_nystrom = isinstance(phi, Nystrom)  # Its eigendecomposition is done once, here.
+        self._whitening = np.asarray(_whitening(phi, working_dtype(X))) if is_nystrom else None
         self._columns, self._n_features_out = columns, size
         return self
 
@@ -82,7 +86,10 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEs
         X = self._points(X)
         _, points, _, dtype = checked_sets(self.kernel_, X, None)
         points = match_columns(points, column_names(X), self._columns, "X")
-        return np.array(finite(_table(self.features_, points, dtype), self.kernel_, X=points))
+        whitening = getattr(self, "_whitening", None)  # An older pickle has none.
+        return np.array(
+            finite(_table(self.features_, whitening, points, dtype), self.kernel_, X=points)
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -91,5 +98,16 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEs
 
 
 @compiled
-def _table(phi: FeatureMap, X: Points, dtype: np.dtype) -> Array:
-    return cast(phi, dtype)._table(cast(X, dtype), dtype)
+def _whitening(phi: Any, dtype: np.dtype) -> Array:
+    return cast(phi, dtype)._combinations(dtype)
+
+
+@compiled
+def _table(phi: FeatureMap, whitening: Any, X: Points, dtype: np.dtype) -> Array:
+    phi, X = cast((phi, X), dtype)
+    if not isinstance(phi, Nystrom):
+        return phi._table(X, dtype)
+    if whitening is None or whitening.dtype != dtype:  # The dtype decides which eigenvalues are 0.
+        whitening = phi._combinations(dtype)
+    nodes = phi._measure.nodes
+    return gram_product(phi.kernel, conform(X, nodes, "X", "the training data"), nodes, whitening)
