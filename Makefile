@@ -15,6 +15,7 @@ demo: $(INSTALLED).examples
 
 test: $(INSTALLED).test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest -q --optimized
 
 test-slow: $(INSTALLED).test
 	$(BIN)/python -m pytest -q -s -m slow

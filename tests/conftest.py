@@ -9,9 +9,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # With a test process on each core, the threads of BLAS would only fight.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# JAX 0.10 still has an older code generator, which compiles a third faster.
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import hypothesis
 import jax
@@ -19,14 +16,34 @@ import numpy as np
 import pytest
 
 jax.config.update("jax_enable_x64", True)
-# Most of the time goes into compiling small programs that then run once.
-jax.config.update("jax_disable_most_optimizations", True)
 gc.set_threshold(200_000)  # Tracing makes millions of short-lived objects.
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--optimized",
+        action="store_true",
+        help="run only the tests marked `optimized`, with XLA's settings as users have them",
+    )
+
+
+def pytest_configure(config):
+    """Most of the time goes into compiling small programs that run once, so compile quickly."""
+    if not config.getoption("optimized"):
+        jax.config.update("jax_disable_most_optimizations", True)
+        # JAX 0.10 still has an older code generator, which compiles a third faster.
+        if importlib.metadata.version("jaxlib").startswith("0.10."):
+            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("optimized"):
+        items[:] = [item for item in items if item.get_closest_marker("optimized")]
 
 
 @pytest.fixture

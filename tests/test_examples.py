@@ -1,14 +1,33 @@
-"""Every example runs to its end, prints something, and leaves no empty picture."""
+"""Every example runs to its end, prints no NaN, and draws its picture."""
 
 import json
 import pathlib
+import re
 import runpy
 import sys
 
 import jax
+import matplotlib.pyplot as plt
 import pytest
 
 EXAMPLES = pathlib.Path(__file__).resolve().parents[1] / "examples"
+WITHOUT_PICTURE = {"deep_kernel.py", "several_devices.py"}
+
+
+def has_nan(text):
+    return bool(re.search(r"\bnan\b", text, re.IGNORECASE))
+
+
+def figures_with_data():
+    return sum(any(ax.has_data() for ax in plt.figure(n).axes) for n in plt.get_fignums())
+
+
+def test_checks_can_fail():
+    assert all(map(has_nan, ["error nan, 2", "[NaN]", "nan%"])) and not has_nan("nanometres")
+    ax = plt.subplots()[1]
+    assert figures_with_data() == 0
+    ax.plot([0, 1])
+    assert figures_with_data() == 1
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +43,10 @@ def test_example(name, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name])
     runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     printed = capsys.readouterr().out
-    assert printed and "nan" not in printed.lower().split()
-    assert all(picture.stat().st_size > 5000 for picture in tmp_path.glob("*.png"))
+    assert printed and not has_nan(printed)
+    if name not in WITHOUT_PICTURE:
+        assert figures_with_data() == 1
+        assert (tmp_path / name).with_suffix(".png").stat().st_size > 5000
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
@@ -34,5 +55,7 @@ def test_notebook(capsys):
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             exec(compile("".join(cell["source"]), cell["id"], "exec"), names)
-    assert names["model"].coefficients.dtype == "float32" and "x64" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert names["model"].coefficients.dtype == "float32" and "x64" in printed
+    assert not has_nan(printed) and figures_with_data() == 4
     assert names["value"] < 0.06 and names["error"] < 1e-4

@@ -47,7 +47,7 @@ def inclusion(k1: Kernel, k2: Kernel, X: Any) -> Scalar:
 
 @compiled
 def _cancelled_trace(k: Kernel, X: Points, dtype: np.dtype) -> Scalar:
-    return cancelled(*cast((k, X), dtype), dtype).sum()
+    return cancelled(cast(k, dtype), cast(X, dtype), dtype).sum()
 
 
 @compiled

@@ -78,5 +78,6 @@ def _matrix_and_gradients(k: Kernel, X: Points, dtype: np.dtype) -> tuple[Array,
         matrix = gram_matrix(k, X, X, dtype)  # Both halves, since symmetry is in question.
         return jnp.mean(matrix), matrix
 
-    gradients, matrix = eqx.filter_grad(total, has_aux=True)(cast((k, X), dtype))
-    return matrix, gradients, cancelled(*cast((k, X), dtype), dtype).max()
+    k, X = cast((k, X), dtype)
+    gradients, matrix = eqx.filter_grad(total, has_aux=True)((k, X))
+    return matrix, gradients, cancelled(k, X, dtype).max()

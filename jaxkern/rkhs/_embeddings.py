@@ -62,7 +62,8 @@ def _squared_mmd(
 ) -> tuple[Scalar, ...]:
     """Gretton et al. (2012); then the arguments of `_warn_of_cancellation`."""
     k, X, Z = cast((k, X, Z), dtype)
-    cross, within, variance, size = _mean_entry(k, X, Z, dtype), [], 0.0, 0.0
+    cross, within = _mean_entry(k, X, Z, dtype), []
+    variance = size = jnp.zeros((), dtype)
     for sample in X, Z:
         mean, diagonal = (
             _mean_entry(k, sample, sample, dtype),
@@ -73,7 +74,7 @@ def _squared_mmd(
         size += (diagonal + cancelled(k, sample, dtype).mean()) / 2
     value = within[0] + within[1] - 2 * cross
     # Rounding can take 0 below 0.
-    return value if unbiased else jnp.maximum(value, 0), jnp.asarray(variance), jnp.asarray(size)
+    return value if unbiased else jnp.maximum(value, 0), variance, size
 
 
 def hsic(k1: Kernel, k2: Kernel, X: Any, Y: Any) -> Scalar:

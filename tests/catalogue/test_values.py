@@ -144,6 +144,7 @@ def test_no_digits_are_lost_far_from_the_origin(k, columns):
 
 
 @pytest.mark.parametrize("columns", [2, 9, 21])
+@pytest.mark.optimized
 def test_tiles_make_the_whole_matrix_and_its_gradient(columns, rng):
     X, v = rng.normal(size=(811, columns)), rng.normal(size=811)
     X[700] = X[3]
@@ -181,6 +182,7 @@ def test_compositions_are_kernels(k, seed):
     assert jk.check(k, np.random.default_rng(seed).integers(-4, 5, (12, 2)) / 4).ok
 
 
+@pytest.mark.optimized
 def test_float32_tells_close_points_apart_far_from_the_origin():
     X = np.array([0, 1, 10000, 10001], np.float32)
     found = jk.gram(jk.gaussian(), X)[2, 3], jk.matvec(jk.gaussian(), X, X, X == 10001)[2]

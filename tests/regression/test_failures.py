@@ -18,6 +18,7 @@ def test_repeated_rows_point_to_eigen():
 
 
 @pytest.mark.parametrize("dtype", ["f", "d"])
+@pytest.mark.optimized
 def test_no_repeated_row_slips_through_on_rounding(dtype):
     for seed in range(30):
         X, y = noisy_table(12, seed=seed)
@@ -34,11 +35,13 @@ def test_eigen_gives_weighted_least_squares_of_least_norm(rng):
 
 
 @pytest.mark.parametrize("solver", [jk.solvers.Cholesky(), jk.solvers.Eigen()], ids=repr)
+@pytest.mark.optimized
 def test_an_indefinite_function_fails(solver):
     with pytest.raises(jk.SolveError, match=r"jk\.check"):
         jk.ridge(jk.kernel(lambda x, y: (x - y) ** 2), [0, 1], [0, 1], 0.1, solver=solver)
 
 
+@pytest.mark.optimized
 def test_a_traced_failure_poisons_values_and_gradients():
     solve = lambda k: jk.ridge(k, *REPEATED, 0)
     model = jax.jit(solve)(jk.gaussian())

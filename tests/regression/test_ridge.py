@@ -45,6 +45,7 @@ def test_equals_kernel_ridge_with_weights(solver, lengthscale, penalty, seed):
 
 
 @pytest.mark.parametrize("rows", [800, 801])
+@pytest.mark.optimized
 def test_no_size_is_less_exact(rows):
     X, y = noisy_table(rows)
     truth = KernelRidge(0.01, kernel="rbf", gamma=0.5).fit(X, y)
@@ -68,6 +69,7 @@ def test_variance_with_a_penalty_for_each_row():
     np.testing.assert_allclose(model.variance([0, 1]), [9.99877475e-5, 0.387313972], 1e-8)
 
 
+@pytest.mark.optimized
 def test_float32_stays_float32_and_its_variance_is_never_negative():
     X = np.linspace(0, 20, 40, dtype="f")
     with strict():

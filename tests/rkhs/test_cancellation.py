@@ -14,6 +14,7 @@ MEASURE = jk.measures.empirical(FAR)
 K = jk.center(jk.linear(), MEASURE)
 
 
+@pytest.mark.optimized
 def test_principal_components_do_not_depend_on_an_offset():
     phi = jk.features.mercer(K, MEASURE, 3)
     close(phi.eigenvalues, [1.033227, 0.289004, 0], 1e-6)
@@ -51,6 +52,7 @@ def test_combinators_of_a_centred_kernel(around):
     close(table @ table.T, jk.gram(k, FAR), 1e-8)
 
 
+@pytest.mark.optimized
 def test_bounds():
     close(jk.rkhs.inclusion(3.0 * K, K, FAR), 3.0, 1e-8)
     assert jk.rkhs.power_function(K, FAR, FAR[:2] + 1).max() < 1e-4
