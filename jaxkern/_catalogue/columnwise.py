@@ -9,9 +9,12 @@ from jaxkern._catalogue.stationary import Stationary
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.parameter import constrained
 from jaxkern._points.coordinates import per_column
+from jaxkern._runtime.arithmetic import exp
 
 
 class Laplace(Stationary):
+    """exp(−‖(x − y)/lengthscale‖₁)."""
+
     lengthscale: Any
     _name = "laplace"
 
@@ -19,10 +22,12 @@ class Laplace(Stationary):
         return (1 / per_column(self.lengthscale, columns, "lengthscale"),)
 
     def _term(self, offset: Array, *settings: Array) -> Array:
-        return offset * jnp.sign(offset) * settings[0]  # Unlike abs, it has slope 0 at the kink.
+        return (
+            offset * jnp.sign(offset) * settings[0]
+        )  # Unlike abs, it has derivative 0 at the kink.
 
     def _profile(self, total: Array) -> Array:
-        return jnp.exp(-total)
+        return exp(-total)
 
     @property
     def _smoothness(self) -> float:
@@ -30,6 +35,8 @@ class Laplace(Stationary):
 
 
 class Periodic(Stationary):
+    """MacKay's periodic kernel, with a period and a lengthscale for each column."""
+
     period: Any
     lengthscale: Any
     _name = "periodic"
@@ -45,10 +52,12 @@ class Periodic(Stationary):
         return (jnp.sin(jnp.pi * _fraction(offset / period)) * inverse_lengthscale) ** 2
 
     def _profile(self, total: Array) -> Array:
-        return jnp.exp(-2 * total)
+        return exp(-2 * total)
 
 
 class Cosine(Stationary):
+    """cos(2π frequency·(x − y))."""
+
     frequency: Any
     _name = "cosine"
 

@@ -29,6 +29,8 @@ _LEAST_PIVOT = 8  # In units of eps: below this, a basis function depends on the
 
 
 class FromIntegral(Featured):
+    """The features are those of `phi` at every node of a measure."""
+
     phi: Any
     _measure: Measure
 
@@ -49,6 +51,8 @@ class FromIntegral(Featured):
 
 
 class FromSpectrum(Featured):
+    """The features are waves at the nodes of a measure, weighted by a spectral density."""
+
     density: Any
     _measure: Measure
 
@@ -80,13 +84,13 @@ class FromSpectrum(Featured):
 
     def _check_domain(self, X: Points, name: str) -> None:
         densities = _densities(self)
-        if is_concrete(densities):
-            for node in np.flatnonzero(~(np.asarray(densities) >= 0))[:1]:
-                raise InputError(
-                    f"The density is {densities[node]:g} at the frequency "
-                    f"{take(self._measure.nodes, node)}. By Bochner's theorem only a density that "
-                    "is nowhere negative gives a kernel. Square it, or take its exponential."
-                )
+        if is_concrete(densities) and (is_bad := ~(np.asarray(densities) >= 0)).any():
+            node = is_bad.argmax()
+            raise InputError(
+                f"The density is {densities[node]:g} at the frequency "
+                f"{take(self._measure.nodes, node)}. By Bochner's theorem only a density that "
+                "is nowhere negative gives a kernel. Square it, or take its exponential."
+            )
 
     def __repr__(self) -> str:
         return call("from_spectrum", self.density)
@@ -111,6 +115,8 @@ def waves(angles: Float[Array, " m"], amplitudes: Float[Array, " m"]) -> Float[A
 
 
 class FromHilbertSpace(Featured):
+    """The features are a basis, made orthonormal under `inner`."""
+
     basis: Any
     inner: Any
 
@@ -135,8 +141,8 @@ class FromHilbertSpace(Featured):
         indices = jnp.arange(sizes[0])
         matrix = jax.vmap(jax.vmap(product, (None, 0)), (0, None))(indices, indices)
         factors, norms = CholeskyFactors((matrix + matrix.T) / 2), jnp.sqrt(jnp.diagonal(matrix))
-        slack = float(jnp.finfo(matrix.dtype).eps) ** 0.5 * norms[:, None] * norms[None, :]
-        is_symmetric = jnp.all(jnp.abs(matrix - matrix.T) <= slack)
+        tolerance = float(jnp.finfo(matrix.dtype).eps) ** 0.5 * norms[:, None] * norms[None, :]
+        is_symmetric = jnp.all(jnp.abs(matrix - matrix.T) <= tolerance)
         return factors, is_symmetric & jnp.all(factors.pivot_shares() > _LEAST_PIVOT)
 
     def _features(self, dtype: np.dtype) -> Features:

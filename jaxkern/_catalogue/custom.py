@@ -13,6 +13,8 @@ from jaxkern._points.sets import Point
 
 
 class Custom(Kernel):
+    """A user's function of two points, with its parameters in `_inner`."""
+
     function: Any
     _inner: dict[str, Any]
 

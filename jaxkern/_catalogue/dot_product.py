@@ -42,6 +42,8 @@ class DotProduct(Kernel):
 
 
 class Linear(DotProduct):
+    """x·y."""
+
     _name = "linear"
 
     def _profile(self, s: Array) -> Array:
@@ -49,6 +51,8 @@ class Linear(DotProduct):
 
 
 class Polynomial(DotProduct):
+    """(x·y + offset)^degree."""
+
     degree: int = eqx.field(static=True)
     offset: Any
     _name = "polynomial"
@@ -58,6 +62,8 @@ class Polynomial(DotProduct):
 
 
 class Geometric(DotProduct):
+    """The geometric series in x·y, whole or cut at `degree`."""
+
     degree: int | None = eqx.field(static=True)
     _name = "geometric"
 
@@ -72,7 +78,8 @@ class Geometric(DotProduct):
 
     def _check_domain(self, X: Points, name: str) -> None:
         vectors = as_matrix(X, working_dtype(X))
-        for row in np.flatnonzero(np.isnan(self._admitted(vectors)).any(axis=1))[:1]:
+        if (is_bad := np.isnan(self._admitted(vectors)).any(axis=1)).any():
+            row = is_bad.argmax()
             raise InputError(
                 f"geometric() is a kernel on the open unit ball only, but row {row} of {name} has "
                 f"norm {np.linalg.norm(vectors[row]):g}. Scale the points, or give a degree."

@@ -107,6 +107,8 @@ def real_vector(values: Any, dtype: np.dtype) -> Float[Array, " p"]:
 
 
 class FromFeatures(Featured):
+    """The features are a user's function, or a built-in map."""
+
     phi: Any
 
     def _features(self, dtype: np.dtype) -> Features:

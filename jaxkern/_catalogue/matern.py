@@ -14,6 +14,8 @@ from jaxkern._parameters.printing import call
 
 
 class Matern(Radial):
+    """The Matérn kernel (Rasmussen and Williams, 2006, section 4.2)."""
+
     nu: Any  # A float if it is structure, and an array if it is learned.
 
     def _profile(self, total: Array) -> Array:

@@ -17,6 +17,8 @@ from jax.interpreters import ad, batching, mlir
 from jax.scipy.special import gammaln
 from jaxtyping import Array
 
+from jaxkern._runtime.arithmetic import exp, log, log1p
+
 _HIGHEST_CLOSED_FORM = 12.5
 
 
@@ -42,11 +44,11 @@ def _derivative(
         return _half_integer(jnp.sqrt(t), closed, in_t)
     shifted = functools.partial(_any_order, jnp.sqrt(t), nu, in_t)
     for _ in range(in_nu):
-        shifted = functools.partial(_slope, shifted)
+        shifted = functools.partial(_differentiate, shifted)
     return shifted(jnp.zeros_like(nu))
 
 
-def _slope(fn: Any, at: Array) -> Array:
+def _differentiate(fn: Any, at: Array) -> Array:
     return jax.jvp(fn, (at,), (jnp.ones_like(at),))[1]
 
 
@@ -59,7 +61,7 @@ def _half_integer(z: Array, nu: float, in_t: int) -> Array:
     polynomial = jnp.zeros_like(z)
     for coefficient in _reverse_bessel(degree):
         polynomial = polynomial * z + factor * coefficient
-    value = polynomial * jnp.exp(-z)
+    value = polynomial * exp(-z)
     if p >= 0:
         return value
     pole = 2 * degree + 1
@@ -80,7 +82,7 @@ def _pole_radius(pole: Any, dtype: np.dtype) -> Array:
     In every derivative of the kernel that exists, it is multiplied by a higher power of z.
     """
     limits = jnp.finfo(dtype)
-    overflow = jnp.exp(0.85 * math.log(limits.tiny) / jnp.asarray(pole, dtype))
+    overflow = exp(0.85 * math.log(limits.tiny) / jnp.asarray(pole, dtype))
     return jnp.maximum(float(limits.eps) ** 2, overflow)
 
 
@@ -93,17 +95,15 @@ def _any_order(z: Array, nu: Array, in_t: int, shift: Array) -> Array:
     is_tiny = (mu > 0) & (mu < 3) & (z < math.sqrt(eps) / 8)
     safe_z = jnp.clip(jnp.where(is_pole | is_tiny, 1, z), eps**2, 1 / eps)
     log_scale, integral = _bessel_integral(safe_z, mu, shift)
-    value = jnp.exp(log_scale - gammaln(nu + shift)) * integral
+    value = exp(log_scale - gammaln(nu + shift)) * integral
 
     order = jnp.where(is_tiny, mu, 1) + shift
     is_rough = (mu < 0.95) & is_tiny & (z > 0)
     rough = jnp.where(is_rough, order, 0.5)
     log_cusp = (
-        gammaln(1 - rough) - gammaln(1 + rough) + 2 * rough * jnp.log(jnp.where(is_rough, z / 2, 1))
+        gammaln(1 - rough) - gammaln(1 + rough) + 2 * rough * log(jnp.where(is_rough, z / 2, 1))
     )
-    series = jnp.exp(gammaln(order) - gammaln(nu + shift)) * (
-        1 - jnp.where(is_rough, jnp.exp(log_cusp), 0)
-    )
+    series = exp(gammaln(order) - gammaln(nu + shift)) * (1 - jnp.where(is_rough, exp(log_cusp), 0))
     return (-0.25) ** in_t * jnp.where(is_pole, 0, jnp.where(is_tiny, series, value))
 
 
@@ -121,21 +121,21 @@ def _bessel_integral(z: Array, mu: Array, shift: Array) -> tuple[Array, Array]:
     right = jnp.arccosh(1 + depth / c)
     left = jnp.minimum(jnp.arccosh(1 + depth / excess), depth / a + jnp.sqrt(2 * depth / a))
     step = (left + right) / nodes
-    log_half_z, log_peak = jnp.log(z / 2), jnp.log((a + c) / 2)
+    log_half_z, log_peak = log(z / 2), log((a + c) / 2)
     sign = jnp.where(mu < 0, -jnp.ones_like(z), 1)
     log_middle = jnp.where(mu < 0, 2 * log_half_z - log_peak, log_peak)
 
     def add_node(total: Array, position: Array) -> tuple[Array, None]:
         s = position * step - left
-        grown = jnp.exp(s)
+        grown = exp(s)
         fall = excess * (0.5 * (grown - 1) ** 2 / grown) + a * (grown - 1 - s)
-        return total + jnp.exp(shift * (sign * s + log_middle) - fall), None
+        return total + exp(shift * (sign * s + log_middle) - fall), None
 
     positions = jnp.arange(nodes, dtype=z.dtype) + 0.5
     total = jax.lax.scan(add_node, jnp.zeros_like(z), positions, unroll=4)[0]
-    constant = a * jnp.log(a) - a
-    varying = a * jnp.log1p(excess / (2 * a)) - excess + 2 * jnp.minimum(mu, 0) * log_half_z
-    return constant, jnp.exp(varying) * step * total
+    constant = a * log(a) - a
+    varying = a * log1p(excess / (2 * a)) - excess + 2 * jnp.minimum(mu, 0) * log_half_z
+    return constant, exp(varying) * step * total
 
 
 def _batch(operands: Any, axes: Any, **orders: Any) -> tuple[Array, int]:

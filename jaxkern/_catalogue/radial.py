@@ -2,27 +2,31 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxkern._catalogue.stationary import Radial
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._runtime.arithmetic import exp, log1p
 
 
 class Gaussian(Radial):
+    """exp(−r²/2)."""
+
     _name = "gaussian"
 
     def _profile(self, total: Array) -> Array:
-        return jnp.exp(-0.5 * total)
+        return exp(-0.5 * total)
 
 
 class RationalQuadratic(Radial):
+    """(1 + r²/(2 alpha))^(−alpha)."""
+
     alpha: Any
     _name = "rational_quadratic"
 
     def _profile(self, total: Array) -> Array:
-        return jnp.exp(-self.alpha * jnp.log1p(total * (0.5 / self.alpha)))
+        return exp(-self.alpha * log1p(total * (0.5 / self.alpha)))
 
 
 def gaussian(lengthscale: Any = 1.0) -> Kernel:

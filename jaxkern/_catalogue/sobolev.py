@@ -20,7 +20,7 @@ from jaxkern._points.conversion import as_numbers, whole_number
 from jaxkern._points.coordinates import as_matrix, as_vector
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, exp
 from jaxkern._runtime.tracing import is_concrete
 
 
@@ -57,14 +57,14 @@ class Sobolev(Kernel):
             if 2 * j < self.order:  # The other modes are the conjugates of these.
                 size, phase = cmath.polar(residue * (1 if 2 * j + 1 == self.order else 2))
                 decay, turn = float(rate.real), float(rate.imag)
-                total += size * jnp.exp(-decay * t) * jnp.cos(turn * t - phase)
+                total += size * exp(-decay * t) * jnp.cos(turn * t - phase)
         return total
 
     def _echoes(self, x: Scalar, low: float, high: float) -> Float[Array, " 4*order"]:
         """The real and imaginary parts of the modes that decay from each end; NaN outside."""
         rates = np.tile(_modes(self.order)[0], 2)
         t = jnp.repeat(jnp.stack([x - low, high - x]), self.order)
-        size = jnp.exp(-jnp.asarray(rates.real, t.dtype) * t)
+        size = exp(-jnp.asarray(rates.real, t.dtype) * t)
         size = size * jnp.where((low <= x) & (x <= high), 1, jnp.nan).astype(t.dtype)
         angle = -jnp.asarray(rates.imag, t.dtype) * t
         return jnp.concatenate([size * jnp.cos(angle), size * jnp.sin(angle)])
@@ -72,7 +72,8 @@ class Sobolev(Kernel):
     def _check_domain(self, X: Points, name: str) -> None:
         low, high = self.interval or (-math.inf, math.inf)
         values = np.asarray(as_matrix(X, working_dtype(X)))[:, 0]
-        for row in np.flatnonzero((values < low) | (values > high))[:1]:
+        if (is_bad := (values < low) | (values > high)).any():
+            row = is_bad.argmax()
             raise InputError(
                 f"Row {row} of {name} is {values[row]:g}, outside the interval of {self}. Drop the "
                 "point, or widen the interval."
@@ -115,6 +116,8 @@ def _coupling(order: int, length: float) -> np.ndarray:
 
 
 class BesselPotential(Stationary):
+    """A Matérn kernel, scaled so that its spectrum is (2π)^(−d) (1 + ‖ω‖²)^(−order)."""
+
     order: float = eqx.field(static=True)
     dimension: int = eqx.field(static=True)
     _name = "bessel_potential"

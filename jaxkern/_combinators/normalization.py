@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -15,6 +14,7 @@ from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped, Weighted
 from jaxkern._parameters.stored import Split, replace
 from jaxkern._points.sets import Point, Points
+from jaxkern._runtime.arithmetic import exp, log1p, logsumexp
 from jaxkern._runtime.guarded import reciprocal, safe_sqrt
 
 LogSize: TypeAlias = Callable[[Points], Float[Array, " n"]]
@@ -56,24 +56,24 @@ class _Shrunk(Weighted):
     log_weight: Any
 
     def _weights(self, X: Points) -> Float[Array, " n"]:
-        return jnp.exp(self.log_weight(X))
+        return exp(self.log_weight(X))
 
 
 class _UnitExponential(Exponential):
     """exp(k(x, y) − k(x, x)/2 − k(y, y)/2)."""
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        return jnp.exp(self.kernel(x, y) - 0.5 * self.kernel(x, x) - 0.5 * self.kernel(y, y))
+        return exp(self.kernel(x, y) - 0.5 * self.kernel(x, x) - 0.5 * self.kernel(y, y))
 
     def _entries(self, X: Points, Z: Points) -> Entries:
         block = self.kernel._entries(X, Z)
         left, right = 0.5 * self.kernel._diagonal(X), 0.5 * self.kernel._diagonal(Z)
-        return lambda rows, columns: jnp.exp(
+        return lambda rows, columns: exp(
             block(rows, columns) - left[rows][:, None] - right[columns][None, :]
         )
 
     def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        return jnp.exp(0 * self.kernel._diagonal(X))
+        return exp(0 * self.kernel._diagonal(X))
 
     def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
         return self.kernel._cancelled(X)
@@ -97,7 +97,7 @@ class _FactorOutSize(Reading[Factored]):
             return k, None
 
         def overall(X: Points) -> Array:
-            return jax.nn.softplus(jax.nn.logsumexp(jnp.stack([size(X) for size in sizes]), axis=0))
+            return logsumexp(jnp.pad(jnp.stack([size(X) for size in sizes]), [(1, 0), (0, 0)]))
 
         def shrunk(term: Kernel, size: LogSize | None) -> Kernel:
             return _Shrunk(term, Split(lambda X: (size(X) if size else 0) - overall(X)))
@@ -110,7 +110,7 @@ class _FactorOutSize(Reading[Factored]):
 
     def power(self, k: Power, inner: Factored) -> Factored:
         base, size = inner
-        excess = lambda X: 0.5 * jnp.log1p(base._diagonal(X))
+        excess = lambda X: 0.5 * log1p(base._diagonal(X))
         shrunk = _Shrunk(base, Split(lambda X: -excess(X)))
         return Power(shrunk, k.exponent), lambda X: k.exponent * _total([excess, size], X)
 

@@ -11,6 +11,7 @@ from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._parameters.parameter import Parameter, nonnegative, scalar
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_numbers
+from jaxkern._runtime import arithmetic
 
 
 class Exponential(Pointwise):
@@ -20,7 +21,7 @@ class Exponential(Pointwise):
     _name = "exp"
 
     def _combine(self, *values: Array) -> Array:
-        return jnp.exp(values[0])
+        return arithmetic.exp(values[0])
 
 
 class PowerSeries(Pointwise):

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxkern._counting.occurrences import exact_dtype, product_table
 from jaxkern._counting.packing import one_at_a_time
-from jaxkern._counting.tallies import Tally, inner_products, squared_norms
+from jaxkern._counting.sparse_counts import Tally, inner_products, squared_norms
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Entries
 from jaxkern._kernel.blockwise import Blockwise
@@ -24,13 +24,13 @@ from jaxkern._points.sets import Points
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks
 from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.device import device_in_use, host_bytes
 from jaxkern._runtime.tracing import is_concrete
 
 LevelEntries: TypeAlias = Callable[[Array, Array], Float[Array, "levels b c"]]
 """A block of counts at every level, from item numbers in the two stores."""
 
-_TABLE_TILE = 512
+_CPU_TABLE_TILE, _ACCELERATOR_TABLE_TILE = 512, 2048
 _TABLE_BYTES_PER_ENTRY = 16  # of a Gram matrix, for a table that serves it alone
 _SMALL_TABLE_BYTES = 2**24
 _LEVELS_UNROLLED = 6
@@ -131,7 +131,8 @@ def _weighted(weights: Float[Array, " levels"], counts: Float[Array, "levels ...
 @compiled
 def _table(k: Counting, X: RaggedSet, dtype: np.dtype) -> Float[Array, "levels items items"]:
     """The counts for all pairs of items in the store."""
-    counts, blocks = k._counts(X, X, dtype), Blocks.of(X.store.lists, _TABLE_TILE)
+    side = _ACCELERATOR_TABLE_TILE if device_in_use(X).is_accelerator else _CPU_TABLE_TILE
+    counts, blocks = k._counts(X, X, dtype), Blocks.of(X.store.lists, side)
     tops = np.minimum(np.arange(blocks.number) * blocks.size, blocks.total - blocks.size)
 
     def fill(table: Array, corner: Array) -> tuple[Array, None]:
@@ -149,25 +150,25 @@ class FeatureCounting(Counting):
     """The counts are inner products of sparse vectors, one for each item at each level."""
 
     @abc.abstractmethod
-    def _tallies(self, X: Any) -> Tally:
+    def _sparse_counts(self, X: Any) -> Tally:
         """The features of every item in the store, with a leading axis of levels."""
 
     def _occurrences(self, X: Any) -> list[scipy.sparse.csr_array] | None:
-        """The features of `_tallies` as a matrix for each level, if the host can find them."""
+        """The same counts as a matrix for each level, if the host can find them."""
         return None
 
     def _new_table(self, X: Any, is_reused: bool) -> Array | None:
         weights, pairs = self._weights(), X.store.lists**2
-        room = device_in_use().budget / 2
+        capacity = min(device_in_use().budget / 2, host_bytes() / 4)  # The host fills it first.
         if not is_reused:
-            room = min(room, max(_TABLE_BYTES_PER_ENTRY * len(X) ** 2, _SMALL_TABLE_BYTES))
+            capacity = min(capacity, max(_TABLE_BYTES_PER_ENTRY * len(X) ** 2, _SMALL_TABLE_BYTES))
         # Under an outer jit the weights are traced, and a table would be built into the program.
-        if not is_concrete(weights) or len(weights) * pairs > room:
+        if not is_concrete(weights) or len(weights) * pairs > capacity:
             return None
         if (levels := self._occurrences(jax.tree.map(np.asarray, X))) is None:
             return super()._new_table(X, is_reused)
         dtype = exact_dtype(levels, weights.dtype)
-        if len(levels) * pairs * dtype.itemsize > room:
+        if len(levels) * pairs * dtype.itemsize > capacity:
             return None
         return jax.device_put(product_table(levels, dtype))
 
@@ -176,9 +177,9 @@ class FeatureCounting(Counting):
         return X.store.mean_size, X.store.longest
 
     def _counts(self, X: Any, Z: Any, dtype: np.dtype) -> LevelEntries:
-        counted, shift = self._tallies(X), 0
+        counted, shift = self._sparse_counts(X), 0
         if not X.shares_store(Z):
-            counted, shift = counted.joined(self._tallies(Z)), X.store.lists
+            counted, shift = counted.joined(self._sparse_counts(Z)), X.store.lists
         (x_mean, x_total), (z_mean, z_total) = self._sizes(X), self._sizes(Z)
         fast = np.dtype(np.float32) if x_total * z_total <= _EXACT_IN_FLOAT32 else dtype
 
@@ -190,7 +191,9 @@ class FeatureCounting(Counting):
         return counts
 
     def _own_counts(self, X: Any, dtype: np.dtype) -> Array:
-        return jax.lax.map(lambda level: squared_norms(level, dtype), self._tallies(X))[:, X.rows]
+        return jax.lax.map(lambda level: squared_norms(level, dtype), self._sparse_counts(X))[
+            :, X.rows
+        ]
 
 
 def _level_products(counted: Tally, *arguments: Any) -> Array:

@@ -11,6 +11,8 @@ _ROUND_KEYS = np.array([0x9E3779B9, 0x3C6EF372, 0xDAA66D2B, 0x78DDE6E4], np.uint
 
 
 class Key(NamedTuple):
+    """Arrays of 64-bit hashes, as their high and low words."""
+
     high: Any
     low: Any
 
@@ -36,13 +38,13 @@ def representatives(keys: Key, used: Bool[Array, " n"]) -> Int[Array, " n"]:
     to a winner are done. That takes a few linear passes, where a sort is ten times slower.
     """
     positions = jnp.arange(len(used), dtype=jnp.int32)
-    room = 1 << (2 * len(used)).bit_length()
+    capacity = 1 << (2 * len(used)).bit_length()
 
     def compete(state: tuple[Array, Array]) -> tuple[Array, Array]:
         found, salt = state
-        slots = (_scrambled(keys.low + salt) + keys.high * salt) & np.uint32(room - 1)
-        slots = jnp.where(found < 0, slots.astype(jnp.int32), room)
-        winners = jnp.zeros(room + 1, jnp.int32).at[slots].max(positions)[slots]
+        slots = (_scrambled(keys.low + salt) + keys.high * salt) & np.uint32(capacity - 1)
+        slots = jnp.where(found < 0, slots.astype(jnp.int32), capacity)
+        winners = jnp.zeros(capacity + 1, jnp.int32).at[slots].max(positions)[slots]
         is_equal = (keys.high[winners] == keys.high) & (keys.low[winners] == keys.low)
         return jnp.where((found < 0) & is_equal, winners, found), salt + 2
 

@@ -7,7 +7,7 @@ from jaxtyping import Shaped
 from jaxkern._counting.hashing import Key
 
 _ITEMS_AT_ONCE, _DENSE_AT_ONCE = 256, 2**22
-_FREQUENT_SHARE = 1 / 64  # Past this share of the items, a feature is quicker held dense.
+_FREQUENT_FRACTION = 1 / 64  # Past this fraction of the items, a feature is quicker held dense.
 
 
 def occurrences(
@@ -34,7 +34,7 @@ def product_table(
     table = np.empty((len(levels), items, items), dtype)
     for level, products in zip(levels, table, strict=True):
         holders = np.bincount(level.indices, minlength=level.shape[1])
-        is_frequent = holders > max(1, _FREQUENT_SHARE * items)
+        is_frequent = holders > max(1, _FREQUENT_FRACTION * items)
         frequent, rare = (level[:, chosen].astype(dtype) for chosen in (is_frequent, ~is_frequent))
         width = np.clip(_DENSE_AT_ONCE // (1 + frequent.shape[1]), 1, _ITEMS_AT_ONCE)
         for first in range(0, items, width):

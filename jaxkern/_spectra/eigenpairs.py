@@ -4,7 +4,6 @@ import abc
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
@@ -20,9 +19,9 @@ from jaxkern._parameters.parameter import Parameter, constrained, fixed, scalar
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.sets import Points
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, log1p, softmax
 from jaxkern._runtime.blocks import map_blocks
-from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.memory import require_host_memory
 
 _ALWAYS_DENSE = 1500  # nodes
 _NUMBERS_PER_BLOCK = 2**22
@@ -38,7 +37,7 @@ def checked_terms(terms: Any) -> int | None:
 
 def log_weights(scaled: Array, nu: Any, dimension: int) -> Array:
     """log w up to a constant, from the eigenvalues times the squared lengthscale."""
-    return -scaled / 2 if is_heat(nu) else -(nu + dimension / 2) * jnp.log1p(scaled / (2 * nu))
+    return -scaled / 2 if is_heat(nu) else -(nu + dimension / 2) * log1p(scaled / (2 * nu))
 
 
 def lowest_eigenpairs(
@@ -48,7 +47,7 @@ def lowest_eigenpairs(
     n = len(masses)
     terms = n if terms is None else min(terms, n)
     is_dense = n <= _ALWAYS_DENSE or terms > n / 8
-    require_memory(
+    require_host_memory(
         32.0 * n * (n if is_dense else terms),
         f"Finding {terms:,} eigenvectors on {n:,} nodes",
         "Use a kernel with fewer terms.",
@@ -122,7 +121,8 @@ class Eigenpairs(Blockwise):
         return map_blocks(variances, len(self._indices(X)[0]), _NUMBERS_PER_BLOCK // len(weights))
 
     def _check_domain(self, X: Points, name: str) -> None:
-        for row in np.flatnonzero(np.isnan(self._indices(X)[1]))[:1]:
+        if (is_bad := np.isnan(self._indices(X)[1])).any():
+            row = is_bad.argmax()
             raise InputError(
                 f"Row {row} of {name} is {as_matrix(X, jnp.result_type(float))[row, 0]:g}, but a "
                 f"point of {self._name} is a node index from 0 to {len(self._eigenvectors) - 1}."
@@ -130,6 +130,8 @@ class Eigenpairs(Blockwise):
 
 
 class EigenpairMatern(Eigenpairs):
+    """The Matérn weights on given eigenpairs (Borovitskiy et al., 2020)."""
+
     nu: Any
     lengthscale: Any
     terms: int = eqx.field(static=True)
@@ -137,4 +139,4 @@ class EigenpairMatern(Eigenpairs):
 
     def _weights(self) -> Array:
         scaled = self.lengthscale**2 * self._eigenvalues
-        return jax.nn.softmax(log_weights(scaled, self.nu, self._dimension))
+        return softmax(log_weights(scaled, self.nu, self._dimension))

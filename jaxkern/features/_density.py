@@ -14,6 +14,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import cast, working_dtype
+from jaxkern._runtime.arithmetic import exp, log
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
@@ -121,8 +122,8 @@ def _convolved(group: list[Factor]) -> Density:
 
     def density(omega: Array) -> Array:
         offsets = omega[None, np.array(columns)] - means
-        exponents = offsets**2 / variances + jnp.log(2 * math.pi * variances)
-        return jnp.sum(weights * jnp.exp(-0.5 * jnp.sum(exponents, axis=1)))
+        exponents = offsets**2 / variances + log(2 * math.pi * variances)
+        return jnp.sum(weights * exp(-0.5 * jnp.sum(exponents, axis=1)))
 
     return density
 

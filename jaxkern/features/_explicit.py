@@ -24,7 +24,7 @@ from jaxkern._kernel.transforms import Mapped, Weighted
 from jaxkern._measurements.evaluation import measure
 from jaxkern._points.coordinates import as_vector
 from jaxkern._points.sets import Point, singleton
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, exp
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern.features._monomials import count_monomials, monomials
 
@@ -122,7 +122,7 @@ class Expansion(Reading[Features]):
         def features(x: Point) -> Array:
             v = self._vector(x)
             v = v * k._settings(len(v))[0]
-            return jnp.exp(-0.5 * jnp.sum(v**2)) * self._monomials(v, degrees, is_exponential=True)
+            return exp(-0.5 * jnp.sum(v**2)) * self._monomials(v, degrees, is_exponential=True)
 
         return features
 
@@ -134,7 +134,7 @@ class Expansion(Reading[Features]):
     @leaf.register
     def _unit_exponential(self, k: _UnitExponential) -> Features:
         phi = self._exponential(k)
-        return lambda x: jnp.exp(-0.5 * k.kernel(x, x)) * phi(x)
+        return lambda x: exp(-0.5 * k.kernel(x, x)) * phi(x)
 
     @leaf.register
     def _power_series(self, k: PowerSeries) -> Features:

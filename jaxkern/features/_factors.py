@@ -11,6 +11,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._catalogue.matern_profile import _bessel_integral, matern_profile
+from jaxkern._runtime.arithmetic import exp, expm1, log, log1p, softmax
 
 _QUANTILE_NODES = 4096  # Interpolating quantiles errs far less than any feasible sample does.
 _MIXTURE_NODES = 192  # Few, since a product of kernels multiplies their numbers of nodes.
@@ -54,8 +55,8 @@ class Normal(Factor):
         return draws[0] * self.scales[None, :], 1.0
 
     def density(self, omega: Array) -> Array:
-        log_volume = jnp.sum(jnp.log(self.scales * math.sqrt(2 * math.pi)))
-        return jnp.exp(self._log_profile(jnp.sum((omega / self.scales) ** 2)) - log_volume)
+        log_volume = jnp.sum(log(self.scales * math.sqrt(2 * math.pi)))
+        return exp(self._log_profile(jnp.sum((omega / self.scales) ** 2)) - log_volume)
 
     def _log_profile(self, square: Array) -> Array:
         return -square / 2
@@ -79,11 +80,11 @@ class GammaMixed(Normal):
     def sample(self, *draws: Array) -> tuple[Array, Array | float]:
         logs, masses = self._log_gamma(_QUANTILE_NODES)
         quantiles = jnp.interp(draws[1], jnp.cumsum(masses) - masses / 2, logs)
-        return super().sample(draws[0])[0] * jnp.exp(self.power * quantiles / 2)[:, None], 1.0
+        return super().sample(draws[0])[0] * exp(self.power * quantiles / 2)[:, None], 1.0
 
     def mixture(self) -> Mixture:
         logs, masses = self._log_gamma(_MIXTURE_NODES)
-        variances = jnp.exp(self.power * logs)[:, None] * self.scales[None, :] ** 2
+        variances = exp(self.power * logs)[:, None] * self.scales[None, :] ** 2
         return masses, jnp.zeros_like(variances), variances
 
     def _log_gamma(self, nodes: int) -> tuple[Array, Array]:
@@ -92,27 +93,27 @@ class GammaMixed(Normal):
         width = jnp.sqrt(2 * depth)
         grid = jnp.linspace(0, 1, nodes, dtype=depth.dtype)
         lowest = -jnp.minimum(depth + jnp.minimum(width, 1), _DEEPEST_LOG)
-        logs = jnp.log1p(depth + width) * grid + lowest * (1 - grid)
+        logs = log1p(depth + width) * grid + lowest * (1 - grid)
         # The first node stands for the whole geometric tail below it.
-        tail = -jnp.log(-jnp.expm1(self.shape * (logs[0] - logs[1])))
-        masses = jax.nn.softmax((self.shape * (logs - jnp.expm1(logs))).at[0].add(tail))
+        tail = -log(-expm1(self.shape * (logs[0] - logs[1])))
+        masses = softmax((self.shape * (logs - expm1(logs))).at[0].add(tail))
         # Beyond this a frequency is as good as 0 or infinite, and its variance would overflow.
         return jnp.maximum(logs, 0.6 * math.log(jnp.finfo(logs.dtype).tiny)), masses
 
     def _log_profile(self, square: Array) -> Array:
         shape, half = self.shape, len(self.columns) / 2
         if self.power < 0:
-            log_peak = gammaln(shape + half) - gammaln(shape) - half * jnp.log(shape)
-            return log_peak - (shape + half) * jnp.log1p(square / (2 * shape))
+            log_peak = gammaln(shape + half) - gammaln(shape) - half * log(shape)
+            return log_peak - (shape + half) * log1p(square / (2 * shape))
         # 2 (z/2)^μ K_μ(z): a Matérn profile if μ is positive, and else infinite at 0.
         mu, t = shape - half, 2 * shape * square
         above, below = jnp.where(mu > 0, mu, 1), jnp.where(mu > 0, 0, mu)
         held = jax.lax.stop_gradient(below)
         log_scale, integral = _bessel_integral(jnp.sqrt(jnp.where(t > 0, t, 1)), held, below - held)
         value = jnp.where(mu > 0, matern_profile(t, above), jnp.where(t > 0, integral, jnp.inf))
-        log_value = jnp.where(value > 0, jnp.log(jnp.where(value > 0, value, 1)), -jnp.inf)
+        log_value = jnp.where(value > 0, log(jnp.where(value > 0, value, 1)), -jnp.inf)
         log_scale = jnp.where(mu > 0, gammaln(above), log_scale)
-        return log_value + log_scale + half * jnp.log(shape) - gammaln(shape)
+        return log_value + log_scale + half * log(shape) - gammaln(shape)
 
 
 @dataclasses.dataclass

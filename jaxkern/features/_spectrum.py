@@ -23,7 +23,7 @@ from jaxkern._kernel.algebra import Constant, Power, Product, Scaled, Sum
 from jaxkern._kernel.base import Kernel
 from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, exp
 from jaxkern._runtime.guarded import poisoned
 from jaxkern.features._factors import Atoms, Factor, GammaMixed, Normal, Rational
 
@@ -172,7 +172,7 @@ def _harmonics(column: int, period: Array, inverse_lengthscale: Array) -> Atoms:
     orders = np.arange(_HARMONICS)
     transform = np.cos(np.outer(orders, angles)) * np.where(orders, 2, 1)[:, None] / _HARMONICS
     number = lambda values: jnp.asarray(values, period.dtype)
-    values = jnp.exp(number(np.cos(angles) - 1) * inverse_lengthscale**2)
+    values = exp(number(np.cos(angles) - 1) * inverse_lengthscale**2)
     masses = jnp.maximum(dot(number(transform), values), 0)
     masses = poisoned(masses, inverse_lengthscale * SHORTEST_PERIODIC_LENGTHSCALE <= 1.0001)
     return Atoms((column,), number(2 * np.pi * orders[:, None]) / period, masses)

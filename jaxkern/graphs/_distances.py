@@ -60,11 +60,11 @@ def _batches(node_counts: np.ndarray) -> Iterator[tuple[int, int]]:
     """Runs of small graphs. A large graph is in a run of its own."""
     first, filled = 0, 0
     for graph, nodes in enumerate(node_counts.tolist()):
-        room = nodes if nodes <= _BITS else _NODES_PER_BATCH + 1
-        if filled + room > _NODES_PER_BATCH:
+        slots = nodes if nodes <= _BITS else _NODES_PER_BATCH + 1
+        if filled + slots > _NODES_PER_BATCH:
             yield first, graph
             first, filled = graph, 0
-        filled += room
+        filled += slots
     yield first, len(node_counts)
 
 

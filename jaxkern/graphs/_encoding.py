@@ -19,6 +19,8 @@ from jaxkern.graphs._reading import (
 
 
 class Graphs(RaggedSet):
+    """A set of labelled graphs, with their nodes and edges end to end."""
+
     labels: Ragged  # The two words of each node's hashed label.
     edges: Ragged  # (node, neighbour), numbered within the graph, in both directions.
     paths: Ragged  # See `path_counts`.

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jaxtyping import Array
@@ -11,6 +10,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.matern_order import stored_order
 from jaxkern._parameters.parameter import Parameter, constrained, scalar
+from jaxkern._runtime.arithmetic import exp
 from jaxkern._spectra.eigenpairs import (
     EigenpairMatern,
     Eigenpairs,
@@ -22,14 +22,18 @@ from jaxkern.graphs._reading import weight_matrix
 
 
 class Diffusion(Eigenpairs):
+    """The kernel of Kondor and Lafferty (2002)."""
+
     time: Any
     _name = "diffusion"
 
     def _weights(self) -> Array:
-        return jnp.exp(-self.time * self._eigenvalues) / len(self._eigenvectors)
+        return exp(-self.time * self._eigenvalues) / len(self._eigenvectors)
 
 
 class GraphMatern(EigenpairMatern):
+    """The kernel of Borovitskiy et al. (2021)."""
+
     _name = "graphs.matern"
 
 

@@ -1,5 +1,6 @@
 """The random walk kernel, by walking on the product of two packs of graphs."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,13 +15,16 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.parameter import constrained, scalar
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged, running_total, spread
+from jaxkern._runtime.device import sized
 from jaxkern._runtime.memory import require_memory
 from jaxkern.graphs._encoding import Graphs
 
-_NODES_PER_PACK = 256
+_CPU_PACK, _ACCELERATOR_PACK = 256, 2048  # nodes
 
 
 class RandomWalk(Counting):
+    """The direct product kernel of Gärtner, Flach and Wrobel (2003), cut at `steps`."""
+
     decay: Any
     steps: int = eqx.field(static=True)
     _name = "random_walk"
@@ -49,15 +53,19 @@ class _Union(NamedTuple):
     neighbours: Int[Array, " edges"]
 
     @classmethod
-    def of(cls, stores: list[Ragged], items: Array, room: tuple[int, ...], members: Array) -> Any:
+    def of(
+        cls, stores: list[Ragged], items: Array, capacity: tuple[int, ...], members: Array
+    ) -> Any:
         labels, edges = stores
         starts, sizes = member_lists(labels, items, members)
-        owners, places, is_node = spread(starts, sizes, room[0])
-        graphs, edge_places, is_edge = spread(*member_lists(edges, items, members), room[1])
+        owners, places, is_node = spread(starts, sizes, capacity[0])
+        graphs, edge_places, is_edge = spread(*member_lists(edges, items, members), capacity[1])
         firsts = running_total(sizes) - sizes
         nodes, neighbours = (edges.values[edge_places] + firsts[graphs][:, None]).T
         owners = jnp.where(is_node, owners, len(members))
-        return cls(labels.values[places], owners, jnp.where(is_edge, nodes, room[0]), neighbours)
+        return cls(
+            labels.values[places], owners, jnp.where(is_edge, nodes, capacity[0]), neighbours
+        )
 
     def step(self, walks: Float[Array, "nodes other"]) -> Float[Array, "other nodes"]:
         return jax.ops.segment_sum(walks[self.neighbours], self.nodes, len(walks)).T
@@ -66,11 +74,25 @@ class _Union(NamedTuple):
 def _walks(
     x: list[Ragged], z: list[Ragged], left: Array, right: Array, steps: int, dtype: np.dtype
 ) -> Float[Array, "levels b c"]:
-    def row_pack(room: tuple[int, ...], rows: Array, result: Array) -> Array:
-        ours = _Union.of(x, left, room, rows)
+    nodes = max(len(left) * x[0].mean_size, len(right) * z[0].mean_size)
+    work = functools.partial(_in_packs, x, z, left, right, steps, dtype)
+    return sized(work, cpu=min(_CPU_PACK, nodes), accelerator=min(_ACCELERATOR_PACK, nodes))
 
-        def column_pack(room: tuple[int, ...], columns: Array, strip: Array) -> Array:
-            theirs = _Union.of(z, right, room, columns)
+
+def _in_packs(
+    x: list[Ragged],
+    z: list[Ragged],
+    left: Array,
+    right: Array,
+    steps: int,
+    dtype: Any,
+    nodes: float,
+) -> Array:
+    def row_pack(capacity: tuple[int, ...], rows: Array, result: Array) -> Array:
+        ours = _Union.of(x, left, capacity, rows)
+
+        def column_pack(capacity: tuple[int, ...], columns: Array, strip: Array) -> Array:
+            theirs = _Union.of(z, right, capacity, columns)
             high, low = (ours.labels[:, None, i] == theirs.labels[None, :, i] for i in range(2))
             is_alike = high & low
 
@@ -88,11 +110,11 @@ def _walks(
             return strip.at[:, :, columns].set(counts, mode="drop")
 
         strip = jnp.zeros((steps + 1, len(rows), len(right)), dtype)
-        strip = Packing.of(z, right, _NODES_PER_PACK).fold(column_pack, strip)
+        strip = Packing.of(z, right, nodes).fold(column_pack, strip)
         return result.at[:, rows].set(strip, mode="drop")
 
     empty = jnp.zeros((steps + 1, len(left), len(right)), dtype)
-    return Packing.of(x, left, _NODES_PER_PACK).fold(row_pack, empty)
+    return Packing.of(x, left, nodes).fold(row_pack, empty)
 
 
 def random_walk(decay: Any, *, steps: int) -> Kernel:

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from jaxkern._counting.counts import FeatureCounting
 from jaxkern._counting.hashing import Key
 from jaxkern._counting.occurrences import occurrences
-from jaxkern._counting.tallies import Tally
+from jaxkern._counting.sparse_counts import Tally
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._points.sets import Points
@@ -18,10 +18,12 @@ from jaxkern.graphs._encoding import Graphs
 
 
 class ShortestPath(FeatureCounting):
+    """The kernel of Borgwardt and Kriegel (2005)."""
+
     _name = "shortest_path"
     _kind = Graphs
 
-    def _tallies(self, X: Graphs) -> Tally:
+    def _sparse_counts(self, X: Graphs) -> Tally:
         (high, low, counts), starts = X.paths.values.T, X.paths.starts
         counted = Tally(Key(high, low), counts.astype(jnp.int32), starts[:-1], starts[1:])
         return jax.tree.map(lambda array: array[None], counted)
@@ -41,7 +43,8 @@ class ShortestPath(FeatureCounting):
 
     def _check_domain(self, X: Points, name: str) -> None:
         X = self._own(X)
-        for row in np.flatnonzero(np.isnan(self._admitted(X, np.dtype("float32"))))[:1]:
+        if (is_bad := np.isnan(self._admitted(X, np.dtype("float32")))).any():
+            row = is_bad.argmax()
             raise InputError(
                 f"Row {row} of {name}, a graph of {int(X.labels.sizes(X.rows[row])):,} nodes, is "
                 f"too large for shortest_path: nodes × (nodes + 2 edges) may be {MOST_WORK:.0e}, "

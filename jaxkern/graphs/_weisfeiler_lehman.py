@@ -12,7 +12,7 @@ from jaxtyping import Array
 from jaxkern._counting.counts import FeatureCounting
 from jaxkern._counting.hashing import Key
 from jaxkern._counting.occurrences import occurrences
-from jaxkern._counting.tallies import Tally, tally
+from jaxkern._counting.sparse_counts import Tally, count_keys
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.parameter import constrained
 from jaxkern._points.conversion import whole_number
@@ -20,6 +20,8 @@ from jaxkern.graphs._encoding import Graphs
 
 
 class WeisfeilerLehman(FeatureCounting):
+    """The kernel of Shervashidze et al. (2011)."""
+
     depth: int = eqx.field(static=True)
     weights: Any
     _name = "weisfeiler_lehman"
@@ -28,7 +30,7 @@ class WeisfeilerLehman(FeatureCounting):
     def _weights(self) -> Array:
         return self.weights
 
-    def _tallies(self, X: Graphs) -> Tally:
+    def _sparse_counts(self, X: Graphs) -> Tally:
         # Padding edges start at or past the last real node, so they reach no graph.
         nodes, neighbours = (X.edges.values + X.labels.starts[X.edges.owners()][:, None]).T
         owners = X.labels.owners()
@@ -36,7 +38,7 @@ class WeisfeilerLehman(FeatureCounting):
         def refine(labels: Key, _: None) -> tuple[Key, Tally]:
             # A sum of hashes is a hash of the multiset of the neighbours' labels.
             sums = (jnp.zeros_like(w).at[nodes].add(w[neighbours], mode="drop") for w in labels)
-            return labels.absorb(1).absorb(*sums), tally(labels, owners, X.labels.lists)
+            return labels.absorb(1).absorb(*sums), count_keys(labels, owners, X.labels.lists)
 
         return jax.lax.scan(refine, Key(*X.labels.values.T), length=self.depth + 1)[1]
 

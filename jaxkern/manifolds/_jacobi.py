@@ -3,6 +3,7 @@
 With t = sin²(θ/2) for an angle θ, close points keep their digits and every derivative is finite.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -13,11 +14,15 @@ from jaxtyping import Array, Float
 
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.device import sized
 
 _NODES_PER_PIECE = {4: 10, 8: 18}  # Enough to leave only rounding, by the size of a float.
+_DEGREES_PER_LAUNCH = 8
 
 
-def series(weights: Float[Array, " terms"], alpha: float, beta: float, t: Array) -> Array:
+def series(
+    weights: Float[Array, " terms"], alpha: float, beta: float, t: Array, unroll: int = 1
+) -> Array:
     """The sum by the three-term recurrence, written for the differences Rₙ₊₁ − Rₙ."""
     n, both = np.arange(1, len(weights), dtype=float), alpha + beta
     ahead = 2 * (n + alpha + 1) * (n + both + 1) / ((2 * n + both + 1) * (2 * n + both + 2))
@@ -33,7 +38,7 @@ def series(weights: Float[Array, " terms"], alpha: float, beta: float, t: Array)
     @jax.checkpoint  # A gradient then keeps about √terms arrays.
     def add_degrees(state: tuple[Array, ...], rows: Array) -> tuple[tuple[Array, ...], None]:
         (total, *rest), zero = state, jnp.zeros_like(t)
-        part, *rest = jax.lax.scan(add_degree, (zero, *rest), rows)[0]
+        part, *rest = jax.lax.scan(add_degree, (zero, *rest), rows, unroll=unroll)[0]
         return (total + part, *rest), None  # Summed apart, small terms are not rounded away.
 
     blocks = Blocks.of(len(weights), math.isqrt(len(weights)))
@@ -61,7 +66,8 @@ def evaluator(
     nodes, transform, starts, scales = (
         jnp.asarray(array, weights.dtype) for array in (nodes, transform, edges, 2 / np.diff(edges))
     )
-    values = series(weights, alpha, beta, nodes)
+    at_nodes = functools.partial(series, weights, alpha, beta, nodes)
+    values = sized(at_nodes, cpu=1, accelerator=_DEGREES_PER_LAUNCH)
     chebyshev = dot(transform, values - values[:1]).at[0].add(values[0])
 
     def interpolate(t: Array) -> Array:

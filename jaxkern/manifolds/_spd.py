@@ -13,13 +13,15 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Entries, Kernel, Scalar
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points, singleton
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, exp, log, log1p
 from jaxkern._spectra.eigenpairs import stored_lengthscale
 
 _ASYMMETRY_OF_ROUNDING = 1e-4
 
 
 class LogEuclidean(Kernel):
+    """A Gaussian in the log-Euclidean metric (Jayasumana et al., 2013)."""
+
     lengthscale: Any
     _name = "spd"
 
@@ -29,13 +31,13 @@ class LogEuclidean(Kernel):
             raise InputError(f"A point of spd is a square matrix, but these have {found}.")
         X = jnp.asarray(X, working_dtype(X, self))
         roots = jnp.sqrt(jnp.abs(jnp.diagonal(jax.lax.stop_gradient(X), axis1=1, axis2=2)))
-        slack = _ASYMMETRY_OF_ROUNDING * roots[:, :, None] * roots[:, None, :]
-        is_symmetric = (jnp.abs(X - X.mT) <= slack).all(axis=(1, 2), keepdims=True)
+        tolerance = _ASYMMETRY_OF_ROUNDING * roots[:, :, None] * roots[:, None, :]
+        is_symmetric = (jnp.abs(X - X.mT) <= tolerance).all(axis=(1, 2), keepdims=True)
         return jax.vmap(_logarithm)((X + X.mT) / 2) * jnp.where(is_symmetric, 1, jnp.nan)
 
     def __call__(self, x: Point, y: Point) -> Scalar:
         offset = self._logarithms(singleton(x)) - self._logarithms(singleton(y))
-        return jnp.exp(-0.5 * jnp.sum((offset / self.lengthscale) ** 2))
+        return exp(-0.5 * jnp.sum((offset / self.lengthscale) ** 2))
 
     def _entries(self, X: Points, Z: Points) -> Entries:
         logarithms = self._logarithms(X)
@@ -46,7 +48,8 @@ class LogEuclidean(Kernel):
         return 1 + 0 * self._logarithms(X)[:, 0, 0]
 
     def _check_domain(self, X: Points, name: str) -> None:
-        for row in np.flatnonzero(np.isnan(self._diagonal(X)))[:1]:
+        if (is_bad := np.isnan(self._diagonal(X))).any():
+            row = is_bad.argmax()
             raise InputError(
                 f"Row {row} of {name} is off the manifold: a point of spd is a symmetric positive "
                 "definite matrix. If it is singular, add a multiple of the identity."
@@ -62,7 +65,7 @@ def _logarithm(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
     is_definite = (pivots > len(matrix) * float(jnp.finfo(matrix.dtype).eps)).all() & (
         values[0] > 0
     )
-    return dot(vectors * jnp.log(jnp.where(is_definite, values, jnp.nan))[None, :], vectors.T)
+    return dot(vectors * log(jnp.where(is_definite, values, jnp.nan))[None, :], vectors.T)
 
 
 @_logarithm.defjvp
@@ -71,9 +74,9 @@ def _logarithm_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
     values, vectors = jnp.linalg.eigh(primals[0])
     smaller = jnp.minimum(values[:, None], values[None, :])
     gap = jnp.abs(values[:, None] - values[None, :]) / smaller
-    slopes = jnp.where(gap > 0, jnp.log1p(gap) / jnp.where(gap > 0, gap, 1), 1) / smaller
+    derivatives = jnp.where(gap > 0, log1p(gap) / jnp.where(gap > 0, gap, 1), 1) / smaller
     rotated = dot(vectors.T, dot(tangents[0], vectors))
-    return _logarithm(primals[0]), dot(vectors, dot(slopes * rotated, vectors.T))
+    return _logarithm(primals[0]), dot(vectors, dot(derivatives * rotated, vectors.T))
 
 
 def spd(lengthscale: Any = 1.0) -> Kernel:

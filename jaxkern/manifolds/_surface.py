@@ -20,6 +20,8 @@ _MOST_VERTICES_IN_FULL, _TERMS_OTHERWISE = 3000, 500
 
 
 class Surface(EigenpairMatern):
+    """The Matérn kernel of the cotangent Laplacian of a mesh."""
+
     _name = "surface"
 
 
@@ -31,13 +33,14 @@ def _checked_mesh(vertices: Any, faces: Any) -> tuple[np.ndarray, np.ndarray]:
             "vertices must have shape (n, 3) or (n, 2), and faces (triangles, 3), but they have "
             f"{vertices.shape} and {faces.shape}."
         )
-    for face in np.flatnonzero(~np.isin(faces, np.arange(len(vertices))).all(axis=1))[:1]:
+    if (is_bad := ~np.isin(faces, np.arange(len(vertices))).all(axis=1)).any():
+        face = is_bad.argmax()
         raise InputError(
             f"Face {face} is {faces[face].tolist()}, but the vertices are numbered from 0 to "
             f"{len(vertices) - 1}."
         )
-    for vertex in np.setdiff1d(np.arange(len(vertices)), faces)[:1]:
-        raise InputError(f"Vertex {vertex} is in no face, so it is off the surface. Remove it.")
+    if len(unused := np.setdiff1d(np.arange(len(vertices)), faces)):
+        raise InputError(f"Vertex {unused[0]} is in no face, so it is off the surface. Remove it.")
     return np.pad(vertices, ((0, 0), (0, 3 - vertices.shape[1]))), faces.astype(int)
 
 
@@ -45,7 +48,8 @@ def _cotangent_laplacian(vertices: np.ndarray, faces: np.ndarray) -> tuple[Any, 
     """The stiffness matrix of linear elements, and a third of the area around each vertex."""
     sides = vertices[np.roll(faces, 1, axis=1)] - vertices[np.roll(faces, -1, axis=1)]
     areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1) / 2
-    for face in np.flatnonzero(areas <= 1e-14 * np.sum(sides**2, axis=(1, 2)))[:1]:
+    if (is_bad := areas <= 1e-14 * np.sum(sides**2, axis=(1, 2))).any():
+        face = is_bad.argmax()
         raise InputError(f"Face {face} has no area. Remove it, or merge its vertices.")
     stiffness = sides @ sides.mT / (4 * areas[:, None, None])
     places = np.repeat(faces, 3, axis=1).ravel(), np.tile(faces, 3).ravel()

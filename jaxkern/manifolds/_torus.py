@@ -20,46 +20,49 @@ from jaxkern._parameters.parameter import constrained
 from jaxkern._points.coordinates import as_matrix, per_column
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Points, count
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, exp, log1p, logsumexp, softmax
+from jaxkern._runtime.blocks import zero_carry
 from jaxkern._spectra.eigenpairs import checked_terms, log_weights
 
 _DEGREES, _DEGREES_ON_A_CIRCLE = 256, 2048
-_TAIL = 27.0  # The mixture leaves out shares below about exp(−27).
+_TAIL = 27.0  # The mixture leaves out masses below about exp(−27).
 _NODES_IF_LEARNED = 160
 
 
 class Torus(Blockwise):
+    """The Matérn kernel on a product of circles."""
+
     nu: Any
     lengthscale: Any
     terms: int | None = eqx.field(static=True)
     _name = "torus"
 
     def _mixture(self, d: int) -> tuple[Float[Array, " parts"], Float[Array, "d terms parts"]]:
-        """The share of each product kernel, and the cosine coefficients of its factors."""
+        """The mass of each product kernel, and the cosine coefficients of its factors."""
         scales = per_column(self.lengthscale, d, "lengthscale")
         terms = self.terms or (_DEGREES_ON_A_CIRCLE if d == 1 else _DEGREES)
         degrees = jnp.arange(terms, dtype=scales.dtype)[None, :, None]
         scaled = (scales[:, None, None] * degrees) ** 2
         if d == 1 or is_heat(self.nu):
-            log_shares, logs = jnp.zeros(1, scales.dtype), log_weights(scaled, self.nu, 1)
+            log_masses, logs = jnp.zeros(1, scales.dtype), log_weights(scaled, self.nu, 1)
         else:
             v = _log_times(self.nu, d).astype(scales.dtype)
-            log_shares = (self.nu + d / 2) * v - jnp.exp(v)
-            logs = -scaled * jnp.exp(v)[None, None, :] / (2 * self.nu)
-        logs += jnp.log1p(jnp.sign(degrees))  # n and −n
-        log_shares += jnp.sum(jax.nn.logsumexp(logs, axis=1), axis=0)
-        return jax.nn.softmax(log_shares), jax.nn.softmax(logs, axis=1)
+            log_masses = (self.nu + d / 2) * v - exp(v)
+            logs = -scaled * exp(v)[None, None, :] / (2 * self.nu)
+        logs += log1p(jnp.sign(degrees))  # n and −n
+        log_masses += jnp.sum(logsumexp(logs, axis=1), axis=0)
+        return softmax(log_masses), softmax(logs, axis=1)
 
     def _entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
         X, Z = as_matrix(X, dtype), as_matrix(Z, dtype)
-        shares, coefficients = self._mixture(X.shape[1])
+        masses, coefficients = self._mixture(X.shape[1])
 
         def block(rows: Array, columns: Array) -> Array:
             times = lambda product, angle: (product * _circles(*angle), None)
-            ones = jnp.ones((len(rows), len(columns), len(shares)), dtype)
             angles = X[rows].T, Z[columns].T, coefficients
-            return dot(jax.lax.scan(jax.checkpoint(times), ones, angles)[0], shares)
+            ones = 1 + zero_carry(_circles, *(stack[0] for stack in angles))
+            return dot(jax.lax.scan(jax.checkpoint(times), ones, angles)[0], masses)
 
         return block
 

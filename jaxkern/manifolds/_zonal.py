@@ -4,7 +4,6 @@ import abc
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -18,7 +17,7 @@ from jaxkern._points.conversion import as_numbers
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Points
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, softmax
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern._spectra.eigenpairs import checked_terms, log_weights, stored_lengthscale
 from jaxkern.manifolds._jacobi import evaluator
@@ -29,6 +28,8 @@ _COLUMNS_UNROLLED = 16
 
 
 class _Spectrum(NamedTuple):
+    """The Laplacian's distinct eigenvalues on a manifold, with their multiplicities."""
+
     dimension: int
     eigenvalues: np.ndarray
     log_multiplicities: np.ndarray
@@ -37,6 +38,8 @@ class _Spectrum(NamedTuple):
 
 
 class Zonal(Blockwise):
+    """A Matérn kernel that depends only on the angle (Borovitskiy et al., 2020)."""
+
     nu: Any
     lengthscale: Any
     terms: int = eqx.field(static=True)
@@ -57,7 +60,7 @@ class Zonal(Blockwise):
         X, Z = self._vectors(X), self._vectors(Z)
         spectrum = self._spectrum(X.shape[1])
         scaled = self.lengthscale**2 * jnp.asarray(spectrum.eigenvalues, X.dtype)
-        weights = jax.nn.softmax(
+        weights = softmax(
             log_weights(scaled, self.nu, spectrum.dimension)
             + jnp.asarray(spectrum.log_multiplicities, X.dtype)
         )
@@ -78,7 +81,8 @@ class Zonal(Blockwise):
         return 1 + 0 * self._vectors(X)[:, 0]
 
     def _check_domain(self, X: Points, name: str) -> None:
-        for row in np.flatnonzero(np.isnan(self._diagonal(X)))[:1]:
+        if (is_bad := np.isnan(self._diagonal(X))).any():
+            row = is_bad.argmax()
             raise InputError(f"Row {row} of {name} is off the manifold. {self._requirement}")
 
     @property
@@ -87,6 +91,8 @@ class Zonal(Blockwise):
 
 
 class Sphere(Zonal):
+    """Points are unit vectors, and the series is in Gegenbauer polynomials."""
+
     _name = "sphere"
     _requirement = (
         "A point of sphere is a unit vector. Divide it by its norm, or use "
@@ -107,6 +113,8 @@ class Sphere(Zonal):
 
 
 class Rotations(Zonal):
+    """Points are rotation matrices, and the series is in the characters of SO(3)."""
+
     _name = "rotations"
     _requirement = (
         "A point of rotations is an orthogonal 3 × 3 matrix of determinant 1, as "

@@ -14,7 +14,7 @@ from jaxkern._measurements.gram import check_domain, checked_sets
 from jaxkern._points.precision import all_finite, cast
 from jaxkern._points.sets import Points, count
 from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.memory import require_host_memory, require_memory
 
 _ROUNDING = 100  # Entries may be off by this many eps, relative to the largest.
 
@@ -50,7 +50,8 @@ def check(k: Kernel, X: Any) -> Check:
     """
     k, X, _, dtype = checked_sets(k, X, None)
     n = count(X)
-    require_memory(48.0 * n * n, f"Checking a kernel on {n:,} points", "Check a sample of them.")
+    for require in require_memory, require_host_memory:  # The matrix is judged on the host.
+        require(48.0 * n * n, f"Checking a kernel on {n:,} points", "Check a sample of them.")
     values, gradients, lost = _matrix_and_gradients(k, X, dtype)
     matrix = np.asarray(values, float)
     if not np.isfinite(matrix).all():

@@ -10,6 +10,8 @@ from jaxkern._points.ragged import Ragged, RaggedSet
 
 
 class Strings(RaggedSet):
+    """A set of strings, with their letters end to end."""
+
     letters: Ragged  # Unicode code points.
 
     @property

@@ -6,6 +6,7 @@ a lane, and those of the other strings stream past them. No string is padded to 
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -20,12 +21,15 @@ from jaxkern._parameters.parameter import constrained, scalar
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged, running_total, spread
 from jaxkern._points.sets import Points
+from jaxkern._runtime.device import sized
 from jaxkern.strings._encoding import Strings
 
-_LANES = 1024
+_CPU_LANES, _ACCELERATOR_LANES = 2**10, 2**16
 
 
 class Subsequence(Encoded):
+    """The kernel of Lodhi et al. (2002)."""
+
     length: int = eqx.field(static=True)
     decay: Any
     _name = "subsequence"
@@ -52,18 +56,26 @@ def _derivative(length: int, order: int, decay: Scalar, strings: Any) -> Float[A
 
 @_derivative.defjvp
 def _tangent(length: int, order: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    slope = _derivative(length, order + 1, *primals)
-    return _derivative(length, order, *primals), slope * tangents[0]
+    derivative = _derivative(length, order + 1, *primals)
+    return _derivative(length, order, *primals), derivative * tangents[0]
 
 
 def _forward_derivative(decay: Scalar, strings: Any, length: int, order: int) -> Array:
     if order == 0:
-        return _block(decay, length, *strings)
+        _, z, _, right = strings
+        cpu, accelerator = (
+            min(most, len(right) * z.mean_size) for most in (_CPU_LANES, _ACCELERATOR_LANES)
+        )
+        return sized(
+            functools.partial(_block, decay, length, *strings), cpu=cpu, accelerator=accelerator
+        )
     lower = lambda decay: _forward_derivative(decay, strings, length, order - 1)
     return jax.jvp(lower, (decay,), (jnp.ones_like(decay),))[1]
 
 
 class _Wave(NamedTuple):
+    """One antidiagonal of the dynamic program, and the results so far."""
+
     row: Array  # With `offset`, the next letter to enter the first lane.
     offset: Array
     stream: Array  # For each lane: its passing letter, that letter's offset, and the row it ends.
@@ -73,15 +85,19 @@ class _Wave(NamedTuple):
     result: Array
 
 
-def _block(decay: Scalar, length: int, x: Ragged, z: Ragged, left: Array, right: Array) -> Array:
+def _block(
+    decay: Scalar, length: int, x: Ragged, z: Ragged, left: Array, right: Array, lanes: float
+) -> Array:
     b, row_sizes = len(left), x.sizes(left)
     # Gaps decay, except after the last letter of a subsequence.
     fading = jnp.where(jnp.arange(length) < length - 1, decay, 1)[:, None]
-    shifted = lambda lanes: jnp.pad(lanes[:, :-1], ((0, 0), (1, 0)))
+    shifted = lambda values: jnp.pad(values[:, :-1], ((0, 0), (1, 0)))
+    # An accelerator waits for the host at each turn of an open loop, so a turn takes many steps.
+    stride = math.ceil(lanes / _CPU_LANES)
 
-    def sweep(room: tuple[int, ...], members: Array, result: Array) -> Array:
+    def sweep(capacity: tuple[int, ...], members: Array, result: Array) -> Array:
         starts, sizes = member_lists(z, right, members)
-        owners, places, _ = spread(starts, sizes, room[0])
+        owners, places, _ = spread(starts, sizes, capacity[0])
         letters, has_left = z.values[places], (places > starts[owners])[None, :]
         last_lanes = running_total(sizes) - 1
         columns = jnp.where(sizes > 0, jnp.arange(len(members)), len(members))
@@ -109,15 +125,16 @@ def _block(decay: Scalar, length: int, x: Ragged, z: Ragged, left: Array, right:
                 wave.result.at[done].set(sums[-1, last_lanes], mode="drop"),
             )
 
-        zero = jnp.zeros((length, room[0]), decay.dtype)
-        idle = jnp.tile(jnp.array([[-1], [0], [b]], jnp.int32), (1, room[0]))
+        zero = jnp.zeros((length, capacity[0]), decay.dtype)
+        idle = jnp.tile(jnp.array([[-1], [0], [b]], jnp.int32), (1, capacity[0]))
         empty = jnp.zeros((b, len(members)), decay.dtype)
         start = _Wave(jnp.int32(0), jnp.int32(0), idle, zero, zero, zero, empty)
         steps = jnp.sum(jnp.maximum(row_sizes, 1), dtype=jnp.int32) + last_lanes[-1]
-        values = jax.lax.fori_loop(jnp.int32(0), steps, step, start).result
+        turn = step if stride == 1 else lambda _, wave: jax.lax.fori_loop(0, stride, step, wave)
+        values = jax.lax.fori_loop(jnp.int32(0), -(-steps // stride), turn, start).result
         return result.at[:, members].set(values, mode="drop")
 
-    return Packing.of([z], right, _LANES).fold(sweep, jnp.zeros((b, len(right)), decay.dtype))
+    return Packing.of([z], right, lanes).fold(sweep, jnp.zeros((b, len(right)), decay.dtype))
 
 
 def subsequence(length: int, decay: Any = 0.5) -> Kernel:

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool
 from jaxkern._counting.counts import FeatureCounting, LevelEntries
 from jaxkern._counting.hashing import Key
 from jaxkern._counting.occurrences import occurrences
-from jaxkern._counting.tallies import Tally, tally
+from jaxkern._counting.sparse_counts import Tally, count_keys
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._points.conversion import whole_number
@@ -41,17 +41,19 @@ def _substrings(letters: Ragged, masks: Bool[np.ndarray, "levels length"]) -> Ta
             return key.absorb(jnp.where(mask[offset], 0, shifted))
 
         keys = jax.lax.fori_loop(0, length, extend, Key(*[jnp.zeros_like(codes)] * 2))
-        return tally(keys, owners, letters.lists)
+        return count_keys(keys, owners, letters.lists)
 
     return jax.lax.map(count, jnp.asarray(masks))
 
 
 class Spectrum(FeatureCounting):
+    """The kernel of Leslie, Eskin and Noble (2002)."""
+
     length: int = eqx.field(static=True)
     _name = "spectrum"
     _kind = Strings
 
-    def _tallies(self, X: Strings) -> Tally:
+    def _sparse_counts(self, X: Strings) -> Tally:
         return _substrings(X.letters, np.zeros((1, self.length), bool))
 
     def _occurrences(self, X: Strings) -> list[scipy.sparse.csr_array]:
@@ -67,6 +69,7 @@ class Mismatch(FeatureCounting):
     """Two substrings add the number of words near both, which depends only on their distance.
 
     That is a sum of spectrum kernels with up to 2m letters hidden, whatever the alphabet's size.
+    The kernel is that of Leslie et al. (2004).
     """
 
     length: int = eqx.field(static=True)
@@ -95,16 +98,16 @@ class Mismatch(FeatureCounting):
         )  # fmt: skip
 
     def _over_masks(self, counts: Array) -> Array:
-        sizes, shares = self._masks().sum(axis=1), dict[int, int]()
+        sizes, multiples = self._masks().sum(axis=1), dict[int, int]()
         for distance in range(sizes.max(), -1, -1):
-            shares[distance] = self._words_near_both(distance) - sum(
-                math.comb(self.length - distance, size - distance) * share
-                for size, share in shares.items()
+            multiples[distance] = self._words_near_both(distance) - sum(
+                math.comb(self.length - distance, size - distance) * multiple
+                for size, multiple in multiples.items()
             )
-        weights = jnp.asarray([float(shares[size]) for size in sizes], counts.dtype)
+        weights = jnp.asarray([float(multiples[size]) for size in sizes], counts.dtype)
         return jnp.tensordot(weights[None, :], counts, 1, precision="highest")
 
-    def _tallies(self, X: Strings) -> Tally:
+    def _sparse_counts(self, X: Strings) -> Tally:
         masks = self._masks()
         require_memory(
             _BYTES_PER_FEATURE * len(masks) * len(X.letters.values),
@@ -128,7 +131,8 @@ class Mismatch(FeatureCounting):
 
     def _check_domain(self, X: Points, name: str) -> None:
         X = self._own(X)
-        for row in np.flatnonzero(np.isnan(self._admitted(X, np.dtype("float32"))))[:1]:
+        if (is_bad := np.isnan(self._admitted(X, np.dtype("float32")))).any():
+            row = is_bad.argmax()
             letters = X[row].letters
             foreign = set(map(chr, letters.values[: letters.starts[1]])) - set(self.alphabet)
             raise InputError(

@@ -17,13 +17,17 @@ from jaxkern._parameters.parameter import constrained
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged
 from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.device import sized
 from jaxkern.strings._encoding import Strings
 
 _WORD = 32  # The matches at this many positions are the bits of one integer.
-_GROUP = 64  # Strings of like length are compared this many against this many.
+# Strings of like length are compared this many against this many.
+_CPU_GROUP, _ACCELERATOR_GROUP = 64, 1024
 
 
 class WeightedDegree(Counting):
+    """The kernel of Rätsch and Sonnenburg (2004)."""
+
     degree: int = eqx.field(static=True)
     weights: Any
     _name = "weighted_degree"
@@ -45,9 +49,18 @@ class WeightedDegree(Counting):
 def _aligned_matches(
     x: Ragged, z: Ragged, left: Array, right: Array, degree: int
 ) -> Int[Array, "degree b c"]:
+    cpu, accelerator = (
+        min(most, max(len(left), len(right))) for most in (_CPU_GROUP, _ACCELERATOR_GROUP)
+    )
+    return sized(
+        functools.partial(_in_groups, x, z, left, right, degree), cpu=cpu, accelerator=accelerator
+    )
+
+
+def _in_groups(x: Ragged, z: Ragged, left: Array, right: Array, degree: int, size: int) -> Array:
     def groups(letters: Ragged, items: Array) -> tuple[Array, Array]:
         """The items in groups by length, and where each went."""
-        order, blocks = jnp.argsort(letters.sizes(items)), Blocks.of(len(items), _GROUP)
+        order, blocks = jnp.argsort(letters.sizes(items)), Blocks.of(len(items), size)
         return items[order][jax.vmap(blocks.rows)(jnp.arange(blocks.number))], jnp.argsort(order)
 
     (lefts, rows), (rights, columns) = groups(x, left), groups(z, right)

@@ -192,3 +192,12 @@ def test_few_terms_on_a_large_disconnected_graph(monkeypatch):
 def test_bad_input(call, message):
     with pytest.raises(jk.InputError, match=message):
         call()
+
+
+def test_parallel_edges_and_edges_of_no_weight():
+    graph = nx.MultiGraph([(0, 1, {"weight": 2}), (0, 1, {"weight": 3}), (1, 2, {"weight": 0})])
+    X = jk.graphs.encode([graph, nx.to_numpy_array(graph)])
+    # Between graphs, the first is a path of three nodes, and its matrix a single edge.
+    np.testing.assert_array_equal(jk.gram(jk.graphs.shortest_path(), X), [[20, 8], [8, 4]])
+    between_nodes = jk.gram(jk.graphs.diffusion(graph, 0.1), [0], [1, 2])
+    np.testing.assert_allclose(between_nodes, [[(1 - np.exp(-1)) / 2, 0]], atol=1e-12)

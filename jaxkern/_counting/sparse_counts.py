@@ -16,7 +16,7 @@ from jaxkern._points.ragged import rounded_up, running_total, spread
 from jaxkern._runtime.arithmetic import dot
 
 _KEY_RANGE = 2**30  # The leading bits of a key, as a signed integer.
-_MOST_ENTRIES_PER_ITEM, _LEAST_ROOM_CAP = 128, 2**14  # in one pass
+_MOST_ENTRIES_PER_ITEM, _LEAST_CAPACITY = 128, 2**14  # in one pass
 _WIDEST_WINDOW, _NUMBERS_PER_WINDOW = 256, 2**23
 
 
@@ -34,7 +34,7 @@ class Tally(NamedTuple):
         return jax.tree.map(lambda *both: jnp.concatenate(both, axis=-1), self, other)
 
 
-def tally(keys: Key, owners: Int[Array, " entries"], items: int) -> Tally:
+def count_keys(keys: Key, owners: Int[Array, " entries"], items: int) -> Tally:
     """Count the keys of each item. Keys whose owner is `items` are left out."""
     columns = jax.lax.sort((owners, *keys), num_keys=3, is_stable=False)
     owners, high, low = columns
@@ -64,20 +64,20 @@ def inner_products(
 ) -> Float[Array, "b c"]:
     """The inner products of some items with others, in passes over ranges of keys."""
     items, b = jnp.concatenate([rows, columns]), len(rows)
-    most = max(_MOST_ENTRIES_PER_ITEM * len(items), _LEAST_ROOM_CAP)
-    room = rounded_up(max(min(expected_entries, most), 4 * len(items), 64))
+    most = max(_MOST_ENTRIES_PER_ITEM * len(items), _LEAST_CAPACITY)
+    capacity = rounded_up(max(min(expected_entries, most), 4 * len(items), 64))
     ends = counted.ends[items]
 
     def one_pass(state: tuple[Array, ...]) -> tuple[Array, ...]:
         cursors, floor, caution, total = state
-        # Keys are uniform, so a share of the range holds about that share of the entries.
+        # Keys are uniform, so a part of the range holds about that part of the entries.
         left = jnp.sum((ends - cursors).astype(jnp.float32))
-        width = caution * room / left * (_KEY_RANGE - floor).astype(jnp.float32)
-        ceiling = jnp.where(left <= room, _KEY_RANGE, floor + 1 + width.astype(jnp.int32))
+        width = caution * capacity / left * (_KEY_RANGE - floor).astype(jnp.float32)
+        ceiling = jnp.where(left <= capacity, _KEY_RANGE, floor + 1 + width.astype(jnp.int32))
         sizes = _first_at_least(counted.keys.high, cursors, ends, ceiling) - cursors
-        fits = jnp.sum(sizes.astype(jnp.float32)) <= room
+        fits = jnp.sum(sizes.astype(jnp.float32)) <= capacity
         sizes = jnp.where(fits, sizes, 0)
-        owners, places, used = spread(cursors, sizes, room)
+        owners, places, used = spread(cursors, sizes, capacity)
         keys = Key(counted.keys.high[places], counted.keys.low[places])
         total = _add_products(total, keys, counted.counts[places].astype(dtype), owners, used)
         caution = jnp.where(fits, jnp.float32(0.9), caution / 2)
@@ -105,15 +105,19 @@ def _first_at_least(words: Array, low: Array, high: Array, ceiling: Array) -> Ar
 
 
 def _add_products(
-    total: Float[Array, "b c"], keys: Key, counts: Array, owners: Array, used: Bool[Array, " room"]
+    total: Float[Array, "b c"],
+    keys: Key,
+    counts: Array,
+    owners: Array,
+    used: Bool[Array, " capacity"],
 ) -> Float[Array, "b c"]:
     """Owners below b are rows, and the rest are columns."""
-    (b, c), room = total.shape, len(used)
-    width = min(_WIDEST_WINDOW, room // 2, max(8, _NUMBERS_PER_WINDOW // (b + c)))
+    (b, c), capacity = total.shape, len(used)
+    width = min(_WIDEST_WINDOW, capacity // 2, max(8, _NUMBERS_PER_WINDOW // (b + c)))
     features = representatives(keys, used)
     # Rows come first and a representative is the last of its kind, so it shows a column's use.
     in_both = used & (owners < b) & (owners[features] >= b)
-    is_shared = jnp.zeros(room, jnp.int32).at[features].max(in_both.astype(jnp.int32))
+    is_shared = jnp.zeros(capacity, jnp.int32).at[features].max(in_both.astype(jnp.int32))
     ranks = running_total(is_shared)
     places = (ranks * is_shared - 1)[features]
 
