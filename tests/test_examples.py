@@ -59,3 +59,15 @@ def test_notebook(capsys):
     assert names["model"].coefficients.dtype == "float32" and "x64" in printed
     assert not has_nan(printed) and figures_with_data() == 4
     assert names["value"] < 0.06 and names["error"] < 1e-4
+
+
+def test_the_gpu_benchmark_at_toy_sizes():
+    notebook, names = json.loads((EXAMPLES / "gpu_benchmark.ipynb").read_text("utf-8")), {}
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "code":
+            exec(compile("".join(cell["source"]), cell["id"], "exec"), names)
+        if cell["id"] == "sizes":
+            names.update(STEP_ROWS=[60], PRODUCT_ROWS=[100], PEER_BLOCK=25)
+    results = names["results"]
+    assert sum(name == "tinygp" for _, _, name in results) == 2
+    assert all(result["difference"] < 1e-3 for result in results.values())
