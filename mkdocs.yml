@@ -13,6 +13,7 @@ nav:
       - kernels.md
       - learning.md
       - scaling.md
+      - accelerators.md
       - theory.md
       - equations.md
       - spaces.md
