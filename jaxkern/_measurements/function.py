@@ -13,13 +13,13 @@ from jaxtyping import Array, Bool, Float
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.constructors import stack
-from jaxkern._measurements.gram import checked_sets, match_nodes, matvec
+from jaxkern._measurements.gram import checked_sets, compiled_matvec, finite, match_nodes
 from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.parameter import Parameter, is_parameter
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_numbers, as_row
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
-from jaxkern._points.precision import cast, is_floating, owned, working_dtype
+from jaxkern._points.precision import cast, is_floating, owned, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import Point, Points, conform, count, is_point_set, parts
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
 from jaxkern._runtime.tracing import is_concrete
@@ -74,8 +74,10 @@ class Function(Natural):
 
     def __call__(self, x: Point) -> Float[Array, "..."]:
         """The value at one point."""
-        X = cast(as_row(x, self._columns), self.coefficients.dtype)
-        return self._read_by(conform(X, self._pieces[0][0], "x", "the function's points"))[0]
+        points, coefficients = self._pieces[0]
+        X = conform(as_row(x, self._columns), points, "x", "the function's points")
+        warn_of_lost_digits(X, coefficients.dtype, "x", training=points)
+        return self._read_by(cast(X, coefficients.dtype))[0]
 
     def inner(self, other: "Function") -> Float[Array, "..."]:
         """⟨f, g⟩ = Σᵢⱼ aᵢ bⱼ k(xᵢ, zⱼ), one for each output, in O(n + m) memory."""
@@ -134,7 +136,13 @@ class Function(Natural):
         return replace(other, kernel=match_nodes(other.kernel, self._columns), _pieces=pieces)
 
     def _read_by(self, X: Points) -> Float[Array, "m ..."]:
-        return functools.reduce(operator.add, (matvec(self.kernel, X, *p) for p in self._pieces))
+        """What each row of the converted set `X` reads from this function."""
+
+        def read(Z: Points, a: Array) -> Array:
+            Z, a = conform(Z, X, "one function", "the other"), a.astype(working_dtype((X, a)))
+            return finite(compiled_matvec(self.kernel, X, Z, a), self.kernel, X=X, Z=Z)
+
+        return functools.reduce(operator.add, (read(*piece) for piece in self._pieces))
 
     def _shares_space(self, other: Any) -> Bool[Array, ""]:
         """Whether the kernels are equal. It raises if they are known not to be."""

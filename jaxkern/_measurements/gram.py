@@ -72,7 +72,7 @@ def matvec(k: Kernel, X: Any, Z: Any, v: Any) -> Float[Array, "n ..."]:
             f"Z has {count(Z)} rows, so v must have shape ({count(Z)},) or ({count(Z)}, q), "
             f"not {v.shape}."
         )
-    return finite(_matvec(k, X, Z, jnp.asarray(v, dtype)), k, X=X, Z=Z)
+    return finite(compiled_matvec(k, X, Z, jnp.asarray(v, dtype)), k, X=X, Z=Z)
 
 
 def checked_sets(k: Kernel, X: Any, Z: Any, *data: Any) -> tuple[Kernel, Points, Points, np.dtype]:
@@ -139,6 +139,6 @@ def _diagonal(k: Kernel, X: Points, dtype: np.dtype) -> Array:
 
 
 @compiled
-def _matvec(k: Kernel, X: Points, Z: Points, v: Array) -> Array:
+def compiled_matvec(k: Kernel, X: Points, Z: Points, v: Array) -> Array:
     k, X, Z = cast((k, X, Z), v.dtype)
     return gram_product(k, X, Z, v.reshape(len(v), -1)).reshape(count(X), *v.shape[1:])

@@ -121,9 +121,7 @@ def _as_array(value: Any, name: str) -> Numbers:
     if isinstance(value, jax.Array):
         return without_explicit_axes(value)
     if is_frame(value):
-        if not (columns := [as_numbers(*column) for column in named_columns(value, name)]):
-            raise InputError(f"{name} has no columns.")
-        return np.stack(columns, axis=1)
+        return _from_frame(value, name)
     if is_column(value):
         value = column_values(value, name)
     if isinstance(value, list | tuple) and not is_concrete(value):
@@ -142,6 +140,14 @@ def _as_array(value: Any, name: str) -> Numbers:
     if array.dtype == np.longdouble:
         return array.astype(float)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_frame(frame: Any, name: str) -> np.ndarray:
+    columns = [(column_values(*named), named[1]) for named in named_columns(frame, name)]
+    if not columns:
+        raise InputError(f"{name} has no columns.")
+    is_clean = lambda values: values.dtype.kind in "biuf" and np.isfinite(values).all()
+    return np.stack([v if is_clean(v) else as_numbers(v, label) for v, label in columns], axis=1)
 
 
 def _has_masked(value: Any) -> bool:

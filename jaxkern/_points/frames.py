@@ -40,23 +40,36 @@ def is_series(value: Any) -> bool:
 
 def named_columns(frame: Any, name: str) -> list[tuple[Any, str]]:
     """Each column of a frame, and what a message calls it."""
-    return [(column, f"Column {label!r} of {name}") for label, column in _columns(frame)]
-
-
-def _columns(frame: Any) -> Iterable[tuple[Any, Any]]:
     if dependencies.is_pandas_like_dataframe(frame):  # Narwhals refuses names that repeat.
-        return frame.items()
-    return ((column.name, column.to_native()) for column in nw.from_native(frame).iter_columns())
+        columns = [column for _, column in frame.items()]
+    else:
+        columns = [column.to_native() for column in nw.from_native(frame).iter_columns()]
+    return [
+        (c, f"Column {label!r} of {name}") for c, label in zip(columns, _labels(frame), strict=True)
+    ]
+
+
+def _labels(frame: Any) -> Iterable[Any]:
+    return (
+        frame if dependencies.is_pandas_like_dataframe(frame) else nw.from_native(frame)
+    ).columns
+
+
+def _is_numpy(column: Any) -> bool:
+    """Whether it holds plain NumPy numbers, which need none of the slower checks."""
+    return isinstance(dtype := getattr(column, "dtype", None), np.dtype) and dtype.kind in "biuf"
 
 
 def refuse_dates(column: Any, name: str) -> None:
     """As numbers, dates are counts of a unit that differs from one table to the next."""
-    if nw.from_native(column, series_only=True).dtype.is_temporal():
+    if not _is_numpy(column) and nw.from_native(column, series_only=True).dtype.is_temporal():
         raise InputError(f"{name} holds dates or durations, not numbers. {SUBTRACT_A_DATE}")
 
 
 def column_values(column: Any, name: str) -> np.ndarray:
     """A column as a NumPy array, unless it holds dates, categories or text, or has a gap."""
+    if _is_numpy(column):
+        return column.to_numpy()
     refuse_dates(column, name)
     series = nw.from_native(column, series_only=True)
     missing = np.flatnonzero(series.is_null().to_numpy())
@@ -71,7 +84,7 @@ def column_values(column: Any, name: str) -> np.ndarray:
     if not is_series(column):
         return series.to_numpy()
     column = column.infer_objects()
-    is_nullable = column.dtype.kind in "biuf" and not isinstance(column.dtype, np.dtype)
+    is_nullable = column.dtype.kind in "biuf" and not _is_numpy(column)
     return column.to_numpy(float if is_nullable else None)
 
 
@@ -80,7 +93,7 @@ def column_names(X: Any) -> ColumnNames:
 
     def names(part: Any) -> tuple[str, ...] | None:
         if is_frame(part):
-            return tuple(str(label) for label, _ in _columns(part))
+            return tuple(map(str, _labels(part)))
         return getattr(part, "columns", None) if is_point_set(part) else None
 
     return tuple(map(names, jax.tree.leaves(X, is_leaf=is_whole)))

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._kernel.base import Kernel, Scalar, require_kernel
 from jaxkern._linalg.eigenpairs import inverse_root
 from jaxkern._linalg.spectral import SpectralFactors
 from jaxkern._measurements.evaluation import cancelled, gram_diagonal, gram_matrix
-from jaxkern._measurements.gram import check_domain, checked_sets, gram, match_nodes
+from jaxkern._measurements.gram import check_domain, checked_sets, match_nodes
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
@@ -38,23 +38,18 @@ def inclusion(k1: Kernel, k2: Kernel, X: Any) -> Scalar:
     >>> float(jk.rkhs.inclusion(jk.gaussian(), jk.linear(), [1.0, 2.0]))
     inf
     """
-    k2 = match_nodes(k2, column_names(X))
+    k2 = match_nodes(require_kernel(k2, "k2"), column_names(X))
     k1, X, _, dtype = checked_sets(k1, X, None)
     _require_memory(X, dtype)
-    lost = [_cancelled_trace(k, X, dtype) for k in (k1, k2)]
-    return _semidefinite(_least_multiple(gram(k1, X), gram(k2, X), lost), f"{k1} or {k2}")
+    return _semidefinite(_least_multiple(k1, k2, X, dtype), (k1, k2), X=X)
 
 
 @compiled
-def _cancelled_trace(k: Kernel, X: Points, dtype: np.dtype) -> Scalar:
-    return cancelled(cast(k, dtype), cast(X, dtype), dtype).sum()
-
-
-@compiled
-def _least_multiple(
-    first: Float[Array, "n n"], second: Float[Array, "n n"], lost: list[Scalar]
-) -> Scalar:
+def _least_multiple(k1: Kernel, k2: Kernel, X: Points, dtype: np.dtype) -> Scalar:
     """The largest Rayleigh quotient vᵀK₁v / vᵀK₂v: a generalised eigenvalue."""
+    kernels, X = cast(((k1, k2), X), dtype)
+    first, second = (gram_matrix(k, X, None, dtype) for k in kernels)
+    lost = [cancelled(k, X, dtype).sum() for k in kernels]
     small, large = map(SpectralFactors.of, jax.lax.stop_gradient((first, second)))
     # Rounding is taken off one matrix and added to the other, so it cannot win the ratio.
     rounding, floor = 2 * small.noise_floor(lost[0]), 2 * large.noise_floor(lost[1])
@@ -80,10 +75,7 @@ def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, " m"]:
     """
     k, X, Z, dtype = checked_sets(k, X, X_new)
     _require_memory(X, dtype)
-    values = _power_function(k, X, Z, dtype)
-    if is_concrete(values) and np.isnan(values).any():
-        check_domain(k, X=X, X_new=Z)
-    return _semidefinite(values, repr(k))
+    return _semidefinite(_power_function(k, X, Z, dtype), (k,), X=X, X_new=Z)
 
 
 @compiled
@@ -107,10 +99,12 @@ def _require_memory(X: Points, dtype: np.dtype) -> None:
     )
 
 
-def _semidefinite(values: Array, kernels: str) -> Array:
+def _semidefinite(values: Array, kernels: tuple[Kernel, ...], **sets: Points) -> Array:
     if is_concrete(values) and np.isnan(values).any():
+        for k in kernels:
+            check_domain(k, **sets)
         raise InputError(
-            f"{kernels} is not finite and positive definite on these points. jk.check(k, X) "
-            "shows why."
+            f"{' or '.join(map(repr, kernels))} is not finite and positive definite on these "
+            "points. jk.check(k, X) shows why."
         )
     return values
