@@ -13,7 +13,7 @@ from jaxkern._regression.path import PenaltyPath
 from jaxkern.control._controller import Controller, Path
 from jaxkern.features._projections import Mercer
 from jaxkern.rkhs._check import Check
-from jaxkern.solvers._solution import Report
+from jaxkern.solvers._report import Report
 from tests.contract import CASES
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]

@@ -121,9 +121,8 @@ def test_solver_with_objectives_and_save(family, part, tmp_path):
     values, slopes = eqx.filter_jit(lambda c: jax.jvp(scaled, (c,), (c,)))(np.ones(()))
     above, below = truths(K * (1 + 1e-6)), truths(K * (1 - 1e-6))
     for name, value, found in zip(names, values, slopes, strict=True):
-        is_estimate = (part, name) == ("ConjugateGradient", "negative_log_likelihood")
         expected = truth[name], (above[name] - below[name]) / 2e-6
-        np.testing.assert_allclose((value, found), expected, atol=0.4 if is_estimate else 1e-5)
+        np.testing.assert_allclose((value, found), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(("family", "part"), cells(ESTIMATORS))

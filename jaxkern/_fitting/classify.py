@@ -8,19 +8,21 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._errors import InputError
 from jaxkern._fitting.calibration import calibrate, probabilities
-from jaxkern._fitting.fit import average_target, fit_posed
+from jaxkern._fitting.fit import average_target, fit_problem
 from jaxkern._fitting.kernel_choice import choose_kernel
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._parameters.stored import Natural, Split, replace
 from jaxkern._points.conversion import as_points
+from jaxkern._points.frames import column_names
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import count
+from jaxkern._regression.arguments import as_problem
 from jaxkern._regression.model import Model
-from jaxkern._regression.posing import pose
 from jaxkern._runtime.progress import showing_progress
 from jaxkern.objectives._holdout import Holdout
+from jaxkern.solvers._choice import matched
 from jaxkern.solvers._problem import Problem
 
 
@@ -79,11 +81,11 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     problem = indicator_problem(X, members, len(classes), weights)
     with showing_progress(options.get("progress")):
         if k is None and options.keys() <= {"key", "progress", "solver", "weights"}:
-            model = fit_posed(problem, key, options.get("solver"))
+            model = fit_problem(problem, key, matched(options.get("solver"), column_names(X)))
         else:
             k = choose_kernel(problem, key, is_exact=False).kernel if k is None else k
-            model = learn(k, X, problem.targets, **{"mean": problem.mean} | options)
-    return calibrated(model, problem, classes, key)
+            model = learn(k, X, problem.targets, **{"mean": problem.mean.value} | options)
+    return calibrated(model._named(column_names(X)), problem, classes, key)
 
 
 def sorted_classes(labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -104,7 +106,7 @@ def sorted_classes(labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
 def indicator_problem(X: Any, members: np.ndarray, classes: int, weights: Any) -> Problem:
     """The regression of the indicators about their averages, with no kernel chosen yet."""
     targets = _indicators(members, np.arange(classes)).astype(working_dtype(as_points(X)))
-    problem = pose(constant(), X, targets, 0.0, weights)
+    problem = as_problem(constant(), X, targets, 0.0, weights)
     return replace(problem, mean=Split(average_target(problem)))
 
 
@@ -132,7 +134,12 @@ def _as_labels(labels: Any, rows: int) -> np.ndarray:
     if array.shape not in ((rows,), (rows, 1)):
         raise InputError(f"X has {rows} rows, but the labels have shape {array.shape}.")
     array = array.reshape(rows)
-    for row, label in enumerate(array.tolist()):
-        if label is None or str(label != label) != "False":  # NaN, NaT and pandas.NA.
-            raise InputError(f"The label of row {row} is missing. Drop such rows.")
+    if any(missing := list(map(_is_missing, array.tolist()))):
+        raise InputError(f"The label of row {missing.index(True)} is missing. Drop such rows.")
     return array
+
+
+def _is_missing(label: Any) -> bool:
+    """NaN and NaT differ from themselves, and comparing pandas.NA gives neither true nor false."""
+    differs = label != label
+    return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)

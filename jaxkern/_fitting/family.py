@@ -13,11 +13,13 @@ from jaxkern._kernel.base import Entries, Kernel, Scalar
 from jaxkern._parameters.parameter import constrained, fixed, positive
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
-from jaxkern._points.sets import Point, Points
-from jaxkern.objectives import negative_log_likelihood
+from jaxkern._points.sets import Point, Points, count
+from jaxkern.objectives._scores import Key, negative_log_likelihood
+from jaxkern.solvers._problem import Problem
+from jaxkern.solvers._protocol import Solver
 
-_LEAST_PENALTY = {4: 2e-6, 8: 1e-11}  # Over the amplitude, by the size of a float.
-_LOG_AMPLITUDE_SPREAD, _LOG_LENGTH_SPREAD = 2.0, 3.0
+# The standard deviations of two weak priors, which only keep a flat likelihood from drifting.
+_LOG_AMPLITUDE_STD, _LOG_LENGTH_STD = 2.0, 3.0
 
 
 class Family(Kernel):
@@ -52,14 +54,11 @@ class Family(Kernel):
         shared, apart = self.spread[:, None] * self.shifts
         return self.lengths[:, None] * jnp.exp(jnp.stack([shared + apart, shared - apart]))
 
-    def least_penalty(self, dtype: np.dtype) -> Scalar:
-        return _LEAST_PENALTY[dtype.itemsize] * jnp.sum(self.amplitudes)
-
     def negative_log_prior(self) -> Scalar:
         scores = (
             self.shifts,
-            jnp.log(self.amplitudes) / _LOG_AMPLITUDE_SPREAD,
-            jnp.log(self.lengths / math.sqrt(self.shifts.shape[1])) / _LOG_LENGTH_SPREAD,
+            jnp.log(self.amplitudes) / _LOG_AMPLITUDE_STD,
+            jnp.log(self.lengths / math.sqrt(self.shifts.shape[1])) / _LOG_LENGTH_STD,
         )
         return jnp.sum(jnp.stack([jnp.sum(score**2) for score in scores])) / 2
 
@@ -69,6 +68,9 @@ class Family(Kernel):
     def _entries(self, X: Points, Z: Points) -> Entries:
         return self._plain()._entries(X, Z)
 
+    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+        return jnp.full(count(X), jnp.sum(self.amplitudes))
+
     def _plain(self) -> Kernel:
         return cast(smooth_plus_rough(self.amplitudes, self.lengthscales()), self.shifts.dtype)
 
@@ -77,10 +79,7 @@ def smooth_plus_rough(amplitudes: Any, lengthscales: Any) -> Kernel:
     return amplitudes[0] * gaussian(lengthscales[0]) + amplitudes[1] * matern(1.5, lengthscales[1])
 
 
-def negative_log_posterior(
-    k: Family, X: Array, y: Array, penalty: Array, weights: Array | None = None
-) -> Scalar:
-    likelihood = negative_log_likelihood(
-        k, X, y, penalty + k.least_penalty(X.dtype), weights=weights
-    )
-    return likelihood + k.negative_log_prior().astype(likelihood.dtype)
+def negative_log_posterior(solver: Solver, problem: Problem, key: Key) -> Scalar:
+    assert isinstance(problem.kernel, Family)
+    likelihood = negative_log_likelihood(solver, problem, key)
+    return likelihood + problem.kernel.negative_log_prior().astype(likelihood.dtype)

@@ -1,7 +1,7 @@
 """Rows that repeat exactly, target and all: copies of one record, or separate observations?
 
 Taken as observations, one record entered twice proves to the likelihood that there is no noise.
-Taken as copies, a table of a few categories loses its evidence, which is in its counts.
+Taken as copies, a table of a few categories loses its counts, which are all that it has to say.
 """
 
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 from jaxkern._points.ragged import Ragged, RaggedSet
 from jaxkern._points.sets import Points, count, is_point_set, parts
 
+# Five yes-or-no columns make 32 points. Records that were copied by mistake seldom come four times.
 _FEW_POINTS, _MANY_REPEATS = 32, 4
 
 

@@ -8,7 +8,8 @@ from jaxkern._points.sets import Points, take
 from jaxkern._runtime.randomness import host_generator
 from jaxkern.solvers._problem import Problem
 
-MOST_ROWS = 2000
+MOST_ROWS = 2000  # A step on so many takes under a second on a CPU.
+# The pairs show the noise, and the patches the finest structure. Half the sample stays spread out.
 _PAIRS, _PATCHES, _ROWS_PER_PATCH = 400, 4, 150
 _ROWS_PER_BLOCK = 4096
 
@@ -19,8 +20,7 @@ def sample_rows(problem: Problem, key: PRNGKeyArray | None, is_exact: bool) -> n
     Random rows lie too far apart to tell fine structure from noise, which an exact solve on all
     rows depends on. So for that, some of them come with their nearest neighbours.
     """
-    present = problem.present_rows()
-    rows = np.arange(problem.rows) if present is None else present
+    rows = problem.present_rows()
     if len(rows) <= MOST_ROWS:
         return rows
     generator = host_generator(key)

@@ -1,43 +1,60 @@
-"""The data that each step of learning sees."""
+"""The rows that each step of learning sees."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxkern._errors import InputError
-from jaxkern._learning.loss import Loss
 from jaxkern._measurements.evaluation import prepare
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
-from jaxkern._runtime.randomness import host_generator
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.randomness import or_default
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import Problem
 
 
-def on_all_rows(loss: Loss) -> Loss:
-    return replace(loss, problem=_on_device(_prepared(loss.problem)))
+class Batches:
+    """Random sets of `size` rows that are present. Concrete data stay on the host."""
+
+    def __init__(self, problem: Problem, size: int, key: PRNGKeyArray | None):
+        self.problem, self.size, self.key = prepared(problem), size, key
+        self.order: Any = None  # The rows, with those of weight 0 last.
+        self.pool: Any = np.asarray(problem.rows)
+        if (weights := problem.weights) is not None:
+            xp: Any = np if is_concrete(weights) else jnp
+            is_absent = xp.asarray(weights) == 0
+            self.order = xp.argsort(is_absent, stable=True)
+            self.pool = xp.asarray(xp.maximum(xp.sum(~is_absent), size))
+
+    def __getitem__(self, number: Any) -> Problem:
+        number = np.int32(number) if isinstance(number, int) else number
+        places = _draw(self.key, number, self.pool, self.size)
+        xp: Any = np if is_concrete(places) else jnp
+        rows = xp.asarray(places) if self.order is None else xp.asarray(self.order)[places]
+        return on_device(self.problem.take(rows))
 
 
-def on_batches(loss: Loss, size: int, key: PRNGKeyArray | None) -> Iterator[Loss]:
-    """The loss on random rows. They are drawn on the host, where the data may have to stay."""
-    if np.ndim(loss.held.penalty):
-        raise InputError("With a batch_size the penalty must be one number. Use weights for rows.")
-    problem, generator = _prepared(loss.problem), host_generator(key)
-    present = problem.present_rows()
-    pool = problem.rows if present is None else len(present)
-    while True:
-        rows = np.sort(generator.choice(pool, min(size, pool), replace=False))
-        batch = problem.take(rows if present is None else present[rows])
-        yield replace(loss, problem=_on_device(batch))
+@compiled
+def _draw(key: PRNGKeyArray | None, number: Array, pool: Array, size: int) -> Int[Array, " size"]:
+    """Distinct places in O(size) work: sorted draws that may repeat, each moved past the last."""
+    key = jax.random.fold_in(or_default(key), number)
+    return jnp.sort(jax.random.randint(key, (size,), 0, pool - size + 1)) + jnp.arange(size)
 
 
-def _prepared(problem: Problem) -> Problem:
-    return replace(problem, points=prepare(problem.kernel, problem.points))
+def prepared(problem: Problem) -> Problem:
+    """With the work attached to its points that no parameter affects, if they are concrete."""
+    if not is_concrete((problem.kernel, problem.points)):
+        return problem
+    with jax.ensure_compile_time_eval():
+        return replace(problem, points=prepare(problem.kernel, problem.points))
 
 
-def _on_device(problem: Problem) -> Problem:
-    """Only the data, moved once. The rest of a problem comes from the `Setting` at each step."""
-    data = jax.device_put((problem.points, problem.targets, problem.weights))
-    points, targets, weights = cast(data, problem.dtype)
-    return replace(problem, points=points, targets=targets, weights=weights, kernel=None, mean=None)
+def on_device(problem: Problem) -> Problem:
+    """Only the data, moved once. The rest of a problem comes from the position at each step."""
+    data = cast((problem.points, problem.targets, problem.weights), problem.dtype)
+    points, targets, weights = jax.tree.map(jnp.asarray, data)
+    rest = {"kernel": None, "penalty": None, "mean": None}
+    return replace(problem, points=points, targets=targets, weights=weights, **rest)

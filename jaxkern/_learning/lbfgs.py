@@ -1,118 +1,112 @@
-"""L-BFGS driven from Python, with a line search that backs away from a failed solve.
+"""L-BFGS with a line search that backs away from a failed solve.
 
-The objective is compiled once, and nothing else is. Library line searches compile it again, and
-stall or stop at the NaN that a failed solve gives.
+The directions are optax's. Its line searches would compile the objective again, and they stall at
+the NaN that a failed solve gives. This one follows Nocedal and Wright (2006), "Numerical
+optimization", chapter 3: it extends a step that is still steep, and interpolates one that is too
+long.
 """
 
-import collections
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-import numpy as np
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
 
-_MEMORY = 30
+from jaxkern._kernel.base import Scalar
+from jaxkern._learning.state import Evaluation, Method, Move, Status, select
+
+_CURVATURES = optax.scale_by_lbfgs(memory_size=30)  # Few kernels have more parameters.
 _TRIALS = 20
-_DECREASE, _CURVATURE = 1e-4, 0.9  # Wolfe's conditions.
+_DECREASE, _CURVATURE = 1e-4, 0.9  # The usual constants of Wolfe's conditions.
 _LONGEST_FIRST_TRIAL = 2.0  # In any one raw parameter, so a positive one grows e² times at most.
-_QUIET_STEPS = 3
-_WORTH_RESUMING = 1e-2  # A relative gain.
-
-Evaluate: TypeAlias = Callable[[np.ndarray], tuple[float, np.ndarray]]
+_QUIET_STEPS = 3  # One step may gain little by chance.
+_STEEP = 0.01  # A gradient this large, over the value, is not that of a minimum.
 
 
-class Iterate(NamedTuple):
-    position: np.ndarray
-    value: float
-    gradient: np.ndarray
+class _Line(NamedTuple):
+    """A search along one direction. Lengths count from `origin`."""
 
-    @property
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
+    origin: Evaluation
+    direction: Float[Array, " size"]
+    length: Scalar  # That of the trial.
+    best: Evaluation
+    best_length: Scalar
+    trials: Int[Array, ""]
+    has_shrunk: Bool[Array, ""]
+    has_failed: Bool[Array, ""]
 
+    @classmethod
+    def along(cls, origin: Evaluation, direction: Array, length: Array) -> "_Line":
+        no = jnp.zeros((), bool)
+        return cls(origin, direction, length, origin, jnp.zeros_like(length), jnp.int32(0), no, no)
 
-def minimize_along_edge(
-    evaluate: Evaluate, start: np.ndarray, tolerance: float, is_suspect: np.ndarray
-) -> Iterator[Iterate]:
-    """As `minimize`, but if failures stop it, it holds the suspect numbers to slide past them."""
-    failures: list[bool] = []
-
-    def watched(position: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = evaluate(position)
-        failures.append(not np.isfinite(value))
-        return value, np.where(is_suspect & is_holding, 0, gradient)
-
-    is_holding, skipped = False, 0
-    while True:
-        failures.clear()
-        values: list[float] = []
-        for current in minimize(watched, start, tolerance):
-            if len(values) >= skipped:
-                yield current
-            values.append(current.value)
-        if is_holding and values[0] - values[-1] <= _WORTH_RESUMING * abs(values[-1]):
-            return
-        if not is_holding and not (any(failures) and is_suspect.any() and current.is_finite):
-            return
-        start, is_holding, skipped = current.position, not is_holding, 1
-
-
-def minimize(evaluate: Evaluate, start: np.ndarray, tolerance: float) -> Iterator[Iterate]:
-    """The start and then ever better iterates, until the relative gains stay below `tolerance`."""
-    current = Iterate(start, *evaluate(start))
-    yield current
-    pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=_MEMORY)
-    quiet = 0
-    while quiet < _QUIET_STEPS and current.is_finite and current.gradient.any():
-        least_gain = tolerance * abs(current.value)
-        found = _line_search(evaluate, current, _direction(current.gradient, pairs), least_gain)
-        if found is None:
-            if not pairs:
-                return
-            pairs.clear()  # The curvature may have misled; try straight downhill before stopping.
-            continue
-        move, change = found.position - current.position, found.gradient - current.gradient
-        if move @ change > 1e-10 * np.linalg.norm(move) * np.linalg.norm(change):
-            pairs.append((move, change))
-        quiet = quiet + 1 if current.value - found.value <= least_gain else 0
-        current = found
-        yield current
-
-
-def _direction(gradient: np.ndarray, pairs: collections.deque) -> np.ndarray:
-    """The two-loop recursion."""
-    if not pairs:
-        return -gradient / np.linalg.norm(gradient)
-    direction, shares = -gradient, []
-    for move, change in reversed(pairs):
-        shares.append(move @ direction / (move @ change))
-        direction = direction - shares[-1] * change
-    move, change = pairs[-1]
-    direction = direction * (move @ change) / (change @ change)
-    for (move, change), share in zip(pairs, reversed(shares), strict=True):
-        direction = direction + (share - change @ direction / (move @ change)) * move
-    return direction
-
-
-def _line_search(
-    evaluate: Evaluate, start: Iterate, direction: np.ndarray, least_gain: float
-) -> Iterate | None:
-    """A lower point along `direction`, meeting Wolfe's conditions if one is found in time."""
-    slope = start.gradient @ direction
-    length = min(1.0, _LONGEST_FIRST_TRIAL / np.abs(direction).max())
-    short, long, best = 0.0, np.inf, None
-    for _ in range(_TRIALS):
-        position = start.position + length * direction
-        trial = Iterate(position, *evaluate(position))
-        ceiling = (best or start).value + _DECREASE * (length - short) * slope
-        if trial.is_finite and trial.value < ceiling:
-            if trial.gradient @ direction >= _CURVATURE * slope or long < np.inf:
-                return trial
-            short, best, length = length, trial, 3 * length
-            continue
-        if best or -slope * length <= least_gain:
-            break
+    def after(self, trial: Evaluation, least_gain: Scalar) -> tuple["_Line", Bool[Array, ""]]:
+        """The line with its next trial, and whether that is to be taken."""
+        length, derivative = self.length, jnp.sum(self.origin.gradient * self.direction)
+        ceiling = self.best.value + _DECREASE * (length - self.best_length) * derivative
+        is_lower = trial.is_finite & (trial.value < ceiling)
+        is_steep = jnp.sum(trial.gradient * self.direction) < _CURVATURE * derivative
+        extends = is_lower & is_steep & ~self.has_shrunk
+        shrinks = ~is_lower & (self.best_length == 0) & (-derivative * length > least_gain)
         # The least of the parabola through the two values, kept from shrinking too far.
-        excess = trial.value - start.value - slope * length
-        share = -slope * length / (2 * excess) if trial.is_finite and excess > 0 else 0.25
-        long, length = length, length * float(np.clip(share, 0.1, 0.5))
-    return best
+        excess = trial.value - self.origin.value - derivative * length
+        fraction = jnp.where(
+            trial.is_finite & (excess > 0), -derivative * length / (2 * excess), 0.25
+        )
+        return self._replace(
+            length=length * jnp.where(extends, 3, jnp.clip(fraction, 0.1, 0.5)),
+            best=select(is_lower, trial, self.best),
+            best_length=jnp.where(is_lower, length, self.best_length),
+            trials=self.trials + 1,
+            has_shrunk=self.has_shrunk | shrinks,
+            has_failed=self.has_failed | ~trial.is_finite,
+        ), (extends | shrinks) & (self.trials + 1 < _TRIALS)
+
+
+class _State(NamedTuple):
+    """The line in hand, and what the earlier ones left."""
+
+    line: _Line
+    memory: Any
+    quiet: Int[Array, ""]  # How many steps in a row have gained less than the tolerance.
+
+
+class LBFGS(Method):
+    """It ends when the relative gains stay below `tolerance`."""
+
+    tolerance: Scalar
+    scales: Float[Array, " size"]  # How far each coordinate can move before the objective is new.
+
+    def start(self, position: Float[Array, " size"]) -> _State:
+        """The first evaluation ends a line of no length, as it is lower than infinity."""
+        zeros = jnp.zeros_like(position)
+        origin = Evaluation(position, jnp.full((), jnp.inf, position.dtype), zeros)
+        line = _Line.along(origin, zeros, jnp.ones((), position.dtype))
+        return _State(line, _CURVATURES.init(position), jnp.int32(0))
+
+    def advance(self, state: _State, evaluation: Evaluation) -> tuple[_State, Move]:
+        origin = state.line.origin
+        least_gain = self.tolerance * jnp.abs(origin.value)
+        line, goes_on = state.line.after(evaluation, least_gain)
+        here, has_moved = line.best, line.best_length > 0
+        is_quiet = jnp.isfinite(origin.value) & (origin.value - here.value <= least_gain)
+        quiet = jnp.where(has_moved, jnp.where(is_quiet, state.quiet + 1, 0), state.quiet)
+
+        # Without a positive curvature the memory misleads, so the next line goes straight down.
+        curvature = jnp.sum((here.position - origin.position) * (here.gradient - origin.gradient))
+        memory = select(curvature > 0, state.memory, _CURVATURES.init(here.position))
+        gradient = here.gradient * self.scales
+        newton, memory = _CURVATURES.update(gradient, memory, here.position / self.scales)
+        steepest = gradient / jnp.max(jnp.abs(gradient))
+        step = jnp.where(curvature > 0, newton, steepest / jnp.linalg.norm(steepest))
+        length = jnp.minimum(1, _LONGEST_FIRST_TRIAL / jnp.max(jnp.abs(step)))
+        turned = _State(_Line.along(here, -step * self.scales, length), memory, quiet)
+
+        was_steepest = state.memory.count <= 1
+        is_over = (quiet >= _QUIET_STEPS) | (~has_moved & was_steepest) | ~gradient.any()
+        is_blocked = line.has_failed & (jnp.linalg.norm(gradient) > _STEEP * jnp.abs(here.value))
+        ending = jnp.where(is_blocked, Status.BLOCKED, Status.CONVERGED)
+        state = select(goes_on, state._replace(line=line), turned)
+        trial = state.line.origin.position + state.line.length * state.line.direction
+        status = jnp.where(is_over & ~goes_on, ending, Status.RUNNING)
+        return state, Move(trial, status, has_moved & ~goes_on, here)

@@ -4,27 +4,36 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
+from jaxkern import objectives
+from jaxkern._errors import ConvergenceWarning, InputError, warn
 from jaxkern._kernel.base import Kernel, Scalar
-from jaxkern._learning.loss import Setting
-from jaxkern._learning.search import search
-from jaxkern._learning.start import given_penalty, start_from_data
+from jaxkern._learning.objective import OwnObjective
+from jaxkern._learning.search import Search
+from jaxkern._learning.start import given_penalty
+from jaxkern._learning.state import Status
+from jaxkern._learning.verdict import warn_of_ending, warn_of_poor_fit
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
+from jaxkern._points.frames import column_names
+from jaxkern._regression.arguments import as_problem
+from jaxkern._regression.history import History
 from jaxkern._regression.model import Model
-from jaxkern._regression.posing import pose
-from jaxkern._regression.ridge import solve
+from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import is_concrete
-from jaxkern.objectives import negative_log_likelihood
+from jaxkern.objectives import _scores
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import choose
+from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
+
+_RETREATS = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1])  # Parts of the way from the best to the start.
 
 
 def learn(
@@ -45,7 +54,10 @@ def learn(
 ) -> Model:
     """Learn the kernel and the penalty, and return the `Model` at the best step.
 
-    This is a Python loop around a compiled step, so it cannot be traced itself.
+    It works under `jax.jit` and `jax.vmap`, with `steps` and `batch_size` static, and gives the
+    same model there. Then a failure shows in `report.ok`, and nothing warns. With no `optimizer`
+    and no `steps`, a search that explains little is started again from rescaled parameters.
+    After Ctrl-C, the `KeyboardInterrupt` has the best model so far as its `.model`.
 
     Args:
         k: The kernel to start from. Its `jk.fixed` values stay.
@@ -71,52 +83,88 @@ def learn(
     >>> bool(model.kernel.kernel.lengthscale > 1), bool(model.history[-1] < model.history[0])
     (True, True)
     """
-    if not is_concrete((k, X, y, penalty, weights, mean)):
-        raise InputError("learn cannot be traced. Inside jit or grad, use ridge and jk.objectives.")
-    problem = pose(k, X, y, 0.0, weights, mean)
-    limit = None if steps is None else whole_number(steps, "steps")
-    if batch_size is not None:
-        batch_size = whole_number(batch_size, "batch_size", 1)
+    problem, columns = as_problem(k, X, y, 0.0, weights, mean), column_names(X)
+    steps = None if steps is None else whole_number(steps, "steps")
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise InputError(f"optimizer must be one such as optax.adam(0.05), not {optimizer!r}.")
-    settled = choose(solver, problem)  # A problem that is too large is refused before learning.
-    objective = objective or negative_log_likelihood
-    if penalty is None:
-        k, penalty = start_from_data(problem, sets_scale=objective is negative_log_likelihood)
-    start = Setting(k, given_penalty(penalty, problem), vars(problem)["mean"], solver and settled)
+    if penalty is not None:
+        penalty = given_penalty(penalty, problem)
+        problem = replace(problem, penalty=np.zeros(()) if not penalty.raw.ndim else penalty.value)
+    if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= problem.rows:
+        batch_size = None
+    if batch_size is not None and problem.penalty.ndim:
+        raise InputError("With a batch_size the penalty must be one number. Use weights for rows.")
+    final = choose(solver, problem, columns)  # A problem that is too large is refused at once.
+    stepping = final
+    if batch_size is not None:
+        batch_size = int(batch_size)
+        stepping = final if solver else choose(None, problem.take(np.arange(batch_size)))
 
     if isinstance(objective, Holdout):
-        objective = objective._matched_to(problem.columns)
+        objective = objective._matched_to(columns)
     given = {"weights": weights, "solver": solver, "key": key}
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean
-    options = tuple(name for name, value in given.items() if value is not None)
+    score = _score(objective, tuple(name for name, value in given.items() if value is not None))
+    options: dict[str, Any] = {"optimizer": optimizer, "steps": steps, "batch_size": batch_size}
     with showing_progress(progress):
-        history, records = search(
-            start,
-            problem,
-            objective,
-            options,
-            optimizer=optimizer,
-            steps=limit,
-            batch_size=batch_size,
-            key=key,
-        )
-        model = _solve_at_best(records, problem)
-    return replace(model, history=jax.device_put(np.asarray(history, problem.dtype)))
-
-
-def _solve_at_best(settings: list[Setting], problem: Problem) -> Model:
-    """At the very edge of what the precision allows, the final solve can round differently."""
-    *earlier, best = settings
-    try:
-        return solve(best.applied_to(problem), best.solver)
-    except SolveError:
-        if not earlier:
+        search = Search(score, problem, penalty, stepping, key=key, **options)
+        finish = lambda: _model(search, problem, None if solver else final)._named(columns)
+        try:
+            search.run()
+        except KeyboardInterrupt as interrupt:
+            interrupt.model = finish()  # type: ignore[attr-defined]
             raise
-    model = _solve_at_best(earlier[: (len(earlier) + 1) // 2], problem)
-    warn(
-        "The solve on all rows failed at the best step of learning, so an earlier step is "
-        "returned. Bound the penalty from below with jk.bounded.",
-        ConvergenceWarning,
-    )
+        model = finish()
+    if is_concrete(search.state):
+        is_told = warn_of_ending(search.state, is_own_limit=search.is_own_limit)
+        if not is_told and search.is_own_limit and optimizer is None:
+            learned = replace(problem, penalty=model.penalty)
+            value = float(search.state.least)
+            warn_of_poor_fit(value, search.baseline, learned, search.is_at_floor())
     return model
+
+
+def _score(objective: Callable[..., Scalar] | None, options: tuple[str, ...]) -> _scores.Score:
+    """A built-in objective need not check its arguments again."""
+    objective = objective or objectives.negative_log_likelihood
+    for name in "negative_log_likelihood", "leave_one_out", "generalized_cv":
+        if objective is getattr(objectives, name):
+            return getattr(_scores, name)
+    return OwnObjective(objective, options)
+
+
+def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
+    """The model of all `rows` at the best step, under `solver` or else that of the search.
+
+    At the very edge of what the precision allows, this solve can round differently from that of the
+    search, and on more rows than a batch it can fail. It then retreats towards the start.
+    """
+    best, state = search.best(), search.state
+
+    def solve(attempt: Any) -> tuple[Any, Model]:
+        xp: Any = np if is_concrete(attempt) else jnp
+        found, learned = search.result(best, xp.asarray(_RETREATS)[attempt])
+        problem = replace(rows, kernel=found.kernel, penalty=found.penalty, mean=found.mean)
+        own = solver or learned
+        return attempt + 1, Model(problem, own, own._posterior(own._devices.place(problem)))
+
+    def is_done(outcome: tuple[Any, Model]) -> Array:
+        ok = outcome[1].report.ok
+        return (np.asarray(ok) if is_concrete(ok) else ok) | (outcome[0] == len(_RETREATS))
+
+    attempts, model = iterate(lambda outcome: solve(outcome[0]), solve(np.int32(0)), is_done)
+    problem = replace(rows, kernel=model.kernel, penalty=model.penalty, mean=vars(model)["mean"])
+    raise_if_failed(problem, model.report, model.solver._failure)
+    if not is_concrete(state):
+        model = model._requiring(state.status != Status.BAD_START)
+    elif is_concrete(attempts) and attempts > 1:
+        warn(
+            "The solve on all rows failed at the best step of learning, so parameters nearer the "
+            "start are returned. Bound the penalty from below with jk.bounded.",
+            ConvergenceWarning,
+        )
+    xp: Any = np if is_concrete(state) else jnp
+    values = xp.asarray(state.history)[: search.limit].astype(rows.dtype)
+    return replace(
+        model, _history=History(*jax.device_put((values, xp.asarray(state.steps).astype(int))))
+    )

@@ -1,108 +1,265 @@
-"""The search for the best setting of a problem, apart from the solve that follows it."""
+"""The search for the best setting of a problem: one pure step, repeated."""
 
-import collections
-import itertools
-import math
-from collections.abc import Callable, Iterator
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float
 
-from jaxkern._errors import ConvergenceWarning, SolveError, warn
+from jaxkern._errors import InputError, SolveError
 from jaxkern._kernel.base import Scalar
-from jaxkern._learning.batches import on_all_rows, on_batches
-from jaxkern._learning.descent import Step, lbfgs_steps, optax_steps, until_level
-from jaxkern._learning.loss import Loss, Setting
-from jaxkern._parameters.parameter import trainable
+from jaxkern._learning import start as starts
+from jaxkern._learning.batches import Batches, on_device, prepared
+from jaxkern._learning.lbfgs import LBFGS
+from jaxkern._learning.objective import Objective, Setting
+from jaxkern._learning.optimizers import Optax
+from jaxkern._learning.rescaling import FAR_OFF, Survey, other_starts, step_scales
+from jaxkern._learning.restarts import Candidates, Restarted
+from jaxkern._learning.state import Method, State, Status, advance
+from jaxkern._learning.verdict import Baseline
+from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.progress import progress_bar
+from jaxkern._runtime.tracing import is_concrete
+from jaxkern.objectives import _scores
 from jaxkern.solvers._problem import Problem
+from jaxkern.solvers._protocol import Solver
 
-_MOST_STEPS = 1000
+MOST_STEPS = 1000
 _BATCH_STEPS, _BATCH_LEARNING_RATE = 200, 0.1
+_JUDGING_BATCHES = 8
 _TOLERANCE = {4: 1e-6, 8: 1e-8}  # The least relative gain that counts, by the size of a float.
-_STEPS_KEPT = 16
+_ROWS_SAMPLED = 10_000  # They are enough for the variances of the targets and of the columns.
 
 
-class Outcome(NamedTuple):
-    history: list[float]
-    records: list[Setting]  # The last few settings that were each the best so far.
+class Search:
+    """A search of `score` over the kernel and mean of `problem`, `penalty` and `solver`.
 
+    A `penalty` of `None` is taken from the data. `floor` is the least that a learned penalty may
+    be, over the mean prior variance; by default the solver's rounding. Only a search with no
+    `optimizer`, `steps` or `batch_size` tries other starts.
+    """
 
-def search(
-    start: Setting,
-    problem: Problem,
-    objective: Callable[..., Scalar],
-    options: tuple[str, ...] = (),
-    *,
-    optimizer: Any = None,
-    steps: int | None = None,
-    batch_size: int | None = None,
-    key: PRNGKeyArray | None = None,
-) -> Outcome:
-    """Minimise `objective`, which is passed the named `options`, over the data of `problem`."""
-    free, held = eqx.partition(start, _movable(start))
-    loss = Loss(objective, held, problem, key, options)
-    tolerance = _TOLERANCE[problem.dtype.itemsize]
-    if batch_size is not None and batch_size < problem.rows:
-        steps = _BATCH_STEPS if steps is None else steps
-        schedule = optax.cosine_decay_schedule(_BATCH_LEARNING_RATE, max(steps, 1))
-        batches = on_batches(loss, batch_size, key)
-        loss = next(batches)
-        descent = optax_steps(batches, free, optimizer or optax.adam(schedule), judge=loss)
-    elif optimizer is None:
-        loss = on_all_rows(loss)
-        descent = lbfgs_steps(loss, free, tolerance)
-    else:
-        loss = on_all_rows(loss)
-        descent = optax_steps(itertools.repeat(loss), free, optimizer)
-        descent = until_level(descent, tolerance) if steps is None else descent
-    history, records = _follow(descent, steps, loss)
-    return Outcome(history, [loss.setting(step.free) for step in records] or [start])
+    def __init__(
+        self,
+        score: _scores.Score,
+        problem: Problem,
+        penalty: Parameter | None,
+        solver: Solver,
+        *,
+        optimizer: optax.GradientTransformation | None = None,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        floor: float | None = None,
+        key: _scores.Key = None,
+    ):
+        problem = solver._devices.place(problem)
+        if not jax.enable_x64.value:  # The kernel may have been made while it was on.
+            problem = replace(problem, kernel=jax.tree.map(_narrowed, problem.kernel))
+        self.batches = None if batch_size is None else Batches(problem, batch_size, key)
+        if self.batches is None:
+            rows = on_device(prepared(problem))
+        else:
+            rows, steps = self.batches[-1], _BATCH_STEPS if steps is None else steps
+            optimizer = optimizer or _decaying_adam(steps)
+        self.limit, self.is_own_limit = MOST_STEPS if steps is None else steps, steps is None
+        sample = None
+        if self.batches is None and problem.rows > _ROWS_SAMPLED:
+            sample = on_device(
+                problem.take(np.linspace(0, problem.rows - 1, _ROWS_SAMPLED, dtype=int))
+            )
+        may_raise = floor is not None or (steps is None and optimizer is None)
+        floor = solver._least_penalty(problem.rows, problem.dtype) if floor is None else floor
+        start: Any = Setting(problem.kernel, penalty, problem.mean, solver)  # type: ignore[arg-type]
+        given = _without_derivative(Objective(score, start, rows, key, np.asarray(floor)))  # type: ignore[arg-type]
+        limit, capacity = np.int32(self.limit), max(self.limit, MOST_STEPS)
+        begun = _begin(given, sample, optimizer, self.is_own_limit, may_raise, limit, capacity)
+        start, least, self.method, self.state, self.baseline = begun
+        self.objective = replace(given, start=start, floor=least)
 
+    def step(self, state: State) -> State:
+        """One evaluation of the objective and its gradient, and the method's answer to it."""
+        objective, judged, method = self.objective, None, self.method
+        if self.batches is not None:  # Values on different batches would not compare.
+            judged = _value(objective, state.trial)
+            objective = replace(objective, rows=self.batches[state.steps])
+        if isinstance(method, Optax):
+            method = replace(method, objective=objective)
+        return advance(method, state, *_value_and_gradient(objective, state.trial), judged)
 
-def _movable(setting: Setting) -> Setting:
-    """The mask of what is learned. A mean that is a number or a plain function is not."""
-    mask = trainable(setting)
-    is_learned = {
-        "mean": isinstance(setting.mean, eqx.Module),
-        "solver": setting.solver is not None and setting.solver._is_learned,
-    }
-    held = [name for name in is_learned if not is_learned[name]]
-    return replace(mask, **{name: jax.tree.map(lambda _: False, vars(mask)[name]) for name in held})
+    def run(self) -> "Search":
+        """Step to the end. If Ctrl-C interrupts that, `state` is the last one reached."""
+        with progress_bar("learning", None if self.is_own_limit else self.limit) as bar:
 
+            def watch(state: State) -> None:
+                self.state = state
+                if not bar.disable:
+                    bar.set_postfix(objective=f"{float(state.least):.6g}", refresh=False)
+                    bar.update(int(state.steps) - bar.n)
 
-def _follow(
-    descent: Iterator[Step], limit: int | None, loss: Loss
-) -> tuple[list[float], list[Step]]:
-    """Every value of a descent, and the last few steps that were each the best so far."""
-    history: list[float] = []
-    records: collections.deque[Step] = collections.deque(maxlen=_STEPS_KEPT)
-    with progress_bar("learning", limit) as bar:
-        for step in itertools.islice(descent, _MOST_STEPS if limit is None else limit):
-            if not history and not math.isfinite(step.value):
-                _explain_bad_start(loss, step)
-            history.append(step.value)
-            if not records or step.value < records[-1].value:
-                records.append(step)
-            bar.set_postfix(objective=f"{step.value:.6g}", refresh=False)
-            bar.update()
-    if limit is None and len(history) == _MOST_STEPS:
-        warn(
-            f"learn had not converged after {_MOST_STEPS} steps. Pass more steps, or start from "
-            "parameters nearer the scale of the data.",
-            ConvergenceWarning,
+            self.state = iterate(self.step, self.state, lambda state: state.is_done, watch)
+        if is_concrete(self.state) and int(self.state.status) == Status.BAD_START:
+            self._explain_bad_start()
+        return self
+
+    def best(self) -> Float[Array, " size"]:
+        """The best position. With batches that is the last, unless other batches prefer another."""
+        best = self.state.best
+        if self.batches is None:
+            return best
+        batches, last = self.batches, self.state.method.last_good
+
+        def compare(seen: _Comparison) -> _Comparison:
+            objective = replace(self.objective, rows=batches[seen.batch])
+            return _compared(seen, _value(objective, last), _value(objective, best))
+
+        zero = np.zeros((), best.dtype)
+        seen: Any = _Comparison(np.int32(-2), zero, zero, np.False_, np.True_)  # type: ignore[arg-type]
+        return jnp.where(iterate(compare, seen, lambda seen: seen.is_done).prefers_last, last, best)
+
+    def result(self, position: Array | None = None, retreat: Any = 0.0) -> tuple[Problem, Solver]:
+        """What a position, by default the best, stands for, after a retreat towards the start."""
+        position = self.best() if position is None else position
+        k, penalty, mean, solver, _ = _result(
+            self.objective, position, np.asarray(retreat) if is_concrete(retreat) else retreat
         )
-    return history, list(records)
+        return replace(self.objective.rows, kernel=k, penalty=penalty, mean=mean), solver
+
+    def is_at_floor(self) -> bool:
+        """Whether most of the penalty at the best position is the floor."""
+        return bool(_result(self.objective, self.state.best, np.zeros(()))[-1])
+
+    def history(self) -> list[float]:
+        return np.asarray(self.state.history)[: int(self.state.steps)].tolist()
+
+    def _explain_bad_start(self) -> None:
+        problem, solver = self.result(self.state.best)
+        value = self.objective.score(solver, problem, self.objective.key)  # A built-in one raises.
+        fault = "gradient of the objective" if np.isfinite(value).all() else "objective"
+        raise SolveError(
+            f"The {fault} is NaN or infinite at the starting parameters. If the kernel is your "
+            "own, jk.check(k, X) tests its gradients; the root of a distance of 0 is often why."
+        )
 
 
-def _explain_bad_start(loss: Loss, step: Step) -> None:
-    value = loss(step.free)  # Outside a trace, a built-in objective raises with the cause.
-    fault = "gradient of the objective" if math.isfinite(value) else "objective"
-    raise SolveError(
-        f"The {fault} is NaN or infinite at the starting parameters. If the kernel is your own, "
-        "jk.check(k, X) tests its gradients; a square root of a distance of 0 is the usual cause."
+class _Begun(NamedTuple):
+    """What `_begin` finds."""
+
+    start: Setting
+    floor: Scalar | None
+    method: Method
+    state: State
+    baseline: Baseline
+
+
+@compiled
+def _begin(
+    given: Objective,
+    sample: Problem | None,
+    optimizer: optax.GradientTransformation | None,
+    is_own_limit: bool,
+    may_raise: bool,
+    limit: Any,
+    capacity: int,
+) -> _Begun:
+    k, penalty, mean, _ = given.start
+    rows, is_default = sample or given.rows, is_own_limit and optimizer is None
+    system = replace(rows, kernel=k, penalty=np.zeros(()), mean=mean).system()
+    variances = starts.Variances.of(system)
+    if penalty is None:
+        if given.score is _scores.negative_log_likelihood:  # No other fixes the overall scale.
+            k, variances = starts.with_fitting_amplitude(k, variances)
+        penalty = starts.first_penalty(variances, system.dtype)
+    penalty, floor = starts.with_floor(penalty, given.floor, variances, may_raise=may_raise)
+    objective = replace(given, start=given.start._replace(kernel=k, penalty=penalty), floor=floor)
+    position = objective.position(objective.start)
+    tolerance = jnp.asarray(_TOLERANCE[system.dtype.itemsize], position.dtype)
+
+    baseline = Baseline.of(given.score, system, variances, given.rows.rows)
+    method: Method
+    if optimizer is None:
+        never = jnp.full((), jnp.inf, position.dtype)
+        candidates = Candidates(jnp.tile(position, (4, 1)), never, never, jnp.asarray(False))
+        if is_default:
+            found = Survey.of(k, system)
+            positions = other_starts(objective, system, variances, found)
+            doubtful = -never if found.has_period else baseline.doubtful
+            candidates = Candidates(positions, doubtful, baseline.noise, found.mismatch > FAR_OFF)
+            baseline = baseline._replace(unevenness=found.unevenness)
+        descent = LBFGS(tolerance, step_scales(objective, system))
+        method = Restarted(descent, candidates, jnp.asarray(floor is not None))
+    else:
+        method = Optax(optimizer, objective, tolerance if is_own_limit else None)
+    state = State.start(method, position, limit, capacity)
+    if isinstance(method, Optax):  # Each step puts the objective back, so the rows are not copied.
+        method = replace(method, objective=None)
+    return _Begun(objective.start, floor, method, state, baseline)
+
+
+@functools.cache
+def _decaying_adam(steps: int) -> optax.GradientTransformation:
+    """It is cached since a new optimizer would compile again."""
+    return optax.adam(optax.cosine_decay_schedule(_BATCH_LEARNING_RATE, max(steps, 1)))
+
+
+@compiled
+def _value(objective: Objective, position: Array) -> Scalar:
+    return objective(position)
+
+
+@compiled
+def _value_and_gradient(objective: Objective, position: Array) -> tuple[Scalar, Array]:
+    return jax.value_and_grad(objective)(position)
+
+
+class _Comparison(NamedTuple):
+    """A paired test of the last step against the one that was best on the fixed batch."""
+
+    batch: Array  # The number of the next. Those of the steps count up from 0.
+    total: Scalar  # Of the excess of the last step,
+    squares: Scalar  # and of its square.
+    is_done: Array
+    prefers_last: Array
+
+
+@compiled
+def _compared(seen: _Comparison, last: Scalar, best: Scalar) -> _Comparison:
+    total, squares = seen.total + last - best, seen.squares + (last - best) ** 2
+    is_done, prefers_last = seen.batch < -_JUDGING_BATCHES, total <= 2 * jnp.sqrt(squares)
+    return _Comparison(seen.batch - 1, total, squares, is_done, prefers_last)
+
+
+@compiled
+def _result(objective: Objective, position: Array, retreat: Any) -> tuple[Any, ...]:
+    position += retreat * (objective.position(objective.start) - position)
+    problem, solver = objective.at(position)
+    own = eqx.combine(objective.free(position), objective.start).penalty.value
+    return problem.kernel, problem.penalty, problem.mean, solver, jnp.any(own < problem.penalty / 2)
+
+
+def _narrowed(leaf: Any) -> Any:
+    return (
+        np.asarray(leaf, np.float32)
+        if is_concrete(leaf) and getattr(leaf, "dtype", None) == np.float64
+        else leaf
     )
+
+
+def _without_derivative(objective: Objective) -> Objective:
+    """`objective`, in which a traced number raises if it is differentiated."""
+
+    @jax.custom_jvp
+    def unchanged(array: Array) -> Array:
+        return array
+
+    @unchanged.defjvp
+    def refuse(*_: Any) -> Any:
+        raise InputError("learn cannot be differentiated. Differentiate ridge or jk.objectives.")
+
+    return jax.tree.map(lambda leaf: leaf if is_concrete(leaf) else unchanged(leaf), objective)

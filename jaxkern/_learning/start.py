@@ -1,24 +1,37 @@
-"""Where learning starts."""
+"""Where learning starts: the penalty and the amplitude that suit the data."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxkern._errors import InputError
-from jaxkern._kernel.algebra import Product, Scaled, Sum
-from jaxkern._kernel.base import Kernel
-from jaxkern._measurements.evaluation import gram_diagonal
-from jaxkern._parameters.parameter import Parameter, nonnegative, positive
-from jaxkern._parameters.stored import replace
-from jaxkern._regression.posing import per_row
-from jaxkern._runtime.compilation import compiled
-from jaxkern.solvers._problem import Problem
+from jaxkern._kernel.amplitude import rescaled
+from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._parameters.parameter import Parameter, constrained, nonnegative
+from jaxkern._regression.arguments import per_row
+from jaxkern.solvers._problem import Problem, System
 
-_NOISE_SHARE = 0.1
-_ROWS_SAMPLED = 10_000
-_LARGEST_MISMATCH = 1e3  # Between the variance of the kernel and the size of the targets.
+NOISE_FRACTION = 0.1  # Enough to keep the first solves well conditioned, and yet not all noise.
+_LARGEST_MISMATCH = 1e3  # A search closes a smaller one in its first few steps.
+
+
+class Variances(NamedTuple):
+    """Weighted means over the rows and outputs."""
+
+    about_average: Scalar  # Of the squares of the targets, less their average,
+    about_mean: Scalar  # and less only the prior mean.
+    prior: Scalar  # Of the kernel's diagonal.
+
+    @classmethod
+    def of(cls, system: System) -> "Variances":
+        weights, y = system.root_weights()[:, None] ** 2, system.targets
+        average = jnp.sum(weights * y, axis=0, keepdims=True) / jnp.sum(weights)
+        sums = (jnp.sum(weights * part**2) / y.shape[1] for part in (y - average, y))
+        totals = jnp.stack([*sums, jnp.sum(system.prior_variances())])
+        return cls(*(totals / system.rows_present()).astype(float))
 
 
 def given_penalty(penalty: Any, problem: Problem) -> Parameter:
@@ -33,47 +46,51 @@ def given_penalty(penalty: Any, problem: Problem) -> Parameter:
     return nonnegative(penalty, "penalty")
 
 
-def start_from_data(problem: Problem, *, sets_scale: bool) -> tuple[Kernel, Parameter]:
-    """A tenth of the variance of the targets as the penalty, within reach of the kernel's.
+def with_fitting_amplitude(k: Kernel, variances: Variances) -> tuple[Kernel, Variances]:
+    """`k` with its free amplitudes moved to the size of the targets, if they are far off.
 
-    If the objective `sets_scale` and the kernel's is far off, its free amplitudes move there first:
-    a search from so far away spends its lengthscales on the mismatch, and ends in a poor minimum.
+    A search from so far away spends its lengthscales on the mismatch, and ends in a poor minimum.
     """
-    k = problem.kernel
-    if problem.rows > _ROWS_SAMPLED:
-        problem = problem.take(np.linspace(0, problem.rows - 1, _ROWS_SAMPLED, dtype=int))
-    spread, size, prior = map(float, _variances(problem))
-    if not 0 < prior < np.inf or not np.isfinite(size):
-        return k, positive(1.0)  # The first step says what is wrong.
-    is_far_off = size > 0 and not 1 / _LARGEST_MISMATCH < size / prior < _LARGEST_MISMATCH
-    if sets_scale and is_far_off and (scaled := _rescaled(k, size / prior)) is not None:
-        k, prior = scaled, size
-    least = np.sqrt(np.finfo(problem.dtype).eps) * prior
-    return k, positive(np.clip(_NOISE_SHARE * spread, least, _NOISE_SHARE * prior))
+    ratio = variances.about_mean / variances.prior
+    is_far_off = (jnp.abs(jnp.log(ratio)) > math.log(_LARGEST_MISMATCH)) & jnp.isfinite(
+        jnp.log(ratio)
+    )
+    factor = jnp.where(is_far_off, ratio, 1)
+    if (scaled := rescaled(k, factor)) is None:
+        return k, variances
+    return scaled, variances._replace(prior=factor * variances.prior)
 
 
-def _rescaled(k: Kernel, factor: float) -> Kernel | None:
-    """`factor * k` by a change of free amplitudes alone, if there is one."""
-    if isinstance(k, Scaled):
-        scale = vars(k)["scale"]
-        if not scale.frozen and (scale.low, scale.high) == (0, np.inf):
-            return replace(k, scale=positive(factor * float(k.scale)))
-    elif isinstance(k, Sum):
-        terms = tuple(_rescaled(term, factor) for term in k.terms)
-        return replace(k, terms=terms) if all(terms) else None
-    elif isinstance(k, Product):
-        for index, part in enumerate(k.factors):
-            if scaled := _rescaled(part, factor):
-                return replace(k, factors=(*k.factors[:index], scaled, *k.factors[index + 1 :]))
-    return None
+def first_penalty(variances: Variances, dtype: np.dtype) -> Parameter:
+    """A part of the variance of the targets, within reach of the kernel's."""
+    least, most = math.sqrt(np.finfo(dtype).eps) * variances.prior, NOISE_FRACTION * variances.prior
+    penalty = jnp.clip(NOISE_FRACTION * variances.about_average, least, most)
+    # With bad variances any start will do, since the first step says what is wrong.
+    return constrained(jnp.where(jnp.isfinite(jnp.log(penalty)), penalty, 1), "penalty", 0.0)
 
 
-@compiled
-def _variances(problem: Problem) -> tuple[Array, Array, Array]:
-    """Of the targets about their average and about the mean, and of the kernel, all weighted."""
-    system = problem.system()
-    weights, r = system.roots()[:, None] ** 2, system.residuals
-    over_rows = lambda values: jnp.mean(jnp.sum(weights * values, axis=0)) / system.rows_present()
-    average = jnp.sum(weights * r, axis=0, keepdims=True) / jnp.sum(weights)
-    diagonal = gram_diagonal(system.kernel, system.points, system.dtype)
-    return over_rows((r - average) ** 2), over_rows(r**2), over_rows(diagonal[:, None])
+def moved(parameter: Parameter, value: Array) -> Parameter:
+    """`parameter` at `value`, or most of the way to a bound before it. A fixed one stays."""
+    if parameter.frozen:
+        return parameter
+    low, high, now = parameter.low, parameter.high, parameter.value
+    value = jnp.where(value > low, value, low + (now - low) / 20) if low > -math.inf else value
+    value = jnp.where(value < high, value, high - (high - now) / 20) if high < math.inf else value
+    raw = constrained(jnp.broadcast_to(value, now.shape), "", low, high).raw
+    return Parameter(raw.astype(now.dtype), low, high)
+
+
+def with_floor(
+    penalty: Parameter, floor: Any, variances: Variances, *, may_raise: bool
+) -> tuple[Parameter, Scalar | None]:
+    """The part of a learned penalty that is above the floor, and the floor.
+
+    Unless the search `may_raise` the start, the floor stays below it. A lower bound replaces it.
+    """
+    if penalty.frozen or penalty.low > 0:
+        return penalty, None
+    start, prior = penalty.value, jnp.where(jnp.isfinite(variances.prior), variances.prior, 0)
+    if not may_raise:
+        floor = jnp.minimum(floor, start / (2 * prior))
+    floor = jnp.where(start > 0, floor, 0).astype(float)  # A traced 0 is not learned.
+    return moved(penalty, jnp.maximum(start - floor * prior, start / 2)), floor

@@ -1,5 +1,6 @@
 """The result of a ridge solve: a function, and the Gaussian process posterior around it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,12 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.gram import diagonal, finite
 from jaxkern._parameters.printing import show
-from jaxkern._parameters.stored import Natural, Split, replace
+from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_point, as_points, whole_number
 from jaxkern._points.frames import ColumnNames, column_names, is_series, match_columns
-from jaxkern._points.precision import cast, warn_of_lost_digits
-from jaxkern._points.sets import Point, Points, conform, count, singleton, take
+from jaxkern._points.precision import all_finite, cast, warn_of_lost_digits
+from jaxkern._points.sets import Point, Points, conform, count, parts, singleton, take
+from jaxkern._regression.history import History
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import device_in_use
@@ -26,9 +28,11 @@ from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete
+from jaxkern.solvers._dense import require_eigh
+from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import Problem, mean_values
 from jaxkern.solvers._protocol import Solver
-from jaxkern.solvers._solution import Report, Solution
+from jaxkern.solvers._report import Report
 
 _NUMBERS_PER_BLOCK = 2**23
 _MOST_QUERIES_PER_BLOCK = 2**14
@@ -42,7 +46,6 @@ class Model(Natural):
         penalty: The penalty, as used.
         mean: The prior mean, as used.
         solver: The solver, as used.
-        history: The objective at each learning step; `None` after `ridge`.
 
     >>> model = jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 0.1)
     >>> model.predict([0.5, 1.5, 2.5]).shape, model.covariance([0.5, 1.5]).shape
@@ -53,34 +56,42 @@ class Model(Natural):
     penalty: Any
     mean: Any
     solver: Solver
-    history: Float[Array, " steps"] | None
-    _solution: Solution
+    _history: History | None
+    _posterior: Posterior
     _units: Float[Array, " q"]  # The prior deviation of each output, over the kernel's.
     _outputs: tuple[int, ...] = eqx.field(static=True)  # The shape of one target.
     _columns: ColumnNames = eqx.field(static=True)
 
-    def __init__(self, problem: Problem, solver: Solver, solution: Solution):
-        self.kernel, self.solver, self._solution = problem.kernel, solver, solution
+    def __init__(self, problem: Problem, solver: Solver, posterior: Posterior):
+        self.kernel, self.solver, self._posterior = problem.kernel, solver, posterior
         self.penalty = jnp.asarray(problem.penalty)
-        self.mean = Split(problem.mean if callable(problem.mean) else jnp.asarray(problem.mean))
-        self.history = None
-        self._units = jnp.asarray(np.ones(solution.coefficients.shape[1], problem.dtype))
-        self._outputs, self._columns = problem.targets.shape[1:], problem.columns
+        self.mean = jax.tree.map(jnp.asarray, problem.mean)
+        self._history = None
+        self._units = jnp.asarray(np.ones(math.prod(problem.targets.shape[1:]), problem.dtype))
+        self._outputs, self._columns = problem.targets.shape[1:], ()
+
+    @property
+    def history(self) -> Float[Array, " steps"] | None:
+        """The objective at each learning step; `None` after `ridge`.
+
+        Under a trace, or in a batch of models, it is padded with NaN to the most steps allowed.
+        """
+        return None if self._history is None else self._history.read()
 
     @property
     def points(self) -> Points:
         """The points of the expansion: the training rows, or the centres."""
-        return self._solution.points
+        return self._posterior.points
 
     @property
     def coefficients(self) -> Float[Array, "n ..."]:
         """The coefficient of each of `points`, with a column for each output if `y` had one."""
-        return self._shaped(self._solution.coefficients)
+        return self._shaped(self._posterior.expansion(self.kernel))
 
     @property
     def feature_weights(self) -> Float[Array, "p ..."] | None:
         """The weight of each explicit feature under `solvers.Primal`; otherwise `None`."""
-        weights = self._solution.feature_weights
+        weights = self._posterior.feature_weights
         return None if weights is None else self._shaped(weights)
 
     @property
@@ -94,7 +105,7 @@ class Model(Natural):
     @property
     def report(self) -> Report:
         """How the solve went: `.ok`, `.exact`, `.steps` and `.residual`."""
-        return self._solution.report
+        return self._posterior.report
 
     def __call__(self, x: Point) -> Float[Array, "..."]:
         """The prediction at one point, for `jax.grad` and `jax.vmap`."""
@@ -112,12 +123,16 @@ class Model(Natural):
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`."""
-        return self._answer(_covariance, self._joint_query(X, self._solution.numbers_in_covariance))
+        return self._answer(
+            _covariance, self._joint_query(X, self._posterior.numbers_in_covariance)
+        )
 
     def sample(self, X: Any, count: int, *, key: PRNGKeyArray | None = None) -> Array:
         """`count` draws from the posterior, noise excluded, of shape `(count, *predict.shape)`."""
         key = or_default(key)
-        Z = self._joint_query(X, self._solution.numbers_in_sampling)
+        Z = self._joint_query(X, self._posterior.numbers_in_sampling)
+        if self._posterior.feature_weights is None:
+            require_eigh(len(parts(Z)[0]), "Draw at fewer points.", Z)
         return self._answer(_sample, Z, whole_number(count, "count", 1), key)
 
     def __repr__(self) -> str:
@@ -129,14 +144,28 @@ class Model(Natural):
 
     @property
     def _dtype(self) -> np.dtype:
-        return self._solution.coefficients.dtype
+        return self._posterior.dtype
+
+    def _named(self, columns: ColumnNames) -> "Model":
+        """This model, matching the columns of the frames that it is asked about to these."""
+        return replace(self, _columns=columns)
+
+    def _requiring(self, condition: Array) -> "Model":
+        """This model, failed unless `condition` holds."""
+        posterior = self._posterior
+        known = posterior.coefficients
+        coefficients = None if known is None else poisoned(known, condition)
+        report = posterior.report._requiring(condition)
+        return replace(
+            self, _posterior=replace(posterior, coefficients=coefficients, report=report)
+        )
 
     def _lean(self) -> "Model":
         """This model in O(n) memory. Each variance then factorises again, until `_restored`."""
-        return replace(self, _solution=self._solution.lean())
+        return replace(self, _posterior=self._posterior.lean())
 
     def _restored(self) -> "Model":
-        return replace(self, _solution=self._solution.restored(self.kernel))
+        return replace(self, _posterior=self._posterior.restored(self.solver, self.kernel))
 
     def _shaped(self, values: Array) -> Array:
         """From a last axis of outputs to the shape of a target."""
@@ -167,16 +196,15 @@ class Model(Natural):
         return Z
 
     def _answer(self, question: Callable[..., Array], Z: Points, *arguments: Any) -> Array:
-        # The length of the history is no reason to compile again.
-        answer = _ask(question, replace(self, history=None), Z, *arguments)
+        bare = replace(self, _history=None, _columns=())  # These are no reason to compile again.
+        answer = _ask(question, bare, self.solver._devices.place(Z), *arguments)
         if is_concrete((answer, self.report)) and not self.report.ok:
             warn("This model's solve failed inside a trace, so its values are NaN.", RuntimeWarning)
             return answer
-        failure = None if question is _predict else self.solver._posterior_failure
-        if failure and is_concrete(answer) and np.isnan(answer).any():
+        if question is not _predict and is_concrete(answer) and not all_finite(answer):
             self.predict(Z)  # These raise if the points are to blame.
             diagonal(self.kernel, Z)
-            raise SolveError(failure)
+            raise SolveError(self.solver._variance_failure)
         return finite(answer, self.kernel, X=Z)
 
 
@@ -187,39 +215,33 @@ def _ask(question: Callable[..., Array], model: Model, Z: Points, *arguments: An
 
 
 def _predict(model: Model, Z: Points) -> Array:
-    values = model._solution.predict(model.kernel, Z)
+    values = model._posterior.mean(model.kernel, Z)
     return values + mean_values(model.mean, Z, values.shape[1], values.dtype)
 
 
 def _variance(model: Model, Z: Points) -> Array:
-    solution = model._solution.prepared(model.kernel)
+    posterior = model._posterior.prepared(model.solver, model.kernel)
     # Wide blocks use the device well, and for an iterative solver they share its products.
-    affordable = int(
-        device_in_use().budget / (4 * solution.numbers_per_query * model._dtype.itemsize)
-    )
-    wanted = max(256, _NUMBERS_PER_BLOCK // solution.numbers_per_query)
+    numbers = posterior.numbers_per_query * model.solver._vectors
+    affordable = int(device_in_use().budget / (4 * numbers * model._dtype.itemsize))
+    wanted = max(256, _NUMBERS_PER_BLOCK // numbers)
     block = min(_MOST_QUERIES_PER_BLOCK, wanted, affordable)
     values = map_blocks(
-        lambda rows: solution.variance(model.kernel, take(Z, rows)), count(Z), block
+        lambda rows: posterior.variance(model.kernel, take(Z, rows)), count(Z), block
     )
     # Rounding alone can make a variance of 0 negative.
     return jnp.maximum(values, 0)[:, None] * model._units[None, :] ** 2
 
 
 def _covariance(model: Model, Z: Points) -> Array:
-    matrix = model._solution.prepared(model.kernel).covariance(model.kernel, Z)
+    matrix = model._posterior.prepared(model.solver, model.kernel).covariance(model.kernel, Z)
     matrix = (matrix + matrix.T) / 2
     matrix = matrix - jnp.diag(jnp.minimum(jnp.diagonal(matrix), 0))
     return matrix[:, :, None] * model._units[None, None, :] ** 2
 
 
 def _sample(model: Model, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
-    centre = _predict(model, Z)
-    m, outputs = centre.shape
-    deviations = model._solution.prepared(model.kernel).deviations(
-        model.kernel, Z, draws * outputs, key
-    )
-    return (
-        centre[None]
-        + deviations.reshape(m, draws, outputs).swapaxes(0, 1) * model._units[None, None]
-    )
+    mean, k = _predict(model, Z), model.kernel
+    m, outputs = mean.shape
+    centred = model._posterior.prepared(model.solver, k).centred_samples(k, Z, draws * outputs, key)
+    return mean[None] + centred.reshape(m, draws, outputs).swapaxes(0, 1) * model._units[None, None]

@@ -14,14 +14,15 @@ from jaxkern._linalg.spectral import SpectralFactors
 from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_numbers
-from jaxkern._regression.posing import per_row, pose
+from jaxkern._regression.arguments import as_problem, per_row
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers import Eigen
+from jaxkern.solvers._choice import choose
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._solution import direct_report
+from jaxkern.solvers._report import direct_report
 
 
 class PenaltyPath(eqx.Module):
@@ -46,12 +47,13 @@ def penalty_path(k: Kernel, X: Any, y: Any, penalties: Any) -> PenaltyPath:
     if penalties.ndim != 1 or not penalties.size:
         raise InputError(f"penalties must be a list of numbers, not of shape {penalties.shape}.")
     penalties = per_row(penalties, "penalties", len(penalties))
-    problem = pose(k, X, y, 0.0)
-    solver = Eigen()._settled(problem)
+    problem = as_problem(k, X, y, 0.0)
+    solver = choose(Eigen(), problem)
     path, solved = _path(problem, penalties)
     if is_concrete((solved, penalties)) and not np.all(ok := np.asarray(solved)):
         worst = np.max(np.asarray(penalties)[~ok])
-        raise_if_failed(solver, replace(problem, penalty=worst), direct_report(ok.any(), worst))
+        report = direct_report(ok.any(), worst)
+        raise_if_failed(replace(problem, penalty=worst), report, solver._failure)
         warn(
             f"In {problem.dtype} the system is singular at penalties up to {worst:.3g}. Their "
             "coefficients are NaN, and their leave-one-out errors infinite.",
@@ -68,7 +70,7 @@ def _path(problem: Problem, penalties: Array) -> tuple[PenaltyPath, Bool[Array, 
     @jax.checkpoint
     def at_penalty(penalty: Array) -> tuple[Array, Array, Array]:
         factors = spectrum.shifted(penalty)
-        coefficients = poisoned(factors.solve(system.residuals), factors.is_definite())
+        coefficients = poisoned(factors.solve(system.targets), factors.is_definite())
         error = jnp.mean((coefficients / factors.inverse_diagonal()[:, None]) ** 2)
         return coefficients.reshape(problem.targets.shape), error, jnp.isfinite(error)
 

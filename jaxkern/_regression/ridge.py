@@ -3,8 +3,9 @@
 from typing import Any
 
 from jaxkern._kernel.base import Kernel
+from jaxkern._points.frames import column_names
+from jaxkern._regression.arguments import as_problem
 from jaxkern._regression.model import Model
-from jaxkern._regression.posing import pose
 from jaxkern.solvers._choice import choose
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem
@@ -43,11 +44,13 @@ def ridge(
     >>> round(float(model(3.0)), 4)
     3.0
     """
-    return solve(pose(k, X, y, penalty, weights, mean), solver)
+    problem, columns = as_problem(k, X, y, penalty, weights, mean), column_names(X)
+    return solve(problem, choose(solver, problem, columns))._named(columns)
 
 
-def solve(problem: Problem, solver: Solver | None) -> Model:
-    solver = choose(solver, problem)
-    solution = solver._run(problem)
-    raise_if_failed(solver, problem, solution.report)
-    return Model(problem, solver, solution)
+def solve(problem: Problem, solver: Solver) -> Model:
+    """`ridge` for a checked problem and a configured solver."""
+    problem = solver._devices.place(problem)
+    posterior = solver._posterior(problem)
+    raise_if_failed(problem, posterior.report, solver._failure)
+    return Model(problem, solver, posterior)

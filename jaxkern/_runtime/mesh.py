@@ -12,6 +12,7 @@ from jaxtyping import Array, PyTree
 from jaxkern._errors import InputError
 from jaxkern._runtime.blocks import Blocks
 from jaxkern._runtime.placement import with_auto_axes
+from jaxkern._runtime.tracing import is_concrete
 
 
 def checked_mesh(mesh: Any) -> Mesh | None:
@@ -63,6 +64,19 @@ class Devices:
             return shared(arrays, shares)
         replicated = jax.sharding.auto_axes(shared, out_sharding=PartitionSpec())
         return replicated(arrays, shares)
+
+    def place(self, tree: PyTree) -> PyTree:
+        """`tree`, with any array that is committed to other devices copied to all of these."""
+        if (mesh := self.mesh) is None:
+            return tree
+
+        def placed(leaf: Any) -> Any:
+            is_committed = isinstance(leaf, jax.Array) and is_concrete(leaf) and leaf.committed
+            if not is_committed or leaf.devices() == set(mesh.devices.flat):
+                return leaf
+            return jax.device_put(leaf, jax.NamedSharding(with_auto_axes(mesh), PartitionSpec()))
+
+        return jax.tree.map(placed, tree)
 
     def index(self) -> Array | int:
         return 0 if self.mesh is None else jax.lax.axis_index(self._axes)

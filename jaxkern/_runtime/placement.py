@@ -16,7 +16,10 @@ def with_auto_axes(mesh: Mesh) -> Mesh:
     return mesh.update(axis_types=(AxisType.Auto,) * len(mesh.axis_names))
 
 
-def without_explicit_axes(array: jax.Array) -> jax.Array:
+def without_explicit_axes(array: Any) -> Any:
+    """Any leaf of a tree, placed as it was, but on a mesh whose axes are automatic."""
+    if not isinstance(array, jax.Array):
+        return array
     sharding: Any = jax.typeof(array).sharding
     if not sharding.mesh.explicit_axes:
         return array

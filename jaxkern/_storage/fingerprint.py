@@ -20,7 +20,7 @@ from jaxkern._points.sets import Points, count, take
 from jaxkern._regression.model import Model
 from jaxkern._runtime.compilation import compiled
 from jaxkern.control._controller import Controller
-from jaxkern.solvers._primal import PrimalSolution
+from jaxkern.solvers._low_rank.feature_basis import feature_matrix
 from jaxkern.solvers._problem import mean_values
 
 _EVEN_ROWS = 12
@@ -93,6 +93,6 @@ def _first_row(k: Kernel, X: Points, dtype: np.dtype) -> Array:
 def _mean_and_features(model: Model, X: Points) -> dict[str, Array]:
     model, X = cast((model, X), dtype := model._dtype)
     values = {"mean": mean_values(model.mean, X, len(model._units), dtype)}
-    if isinstance(solution := model._solution, PrimalSolution):  # Its weights follow their order.
-        values["features"] = solution.features(model.kernel, X)
+    if model.feature_weights is not None:  # They follow the order of the features.
+        values["features"] = feature_matrix(model.kernel, X, dtype)
     return values

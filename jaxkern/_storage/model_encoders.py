@@ -3,8 +3,6 @@
 A factor or preconditioner may have n² entries, and a mesh belongs to one machine, so neither is.
 """
 
-from typing import Any
-
 from jaxkern._fitting.classify import Classifier
 from jaxkern._linalg.cholesky import Triangle
 from jaxkern._regression.model import Model
@@ -12,11 +10,10 @@ from jaxkern._storage.fields import Encoder, Record, encoder
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant
 from jaxkern.solvers import Cholesky, ConjugateGradient, Eigen, Nystrom, Primal
-from jaxkern.solvers._conjugate_gradient import IterativeSolution
-from jaxkern.solvers._dense import DenseSolution
-from jaxkern.solvers._nystrom import CentredSolution
-from jaxkern.solvers._primal import PrimalSolution
-from jaxkern.solvers._solution import ExactSolution, Report
+from jaxkern.solvers._low_rank.nystrom import NystromPosterior
+from jaxkern.solvers._low_rank.primal import PrimalPosterior
+from jaxkern.solvers._posterior import ExactPosterior
+from jaxkern.solvers._report import Report
 
 
 def _conjugate_gradient(solver: ConjugateGradient) -> Record:
@@ -37,35 +34,20 @@ def _nystrom(solver: Nystrom) -> Record:
     )
 
 
-def _exact_fields(solution: ExactSolution) -> dict[str, Any]:
-    names = "points", "coefficients", "report", "residuals", "penalty", "weights"
-    return {name: getattr(solution, name) for name in names}
-
-
-def _dense_solution(solution: DenseSolution) -> Record:
-    return Record("solution.dense", **_exact_fields(solution), solver=solution.solver)
-
-
-def _iterative_solution(solution: IterativeSolution) -> Record:
-    return Record("solution.iterative", **_exact_fields(solution), solver=solution.solver)
-
-
-def _primal_solution(solution: PrimalSolution) -> Record:
-    return Record(
-        "solution.primal", **_exact_fields(solution), primal=solution.primal, spread=solution.spread
-    )
-
-
-def _centred_solution(solution: CentredSolution) -> Record:
-    return Record(
-        "solution.centred",
-        points=solution.points,
-        coefficients=solution.coefficients,
-        report=solution.report,
-        prior=solution.prior,
-        posterior=solution.posterior,
-        penalty=solution.penalty,
-    )
+def _solution(model: Model) -> Record:
+    posterior = model._posterior
+    coefficients = posterior.expansion(model.kernel)
+    fields = {"points": posterior.points, "coefficients": coefficients, "report": posterior.report}
+    if isinstance(posterior, NystromPosterior):
+        factors = {"prior": posterior.prior, "posterior": posterior.posterior}
+        return Record("solution.centred", **fields, **factors, penalty=posterior.penalty)
+    assert isinstance(posterior, ExactPosterior)
+    fields |= {"residuals": posterior.targets, "penalty": posterior.penalty}
+    fields |= {"weights": posterior.weights}
+    if isinstance(posterior, PrimalPosterior):
+        return Record("solution.primal", **fields, primal=posterior.primal, spread=posterior.spread)
+    kind = "solution.iterative" if isinstance(model.solver, ConjugateGradient) else "solution.dense"
+    return Record(kind, **fields, solver=model.solver)
 
 
 def _model(model: Model) -> Record:
@@ -76,8 +58,8 @@ def _model(model: Model) -> Record:
         penalty=stored["penalty"],
         mean=stored["mean"],
         solver=stored["solver"],
-        history=stored["history"],
-        solution=stored["_solution"],
+        history=model.history,
+        solution=_solution(model),
         units=stored["_units"],
         outputs=stored["_outputs"],
         columns=stored["_columns"],
@@ -90,10 +72,6 @@ ENCODERS: dict[type, Encoder] = {
     Primal: encoder("solvers.primal"),
     ConjugateGradient: _conjugate_gradient,
     Nystrom: _nystrom,
-    DenseSolution: _dense_solution,
-    PrimalSolution: _primal_solution,
-    IterativeSolution: _iterative_solution,
-    CentredSolution: _centred_solution,
     Triangle: encoder("triangle", "upper"),
     Report: encoder("report", "ok", "exact", "steps", "residual"),
     Model: _model,

@@ -14,7 +14,7 @@ from jaxkern._points.sets import map_points
 from jaxkern._regression.model import Model
 from jaxkern._runtime.compilation import compiled
 from jaxkern.control._plant import Plant
-from jaxkern.solvers._solution import Report
+from jaxkern.solvers._report import Report
 
 
 class Path(NamedTuple):

@@ -14,12 +14,14 @@ from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_points
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.sets import Points, count
-from jaxkern._regression.posing import as_real, as_targets
+from jaxkern._regression.arguments import as_real, as_targets
 from jaxkern._regression.ridge import ridge
 from jaxkern.solvers._protocol import Solver
 
 
 class Holdout(Natural):
+    """What `holdout` returns."""
+
     points: Points
     targets: Numbers
     loss: Any

@@ -1,24 +1,15 @@
 """The objectives that need only the training data."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from jaxkern._kernel.base import Kernel, Scalar
-from jaxkern._regression.posing import pose
-from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.guarded import poisoned
-from jaxkern._runtime.randomness import or_default
+from jaxkern._points.frames import column_names
+from jaxkern._regression.arguments import as_problem
+from jaxkern.objectives import _scores
 from jaxkern.solvers._choice import choose
-from jaxkern.solvers._diagnosis import raise_if_failed
-from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
-from jaxkern.solvers._solution import Report
-
-_Score: TypeAlias = Callable[[Solver, System, PRNGKeyArray], tuple[Scalar, Report]]
 
 
 def negative_log_likelihood(
@@ -40,7 +31,8 @@ def negative_log_likelihood(
     >>> round(float(jk.objectives.negative_log_likelihood(jk.gaussian(), [0.0], [0.0], 0.0)), 4)
     0.9189
     """
-    return _evaluate(_likelihood, pose(k, X, y, penalty, weights, mean), solver, key)
+    problem = as_problem(k, X, y, penalty, weights, mean)
+    return _scores.negative_log_likelihood(choose(solver, problem, column_names(X)), problem, key)
 
 
 def leave_one_out(
@@ -59,7 +51,8 @@ def leave_one_out(
     >>> round(float(jk.objectives.leave_one_out(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
     """
-    return _evaluate(_leave_one_out, pose(k, X, y, penalty, weights, mean), solver, key)
+    problem = as_problem(k, X, y, penalty, weights, mean)
+    return _scores.leave_one_out(choose(solver, problem, column_names(X)), problem, key)
 
 
 def generalized_cv(
@@ -80,40 +73,5 @@ def generalized_cv(
     >>> round(float(jk.objectives.generalized_cv(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
     """
-    return _evaluate(_generalized_cv, pose(k, X, y, penalty, weights, mean), solver, key)
-
-
-def _evaluate(score: _Score, problem: Problem, solver: Solver | None, key: Any) -> Scalar:
-    solver = choose(solver, problem)
-    value, report = _score(score, solver, problem, key)
-    raise_if_failed(solver, problem, report)
-    return value
-
-
-@compiled
-def _score(score: _Score, solver: Solver, problem: Problem, key: Any) -> tuple[Scalar, Report]:
-    value, report = score(solver, problem.system(), or_default(key))
-    return poisoned(value, report.ok), report
-
-
-def _likelihood(solver: Solver, system: System, key: PRNGKeyArray) -> tuple[Scalar, Report]:
-    return solver._negative_log_likelihood(system, key)
-
-
-def _leave_one_out(solver: Solver, system: System, key: PRNGKeyArray) -> tuple[Scalar, Report]:
-    b, inverse_diagonal, report = solver._leave_one_out(system)
-    return _mean_square(b / inverse_diagonal[:, None], system), report
-
-
-def _generalized_cv(solver: Solver, system: System, key: PRNGKeyArray) -> tuple[Scalar, Report]:
-    b, inverse_diagonal, report = solver._leave_one_out(system)
-    # A factor common to all penalties cancels, which also gives the limit at a penalty of 0.
-    shifts = system.shifts(0.0)
-    shares = jnp.where(shifts.any(), shifts, system.present().astype(system.dtype))
-    shares = shares / jax.lax.stop_gradient(shares.max())
-    freedom = jnp.sum(shares * inverse_diagonal) / system.rows_present()
-    return _mean_square(shares[:, None] * b / freedom, system), report
-
-
-def _mean_square(errors: Array, system: System) -> Scalar:
-    return jnp.sum(errors**2) / (system.rows_present() * errors.shape[1])
+    problem = as_problem(k, X, y, penalty, weights, mean)
+    return _scores.generalized_cv(choose(solver, problem, column_names(X)), problem, key)

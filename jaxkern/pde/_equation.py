@@ -19,7 +19,7 @@ from jaxkern._measurements.functionals import Functionals, ScalarFunction
 from jaxkern._parameters.stored import Split, replace
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import working_dtype
-from jaxkern._regression.posing import per_row
+from jaxkern._regression.arguments import per_row
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern.pde._jets import Derivatives

@@ -8,42 +8,48 @@ from jaxtyping import Array
 from jaxkern._errors import InputError, SolveError
 from jaxkern._kernel.algebra import Scaled
 from jaxkern._kernel.base import Kernel, Scalar
-from jaxkern._learning.loss import Setting
-from jaxkern._learning.search import search
+from jaxkern._learning.search import Search
 from jaxkern._parameters.parameter import fixed, trainable
 from jaxkern._parameters.paths import parameters, with_parameters
+from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
-from jaxkern._points.sets import Points
-from jaxkern._regression.posing import pose
+from jaxkern._regression.arguments import as_problem
+from jaxkern._regression.evidence import Likelihood
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
-from jaxkern.objectives import negative_log_likelihood
+from jaxkern.objectives._scores import Key, negative_log_likelihood
 from jaxkern.pde._linearised import Linearised
-from jaxkern.solvers._dense import Cholesky
-from jaxkern.solvers._problem import System
+from jaxkern.solvers import Cholesky
+from jaxkern.solvers._choice import choose
+from jaxkern.solvers._problem import Problem, System
+from jaxkern.solvers._protocol import Solver
 
+# Neighbours differ by less than the width of a local minimum; most starts are too long.
 _STRETCHES = (0.7, 0.5, 0.35, 0.25, 0.125, 1.5, 2.0, 4.0)
 _STEPS = 20
 
 
 class _Likelihood(eqx.Module):
+    """The score of a kernel on the linearised equations."""
+
     linear: Linearised
     penalty: Array | None
     is_scale_free: bool = eqx.field(static=True)  # Then the best amplitude has a closed form.
 
-    def __call__(self, k: Kernel, X: Points, y: Array, _: Array) -> Scalar:
+    def __call__(self, solver: Solver, problem: Problem, key: Key) -> Scalar:
         if self.is_scale_free:
-            amplitude, log_determinant = self.profile(k)
-            return (len(y) * jnp.log(amplitude) + log_determinant) / 2
-        penalties = self.linear.penalties(self.linear.sizes(k), self.penalty)
-        return negative_log_likelihood(k, X, y, penalties)
+            amplitude, complexity = self.profile(problem.kernel)
+            return (problem.rows * jnp.log(amplitude / (2 * jnp.pi)) + complexity) / 2
+        penalties = self.linear.penalties(self.linear.sizes(problem.kernel), self.penalty)
+        return negative_log_likelihood(solver, replace(problem, penalty=penalties), key)
 
     def profile(self, k: Kernel) -> tuple[Scalar, Scalar]:
+        """The best factor on `k`, and the term of the likelihood that the targets do not affect."""
         y = self.linear.targets[:, None]
         penalties = self.linear.penalties(self.linear.sizes(k), None)
         system = System(cast(k, y.dtype), self.linear.rows, y, penalties, None)
-        factors, b, report = Cholesky()._solved(system)
-        return poisoned(jnp.mean(b * y), report.ok), factors.log_determinant()
+        misfit, complexity, report = Likelihood.of(Cholesky(), system, None)
+        return poisoned(misfit / len(y), report.ok), complexity
 
 
 def learn_kernel(
@@ -52,14 +58,12 @@ def learn_kernel(
     """A better kernel, and the gain in log likelihood. `widely` also tries other lengthscales."""
     is_scale_free = penalty is None and not np.any(linear.noise) and bool(np.any(linear.targets))
     objective = _Likelihood(linear, penalty, is_scale_free)
-    problem = pose(k, linear.rows, linear.targets, 0.0)
-    Cholesky()._settled(problem)
+    problem = as_problem(k, linear.rows, linear.targets, 0.0)
+    solver = choose(Cholesky(), problem)
 
     def descend(start: Kernel, steps: int) -> tuple[list[float], Kernel]:
-        history, (*_, best) = search(
-            Setting(start, fixed(0.0), 0.0, None), problem, objective, steps=steps
-        )
-        return history, best.kernel
+        search = Search(objective, replace(problem, kernel=start), fixed(0.0), solver, steps=steps)
+        return search.run().history(), search.result()[0].kernel
 
     trials = []
     for stretch in (1.0, *_STRETCHES) if widely else ():  # The likelihood has local minima.

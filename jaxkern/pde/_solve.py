@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,8 +12,9 @@ from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import cast, or_use_float64, working_dtype
 from jaxkern._points.sets import conform
+from jaxkern._regression.arguments import per_row
+from jaxkern._regression.history import History
 from jaxkern._regression.model import Model
-from jaxkern._regression.posing import per_row
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.pde._equation import Equation
@@ -88,8 +88,8 @@ def solve(
     _judge(result, is_own_limit=steps is None, has_penalty=penalty is not None)
     model = result.model
     report = replace(model.report, steps=jnp.asarray(len(result.history)))
-    history = jax.device_put(np.asarray(result.history, model._dtype))
-    return replace(model, history=history, _solution=replace(model._solution, report=report))
+    history = History.of(result.history, model._dtype)
+    return replace(model, _history=history, _posterior=replace(model._posterior, report=report))
 
 
 def _checked(equations: Any) -> list[Equation]:

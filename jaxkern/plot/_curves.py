@@ -13,8 +13,8 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.sets import Points, take
+from jaxkern._regression.arguments import as_targets
 from jaxkern._regression.model import Model
-from jaxkern._regression.posing import as_targets
 from jaxkern.plot._axes import axes
 from jaxkern.plot._view import View, training_values, values_at
 

@@ -16,8 +16,8 @@ from jaxkern._points.conversion import as_points
 from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts
 from jaxkern._regression.model import Model
+from jaxkern.solvers._posterior import ExactPosterior
 from jaxkern.solvers._problem import mean_values
-from jaxkern.solvers._solution import ExactSolution
 
 
 class View(NamedTuple):
@@ -92,11 +92,11 @@ def training_values(
     model: Model,
 ) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, "n q"]] | None:
     """The rows that observed plain values. A Nyström model keeps none."""
-    if not isinstance(solution := model._solution, ExactSolution):
+    if not isinstance(posterior := model._posterior, ExactPosterior):
         return None
-    system, rows = solution.system(model.kernel), Measurements.of(model.points)
-    mean = mean_values(model.mean, model.points, system.residuals.shape[1], system.dtype)
-    targets, tables, values = np.asarray(system.residuals + mean), [], []
+    system, rows = posterior.system(model.kernel), Measurements.of(model.points)
+    mean = mean_values(model.mean, model.points, system.targets.shape[1], system.dtype)
+    targets, tables, values = np.asarray(system.targets + mean), [], []
     for kind, (own, is_own) in zip(rows.kinds, rows.locate(jnp.arange(len(rows))), strict=True):
         if kind.are_values:
             is_shown = np.asarray(is_own & system.present())

@@ -9,25 +9,28 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_classes
-from jaxkern._fitting.fit import average_target, fit_posed
+from jaxkern._fitting.fit import average_target, fit_problem
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.stored import Split, natural, replace
+from jaxkern._points.frames import column_names
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count
+from jaxkern._regression.arguments import as_problem, per_row
 from jaxkern._regression.model import Model
-from jaxkern._regression.posing import per_row, pose
 from jaxkern._regression.ridge import solve
 from jaxkern.sklearn._estimator import KernelEstimator, gaussian_for, with_x64
 from jaxkern.sklearn._repeats import merged
-from jaxkern.solvers._choice import choose
+from jaxkern.solvers._choice import choose, matched
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 
 
 class _Predictor(KernelEstimator):
+    """What the regressor and the classifier share: their settings, and the regression."""
+
     def __init__(
         self,
         kernel: Kernel | None = None,
@@ -41,45 +44,46 @@ class _Predictor(KernelEstimator):
         self.learn = learn
         self.solver = solver
 
-    def _posed(self, X: Any, targets: np.ndarray, sample_weight: Any) -> Problem:
+    def _problem(self, X: Any, targets: np.ndarray, sample_weight: Any) -> Problem:
         if self.penalty is not None and np.ndim(natural(self.penalty)):
             raise InputError("penalty must be one number. For rows that differ, use sample_weight.")
         if sample_weight is not None and np.ndim(sample_weight := np.asarray(sample_weight)) > 1:
             raise InputError(f"sample_weight must have one axis, not shape {sample_weight.shape}.")
-        problem = pose(constant(), X, targets, 0.0, sample_weight)
-        names = getattr(self, "feature_names_in_", None)
-        return problem if names is None else replace(problem, columns=(tuple(names),))
+        return as_problem(constant(), X, targets, 0.0, sample_weight)
 
-    def _regress(self, problem: Problem) -> Model:
+    def _regress(self, problem: Problem, X: Any) -> Model:
         """All in the dtype of the data, so that a float32 model needs no x64 afterwards."""
-        return cast(self._model(problem), problem.dtype)
+        names = getattr(self, "feature_names_in_", None)
+        columns = column_names(X) if names is None else (tuple(names),)
+        return cast(self._model(problem, matched(self.solver, columns)), problem.dtype)._named(
+            columns
+        )
 
-    def _model(self, problem: Problem) -> Model:
+    def _model(self, problem: Problem, solver: Solver | None) -> Model:
         if self.kernel is None and self.learn:
-            return fit_posed(problem, None, self.solver, self.penalty)
+            return fit_problem(problem, None, solver, self.penalty)
         k = gaussian_for(problem.points) if self.kernel is None else self._given_kernel()
         if self.learn:
-            return self._learned(k, problem, self.penalty)
+            return _learned(k, problem, self.penalty, solver)
         penalty, amplitude = self.penalty, np.ones(())
         if penalty is None:  # With a free amplitude, the units of y need not suit the kernel.
-            trial = self._learned(1.0 * fixed(k), problem, None)
+            trial = _learned(1.0 * fixed(k), problem, None, solver)
             amplitude = np.asarray(vars(trial.kernel)["scale"].value)
             penalty = trial.penalty / amplitude
         problem = replace(problem, kernel=k, penalty=per_row(penalty, "penalty", problem.rows))
-        model = solve(problem, self.solver)
+        model = solve(problem, choose(solver, problem))
         return replace(model, _units=np.sqrt(amplitude) * model._units)
-
-    def _learned(self, k: Kernel, problem: Problem, penalty: Any) -> Model:
-        X, y, weights, mean = problem.points, problem.targets, problem.weights, problem.mean
-        solver = self.solver and choose(self.solver, replace(problem, kernel=k))
-        model = learn(k, X, y, penalty, weights=weights, mean=mean, solver=solver, progress=False)
-        return replace(model, _columns=problem.columns)
 
     def _require_target(self, y: Any) -> None:
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+
+
+def _learned(k: Kernel, problem: Problem, penalty: Any, solver: Solver | None) -> Model:
+    X, y, weights, mean = problem.points, problem.targets, problem.weights, problem.mean.value
+    return learn(k, X, y, penalty, weights=weights, mean=mean, solver=solver, progress=False)
 
 
 class KernelRegressor(RegressorMixin, _Predictor):
@@ -114,10 +118,10 @@ class KernelRegressor(RegressorMixin, _Predictor):
         self._require_target(y)
         X = self._points(X, reset=True)
         y = check_array(y, ensure_2d=False, dtype="numeric", input_name="y", estimator=self)
-        problem = merged(self._posed(X, y, sample_weight))
+        problem = merged(self._problem(X, y, sample_weight))
         if self.kernel is None:
             problem = replace(problem, mean=Split(average_target(problem)))
-        self.model_ = self._regress(problem)
+        self.model_ = self._regress(problem, X)
         self.kernel_, self.penalty_ = self.model_.kernel, float(self.model_.penalty)
         return self
 
@@ -161,12 +165,11 @@ class KernelClassifier(ClassifierMixin, _Predictor):
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
         check_classification_targets(y := column_or_1d(y, warn=True))
         labels, members = np.unique(y, return_inverse=True)
-        rows = merged(self._posed(X, members, sample_weight), has_labels=True)
+        rows = merged(self._problem(X, members, sample_weight), has_labels=True)
         kept = labels[np.asarray(rows.targets, int)]
         self.classes_, members = sorted_classes(kept, count(rows.points))
         problem = indicator_problem(rows.points, members, len(self.classes_), rows.weights)
-        problem = replace(problem, columns=rows.columns)
-        self.model_ = calibrated(model := self._regress(problem), problem, self.classes_, None)
+        self.model_ = calibrated(model := self._regress(problem, X), problem, self.classes_, None)
         self.kernel_, self.penalty_ = model.kernel, float(model.penalty)
         return self
 

@@ -20,14 +20,14 @@ def merged(problem: Problem, *, has_labels: bool = False) -> Problem:
     Repeats that are observations stay apart, in proportion. That takes targets from a few values:
     for any others, a large weight is far more likely a precision.
     """
-    if (present := problem.present_rows()) is not None:
-        problem = problem.take(present)
+    if problem.weights is not None:
+        problem = problem.take(problem.present_rows())
     repeats = Repeats.of(problem.points, problem.targets, problem.weights)
     totals, copies = repeats.totals, np.ones(len(repeats.first), int)
     has_few_targets = has_labels or repeats.target.max() < len(totals) / 2
     if has_few_targets and repeats.are_observations:
-        room = min(MOST_ROWS, _USUAL_MOST_COPIES * len(totals))
-        copies = np.maximum(totals * min(1, room / totals.sum()), 1).astype(int)
-    shares = np.repeat(totals / copies, copies)
+        capacity = min(MOST_ROWS, _USUAL_MOST_COPIES * len(totals))
+        copies = np.maximum(totals * min(1, capacity / totals.sum()), 1).astype(int)
+    weights = np.repeat(totals / copies, copies)
     rows = problem.take(np.repeat(repeats.first, copies))
-    return replace(rows, weights=None if np.all(shares == 1) else shares)
+    return replace(rows, weights=None if np.all(weights == 1) else weights)

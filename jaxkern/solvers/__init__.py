@@ -2,7 +2,7 @@
 
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient
 from jaxkern.solvers._dense import Cholesky, Eigen
-from jaxkern.solvers._nystrom import Nystrom
-from jaxkern.solvers._primal import Primal
+from jaxkern.solvers._low_rank.nystrom import Nystrom
+from jaxkern.solvers._low_rank.primal import Primal
 
 __all__ = ["Cholesky", "ConjugateGradient", "Eigen", "Nystrom", "Primal"]

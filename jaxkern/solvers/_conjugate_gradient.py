@@ -12,31 +12,33 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Kernel
-from jaxkern._linalg.conjugate_gradient import Iteration, Method, log_quadrature
-from jaxkern._linalg.preconditioner import Preconditioner, Size
-from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._kernel import tiles
+from jaxkern._linalg.conjugate_gradient import Iteration, Method, Operator, log_quadrature
+from jaxkern._linalg.preconditioner import Preconditioner, Size, precondition
+from jaxkern._measurements.evaluation import entries
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import ENABLE_X64, or_use_float64
-from jaxkern._points.sets import Points
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.mesh import Devices, checked_mesh
-from jaxkern._runtime.progress import is_showing_progress, progress_bar
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.progress import progress_bar
+from jaxkern._runtime.randomness import or_default
+from jaxkern._runtime.tracing import is_concrete, stop_gradient
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
-from jaxkern.solvers._implicit import held, multiplier, preconditioner_of
+from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
-from jaxkern.solvers._solution import ExactSolution, Report, Solution
+from jaxkern.solvers._report import Report
 
 _MAX_STEPS = 1000
-_VECTORS = 12  # How many of length n the iteration holds for each right side.
-# By the size of a float: the default tolerance, and what passes if rounding allows no better.
+# By the size of a float: the default tolerance, about √eps, and what passes if rounding stalls.
 _TOLERANCE, _ROUNDING_TOLERANCE = {4: 1e-4, 8: 1e-8}, {4: 1e-2, 8: 1e-5}
+# With this many probes the error of their mean is far above that of solving them so loosely.
 _PROBES, _PROBE_TOLERANCE, _LANCZOS_STEPS = 32, 1e-3, 128
 
 
@@ -62,7 +64,8 @@ class ConjugateGradient(Solver):
     max_steps: int | None = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True)
 
-    _posterior_failure = (
+    _vectors = 12
+    _variance_failure = (
         "Conjugate gradients did not converge for the variance. Raise max_steps or the penalty, or "
         f"{ENABLE_X64}."
     )
@@ -86,108 +89,42 @@ class ConjugateGradient(Solver):
         given = {name: value for name, value in vars(self).items() if value is not None}
         return call("ConjugateGradient", **given)
 
-    def _settled(self, problem: Problem) -> Self:
+    def _configured(self, problem: Problem) -> Self:
         n, itemsize = problem.rows, problem.dtype.itemsize
         landmarks, neighbours = Size.for_rows(n, itemsize)
-        vectors = _VECTORS * math.prod(problem.targets.shape[1:])
-        per_row = (landmarks + 2 * neighbours) / Devices(self.mesh).count + vectors
+        vectors = self._vectors * math.prod(problem.targets.shape[1:])
+        per_row = (landmarks + 2 * neighbours) / self._devices.count + vectors
         require_memory(
             n * per_row * itemsize,
             f"Conjugate gradients on {n:,} rows",
             "Pass a mesh of more devices, or use jk.solvers.Nystrom(centers) to approximate.",
+            problem,
         )
         return self
 
-    def _run(self, problem: Problem) -> Solution:
-        if not (is_showing_progress() and is_concrete(problem)):
-            return super()._run(problem)
+    def _factor(self, system: System) -> "IterativeFactor":
+        def build(system: System, _: None) -> Preconditioner:
+            block = system.weighted_entries()
+            diagonal = system.prior_variances() + system.penalties()
+            return precondition(block, diagonal, devices, tiles.entries_at_once(block))
+
+        devices = self._devices
+        built = devices.run(build, stop_gradient(system), is_share=Preconditioner.shares(devices))
+        return IterativeFactor(system, self, built)
+
+    def _posterior(self, problem: Problem) -> Posterior:
+        """Python takes the steps if it can, so that Ctrl-C stops them, with or without a bar."""
+        if not is_concrete((self, problem)):
+            return super()._posterior(problem)
         with progress_bar("solving", None) as bar:
-            system, preconditioner, state = _begin(self, problem)
-            while not state.is_done:
-                state = _resume(self, system, preconditioner, state)
-                estimate = np.linalg.norm(state.remainder, axis=0).max()
-                bar.set_postfix(residual=f"{estimate:.2g}", refresh=False)
+
+            def show(state: Iteration) -> None:
+                bar.set_postfix(residual=f"{float(state.estimate):.2g}", refresh=False)
                 bar.update(int(state.steps) - bar.n)
-        return _conclude(self, system, preconditioner, state)
 
-    def _solve(self, system: System) -> Solution:
-        preconditioner = preconditioner_of(system, Devices(self.mesh))
-        return self._solution(system, *self._divide(system, preconditioner, system.right_side()))
-
-    def _solution(self, system: System, b: Array, report: Report) -> Solution:
-        return IterativeSolution.of(system, system.roots()[:, None] * b, report, self, None)
-
-    def _method(self, system: System, preconditioner: Preconditioner, b: Array) -> Method:
-        multiply = multiplier(held(system), Devices(self.mesh))
-        tolerance = self.tolerance or _TOLERANCE[b.dtype.itemsize]
-        return Method(multiply, preconditioner, b, tolerance, self.max_steps or _MAX_STEPS)
-
-    def _report(self, method: Method, state: Iteration) -> Report:
-        ok = state.residual <= method.tolerance
-        if self.tolerance is None:
-            is_rounding = state.steps < method.max_steps
-            ok |= is_rounding & (state.residual <= _ROUNDING_TOLERANCE[method.b.dtype.itemsize])
-        return Report(ok, True, state.steps, state.residual)
-
-    def _divide(
-        self, system: System, preconditioner: Preconditioner, b: Array
-    ) -> tuple[Array, Report]:
-        """B⁻¹b, differentiated implicitly. It is NaN, as is a derivative, whose solve fails."""
-        template = self._method(system, preconditioner, b)
-
-        def solve(_: object, b: Array) -> tuple[Array, Report]:
-            method = template._replace(b=b)
-            state = method.run(method.start())
-            report = self._report(method, state)
-            return poisoned(method.solution(state), report.ok), report
-
-        multiply = multiplier(system, Devices(self.mesh))
-        return jax.lax.custom_linear_solve(multiply, b, solve, symmetric=True, has_aux=True)
-
-    def _negative_log_likelihood(self, system: System, key: PRNGKeyArray) -> tuple[Array, Report]:
-        require_memory(
-            2 * _VECTORS * _PROBES * system.rows * system.dtype.itemsize,
-            f"The likelihood of {system.rows:,} rows by conjugate gradients",
-            "Learn with a batch_size, or with jk.solvers.Nystrom(centers).",
-        )
-        constant = held(system)
-        preconditioner = preconditioner_of(constant, Devices(self.mesh))
-        b, report = self._divide(constant, preconditioner, constant.right_side())
-        log_determinant, u, v, is_estimated = self._log_determinant(constant, preconditioner, key)
-
-        # The solves above are constants. The first terms below restore their first derivatives,
-        # and the last the second; those are 0 in value, so for a gradient their solve is free.
-        product = multiplier(system, Devices(self.mesh))(jnp.hstack([b, u, v]))
-        at_b, at_u, at_v = jnp.split(product, [b.shape[1], b.shape[1] + _PROBES], axis=1)
-        remainder = system.right_side() - at_b
-        moved_b, moved_u, moved_v = (a - jax.lax.stop_gradient(a) for a in (remainder, at_u, at_v))
-        response = self._divide(constant, preconditioner, jnp.hstack([moved_b, moved_u]))[0]
-        response_b, response_u = jnp.split(response, [b.shape[1]], axis=1)
-        fit = jnp.sum(b * (system.right_side() + remainder) + moved_b * response_b)
-        log_determinant += jnp.sum(v * moved_u - moved_v * response_u / 2) / _PROBES
-        report = replace(report, ok=report.ok & is_estimated)
-        return system.negative_log_likelihood(fit, log_determinant), report
-
-    def _log_determinant(
-        self, system: System, preconditioner: Preconditioner, key: PRNGKeyArray
-    ) -> tuple[Array, Array, Array, Array]:
-        """log det B, two sets of vectors for which u vᵀ averages to B⁻¹, and whether it worked.
-
-        That of the preconditioner is exact, so only the small rest, log det W B Wᵀ, is random.
-        """
-        probes = jax.random.rademacher(key, (system.rows, _PROBES), system.dtype)
-        plain = self._method(system, preconditioner, probes)
-        method = plain._replace(
-            multiply=lambda t: preconditioner.whiten(plain.multiply(preconditioner.transposed(t))),
-            precondition=lambda t: t,
-            tolerance=max(plain.tolerance, _PROBE_TOLERANCE),
-        )
-        state = method.run(method.start(min(_LANCZOS_STEPS, system.rows + 1)))
-        estimate = preconditioner.log_determinant + system.rows * jnp.mean(log_quadrature(state))
-        u, v = jnp.split(
-            preconditioner.transposed(jnp.hstack([method.solution(state), probes])), 2, axis=1
-        )
-        return estimate, u, v, self._report(method, state).ok & jnp.isfinite(estimate)
+            factor, state = _begin(self, problem)
+            state = iterate(lambda s: _advance(factor, s), state, lambda s: s.is_done, show)
+        return _conclude(factor, state)
 
     def _failure(self, problem: Problem, report: Report) -> str:
         if np.isnan(report.residual):
@@ -204,50 +141,115 @@ class ConjugateGradient(Solver):
         )
 
 
-class IterativeSolution(ExactSolution):
+class IterativeFactor(Factor):
+    """A matrix that is known by its products, and a preconditioner for it.
+
+    The terms of the likelihood are Taylor polynomials around the present B₀, in δB = B − B₀. That
+    is 0, but it carries the derivatives of B. So a gradient costs a product and no further solve,
+    and second derivatives are right too.
+    """
+
     solver: ConjugateGradient
-    preconditioner: Preconditioner | None
+    preconditioner: Preconditioner
 
-    @property
-    def numbers_per_query(self) -> int:
-        return _VECTORS * len(self.coefficients)
+    def solve(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+        def run(_: Operator, b: Array) -> tuple[Array, Report]:
+            method = self.method(b)
+            state = method.run(method.start())
+            report = self.report(method, state)
+            return poisoned(method.solution(state), report.ok), report
 
-    def prepared(self, k: Kernel) -> Self:
-        system = self.system(k)
-        preconditioner = preconditioner_of(system, Devices(self.solver.mesh))
-        # A variance is a small difference, so it needs more digits than a prediction does.
-        is_loose = (self.solver.tolerance or 0) > _TOLERANCE[system.dtype.itemsize]
+        return jax.lax.custom_linear_solve(self.multiply, b, run, symmetric=True, has_aux=True)
+
+    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
+        """For any x, with r = b − Bx, it is xᵀ(b + r) + rᵀB⁻¹r."""
+        constant, b = stop_gradient(self), self.system.right_side()
+        x, report = constant.solve(stop_gradient(b))
+        residual = b - self.multiply(x)
+        change = residual - stop_gradient(residual)
+        return jnp.sum(x * (b + residual) + change * constant.solve(change)[0]), report
+
+    def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
+        """log det B₀ + tr(B₀⁻¹δB) − tr((B₀⁻¹δB)²)/2, with Hutchinson's estimate of each trace."""
+        constant = stop_gradient(self)
+        estimate, u, v = constant._lanczos_estimate(or_default(key))
+        products = self.multiply(jnp.hstack([u, v]))
+        change_u, change_v = jnp.split(products - stop_gradient(products), 2, axis=1)
+        traces = jnp.sum(v * change_u - change_v * constant.solve(change_u)[0] / 2)
+        return estimate + traces / u.shape[1]
+
+    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
+        """A variance is a small difference, so it needs more digits than a prediction does."""
+        is_loose = (self.solver.tolerance or 0) > _TOLERANCE[u.dtype.itemsize]
         solver = replace(self.solver, tolerance=None) if is_loose else self.solver
-        return replace(self, solver=solver, preconditioner=preconditioner)
+        return u, replace(self, solver=solver).solve(u)[0]
 
-    def explained(self, k: Kernel, Z: Points) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
-        assert self.preconditioner is not None
-        system = self.system(k)
-        cross = system.roots()[:, None] * gram_matrix(k, self.points, Z, system.dtype)
-        return cross, self.solver._divide(system, self.preconditioner, cross)[0]
+    def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        """B v."""
+        devices = self.solver._devices
+        return devices.run(lambda whole, _: _multiply(devices, *whole), (self.system, v))
+
+    def method(self, b: Float[Array, "n q"]) -> Method:
+        tolerance = self.solver.tolerance or _TOLERANCE[b.dtype.itemsize]
+        multiply, limit = stop_gradient(self).multiply, self.solver.max_steps or _MAX_STEPS
+        return Method(multiply, self.preconditioner, b, tolerance, limit)
+
+    def report(self, method: Method, state: Iteration) -> Report:
+        ok = state.error <= method.tolerance
+        if self.solver.tolerance is None:
+            is_stalled = state.steps < method.max_steps
+            ok |= is_stalled & (state.error <= _ROUNDING_TOLERANCE[method.b.dtype.itemsize])
+        return Report(ok, True, state.steps, state.error)
+
+    def _lanczos_estimate(self, key: PRNGKeyArray) -> tuple[Array, Array, Array]:
+        """log det B, and two sets of vectors for which u vᵀ averages to B⁻¹.
+
+        The determinant of the preconditioner W is exact, so only the small rest, log det W B Wᵀ,
+        is random (Wenger et al. 2022, "Preconditioning for scalable Gaussian process
+        hyperparameter optimization").
+        """
+        n, preconditioner = self.system.rows, self.preconditioner
+        require_memory(
+            2 * self.solver._vectors * _PROBES * n * self.system.dtype.itemsize,
+            f"The likelihood of {n:,} rows by conjugate gradients",
+            "Learn with a batch_size, or with jk.solvers.Nystrom(centers).",
+        )
+        probes = jax.random.rademacher(key, (n, _PROBES), self.system.dtype)
+        if n <= _PROBES:  # A whole basis costs no more, and makes the traces exact.
+            probes = math.sqrt(n) * jnp.eye(n, dtype=probes.dtype)
+        plain = self.method(probes)
+        method = plain._replace(
+            multiply=lambda t: preconditioner.whiten(plain.multiply(preconditioner.transposed(t))),
+            precondition=lambda t: t,
+            tolerance=max(plain.tolerance, _PROBE_TOLERANCE * (n > _PROBES)),
+        )
+        state = method.run(method.start(min(_LANCZOS_STEPS, n + 1)))
+        estimate = preconditioner.log_determinant + n * jnp.mean(log_quadrature(state))
+        both = preconditioner.transposed(jnp.hstack([method.solution(state), probes]))
+        u, v = jnp.split(both, 2, axis=1)
+        return poisoned(estimate, self.report(method, state).ok), u, v
+
+
+def _multiply(devices: Devices, system: System, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+    block = entries(system.kernel, system.points, system.points, v.dtype)
+    roots = system.root_weights()[:, None]
+    product = roots * tiles.multiply_symmetric(block, roots * v, devices)
+    return product + system.penalties()[:, None] * v
 
 
 @compiled
-def _begin(solver: ConjugateGradient, problem: Problem) -> tuple[System, Preconditioner, Iteration]:
-    system = problem.system()
-    preconditioner = preconditioner_of(system, Devices(solver.mesh))
-    return (
-        system,
-        preconditioner,
-        solver._method(system, preconditioner, system.right_side()).start(),
-    )
+def _begin(solver: ConjugateGradient, problem: Problem) -> tuple[IterativeFactor, Iteration]:
+    factor = solver._factor(problem.system())
+    return factor, factor.method(factor.system.right_side()).start()
 
 
 @compiled
-def _resume(
-    solver: ConjugateGradient, system: System, preconditioner: Preconditioner, state: Iteration
-) -> Iteration:
-    return solver._method(system, preconditioner, system.right_side()).run(state, state.steps + 1)
+def _advance(factor: IterativeFactor, state: Iteration) -> Iteration:
+    return factor.method(factor.system.right_side()).advance(state)
 
 
 @compiled
-def _conclude(
-    solver: ConjugateGradient, system: System, preconditioner: Preconditioner, state: Iteration
-) -> Solution:
-    method = solver._method(system, preconditioner, system.right_side())
-    return solver._solution(system, method.solution(state), solver._report(method, state))
+def _conclude(factor: IterativeFactor, state: Iteration) -> Posterior:
+    method = factor.method(factor.system.right_side())
+    report = factor.report(method, state)
+    return ExactPosterior.of(factor.system, method.solution(state), report, None)

@@ -1,5 +1,3 @@
-import warnings
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -103,15 +101,25 @@ def test_an_objective_gets_only_the_options_that_were_set():
     close(jk.learn(K, X, y, objective=weighted, weights=np.full(60, 2)).kernel.scale, 2.0, 1e-3)
 
 
-def test_the_best_step_is_returned_when_steps_land_where_the_solve_fails():
-    smooth = np.sin(X[:, 0])
-    for optimizer in None, optax.adam(2.0):
-        with pytest.warns() as caught:
-            model = jk.learn(K, X, smooth, 1e-3, optimizer=optimizer, steps=30)
-            warnings.warn("none is needed if it recovers", stacklevel=1)
-        assert len(caught) <= 2 and np.isfinite(model.history).all()
-        assert model.history.min() < model.history[0]
-        close(model.predict(X), smooth, 0.05)
+@pytest.mark.parametrize("optimizer", [None, optax.sgd(0.8)], ids=["default", "sgd"])
+def test_the_best_step_is_returned_when_steps_land_where_the_objective_fails(optimizer):
+    """The first step of each overshoots the minimum at 2, to where the objective is NaN."""
+    k = jk.kernel(lambda x, y, p: jnp.exp(-jnp.sum((x - y) ** 2)), p=1.5)
+    objective = lambda k, X, y, penalty: 2 * (k.p - 2) ** 2 + 1 + 0 * jnp.log(2.4 - k.p)
+    model = jk.learn(k, X, y, jk.fixed(0.1), objective=objective, optimizer=optimizer, steps=5)
+    assert np.isfinite(model.history).all() and model.history.min() < 1.2
+    close(objective(model.kernel, X, y, 0.1), model.history.min())
+
+
+def test_a_model_that_fails_on_all_rows_retreats_towards_the_start():
+    """The objective wants a penalty of 3e-20, where the repeated row makes the solve fail."""
+    objective = lambda k, X, y, penalty: (jnp.log(penalty) + 45) ** 2 + 1
+    points, k = np.append(np.arange(30.0), 0), jk.fixed(jk.gaussian())
+    with pytest.warns(jk.ConvergenceWarning, match="nearer the start"):
+        model = jk.learn(
+            k, points, points, jk.bounded(0.5, 1e-30, 1), objective=objective, steps=40
+        )
+    assert model.report.ok and 1e-16 < model.penalty < 0.5
 
 
 def test_a_hopeless_step_warns():
@@ -133,8 +141,6 @@ def test_a_bad_start_says_why():
         jk.learn(naive, X, y)
     with pytest.raises(jk.InputError, match="one number"):
         jk.learn(K, X, y, np.ones(60))
-    with pytest.raises(jk.InputError, match="cannot be traced"):
-        jax.jit(jk.learn)(K, X, y)
 
 
 def test_the_bar_shows_only_when_asked_or_watched(capsys):

@@ -8,6 +8,7 @@ import pytest
 
 import jaxkern as jk
 from jaxkern._parameters.stored import replace
+from jaxkern._regression.history import History
 
 X = np.linspace(0, 3, 8)
 Y = np.sin(2 * X) + X
@@ -99,7 +100,7 @@ def test_history():
     with pytest.raises(jk.InputError, match="no history"):
         jk.plot.history(model)
     for values, scale in ([3.0, -1.0, 2.0], "linear"), ([1.0, 1e-9, 1e-3], "log"):
-        drawn = lines(ax := jk.plot.history(replace(model, history=np.array(values))))
+        drawn = lines(ax := jk.plot.history(replace(model, _history=History.of(values, float))))
         assert drawn["each step"][1].tolist() == values and ax.get_yscale() == scale
         assert drawn[f"best: {values[1]:g}"].tolist() == [[1], [values[1]]]
 

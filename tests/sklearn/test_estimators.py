@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import jaxkern as jk
-from jaxkern._regression.posing import pose
+from jaxkern._regression.arguments import as_problem
 from jaxkern.sklearn import KernelClassifier, KernelFeatures, KernelRegressor
 from jaxkern.sklearn._repeats import merged
 
@@ -117,8 +117,8 @@ def test_weights_and_repeats_have_one_form(table, random):
     rows = np.repeat(np.arange(len(y)), counts)
     random.shuffle(rows)
     points = lambda x: (jk.strings.encode(["ab" * (n % 2) for n in x]), x // 2)
-    weighted = merged(pose(jk.constant(), points(texts), y, 0.0, counts))
-    repeated = merged(pose(jk.constant(), points(texts[rows]), y[rows], 0.0))
+    weighted = merged(as_problem(jk.constant(), points(texts), y, 0.0, counts))
+    repeated = merged(as_problem(jk.constant(), points(texts[rows]), y[rows], 0.0))
     form = lambda p: (
         p.points[0].letters.sizes(p.points[0].rows),
         p.points[1],
@@ -151,7 +151,9 @@ def test_pure_categories_are_nearly_certain(weight):
 
 
 def test_precisions_as_weights_add_no_rows():
-    assert merged(pose(jk.constant(), np.arange(40) // 2, Y, 0.0, np.full(40, 100))).rows == 40
+    assert (
+        merged(as_problem(jk.constant(), np.arange(40) // 2, Y, 0.0, np.full(40, 100))).rows == 40
+    )
 
 
 def test_float64_model_refuses_to_answer_in_float32(x64_off):

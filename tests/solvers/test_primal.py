@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxkern as jk
-from jaxkern._regression.posing import pose
+from jaxkern._regression.arguments import as_problem
 from jaxkern.features._explicit import Expansion
-from jaxkern.solvers import Cholesky, Primal, _least_squares
+from jaxkern.solvers import Cholesky, Primal
 from jaxkern.solvers._choice import choose
 
 RNG = np.random.default_rng(0)
@@ -35,7 +35,8 @@ def test_features_through_every_combinator():
 def test_primal_equals_dual(is_general, monkeypatch):
     k, penalty, options = 0.7 * jk.polynomial(2, 0.5), 0.1, {}
     if is_general:  # In blocks, the last of them padded.
-        monkeypatch.setattr(_least_squares, "_MOST_ROWS_PER_BLOCK", 1)
+        monkeypatch.setattr("jaxkern.solvers._low_rank.sums._MOST_CPU_ROWS", 1)
+        monkeypatch.setattr("jaxkern.solvers._low_rank.sums._FEWEST_ROWS", 1)
         penalty = np.linspace(0.01, 1, 41)
         options = {"weights": np.arange(41) % 3 * 0.7, "mean": jnp.cos}
 
@@ -64,7 +65,9 @@ def test_weights_samples_and_ordinary_least_squares():
 
 
 def test_default_choice():
-    chosen = lambda k, rows, penalty=0.1: type(choose(None, pose(k, X[:rows], Y[:rows], penalty)))
+    chosen = lambda k, rows, penalty=0.1: type(
+        choose(None, as_problem(k, X[:rows], Y[:rows], penalty))
+    )
     assert (chosen(jk.polynomial(2), 7), chosen(jk.polynomial(2), 6)) == (Primal, Cholesky)
     assert chosen(jk.geometric(10**9), 41) is chosen(jk.linear() + jk.gaussian(), 41) is Cholesky
     assert chosen(jk.linear(), 3, [0.0, 1.0, 1.0]) is Cholesky

@@ -17,7 +17,7 @@ from jaxkern._storage.encoders import ENCODERS
 from jaxkern._storage.fields import Record, assemble, decoder, encoder
 from jaxkern._storage.records import Reader
 from jaxkern.features._series import Taylor
-from jaxkern.solvers._solution import Solution
+from jaxkern.solvers._protocol import Solver
 from tests.storage.specimens import FOLDER, SPECIMENS
 
 FIXTURES = sorted(FOLDER.glob("version*/*.npz"))
@@ -53,7 +53,7 @@ def test_fixtures_hold_every_specimen_and_every_class():
 
 def test_every_class_that_a_result_can_hold_has_a_name():
     never_held = {"Family", "_UnitDiagonal", "_Shrunk", "_UnitExponential", "EigenpairMatern"}
-    bases = jk.Kernel, jk.solvers.Cholesky.__mro__[2], Solution
+    bases = jk.Kernel, Solver
     bases += (Taylor.__base__,)
     for module in pkgutil.walk_packages(jk.__path__, "jaxkern."):
         for name, cls in inspect.getmembers(importlib.import_module(module.name), inspect.isclass):

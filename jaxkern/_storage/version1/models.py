@@ -7,16 +7,16 @@ from typing import Any
 
 from jaxkern._fitting.classify import Classifier
 from jaxkern._linalg.cholesky import Triangle
+from jaxkern._regression.history import History
 from jaxkern._regression.model import Model
 from jaxkern._storage.fields import Decoder, assemble, decoder
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant
 from jaxkern.solvers import Cholesky, ConjugateGradient, Eigen, Nystrom, Primal
-from jaxkern.solvers._conjugate_gradient import IterativeSolution
-from jaxkern.solvers._dense import DenseSolution
-from jaxkern.solvers._nystrom import CentredSolution
-from jaxkern.solvers._primal import PrimalSolution
-from jaxkern.solvers._solution import Report
+from jaxkern.solvers._low_rank.nystrom import NystromPosterior
+from jaxkern.solvers._low_rank.primal import PrimalPosterior
+from jaxkern.solvers._posterior import ExactPosterior
+from jaxkern.solvers._report import Report
 
 
 def _conjugate_gradient(*, tolerance: Any, max_steps: Any) -> ConjugateGradient:
@@ -35,7 +35,7 @@ def _nystrom(*, count: Any, points: Any, columns: Any, key: Any, learn_centers: 
     )
 
 
-def _dense_solution(
+def _exact_solution(
     *,
     points: Any,
     coefficients: Any,
@@ -44,40 +44,15 @@ def _dense_solution(
     penalty: Any,
     weights: Any,
     solver: Any,
-) -> DenseSolution:
+) -> ExactPosterior:
     return assemble(
-        DenseSolution,
+        ExactPosterior,
         points=points,
         coefficients=coefficients,
         report=report,
-        residuals=residuals,
+        targets=residuals,
         penalty=penalty,
         weights=weights,
-        solver=solver,
-        form=None,
-    )
-
-
-def _iterative_solution(
-    *,
-    points: Any,
-    coefficients: Any,
-    report: Any,
-    residuals: Any,
-    penalty: Any,
-    weights: Any,
-    solver: Any,
-) -> IterativeSolution:
-    return assemble(
-        IterativeSolution,
-        points=points,
-        coefficients=coefficients,
-        report=report,
-        residuals=residuals,
-        penalty=penalty,
-        weights=weights,
-        solver=solver,
-        preconditioner=None,
     )
 
 
@@ -91,13 +66,13 @@ def _primal_solution(
     weights: Any,
     primal: Any,
     spread: Any,
-) -> PrimalSolution:
+) -> PrimalPosterior:
     return assemble(
-        PrimalSolution,
+        PrimalPosterior,
         points=points,
         coefficients=coefficients,
         report=report,
-        residuals=residuals,
+        targets=residuals,
         penalty=penalty,
         weights=weights,
         primal=primal,
@@ -107,9 +82,9 @@ def _primal_solution(
 
 def _centred_solution(
     *, points: Any, coefficients: Any, report: Any, prior: Any, posterior: Any, penalty: Any
-) -> CentredSolution:
+) -> NystromPosterior:
     return assemble(
-        CentredSolution,
+        NystromPosterior,
         points=points,
         coefficients=coefficients,
         report=report,
@@ -137,8 +112,8 @@ def _model(
         penalty=penalty,
         mean=mean,
         solver=solver,
-        history=history,
-        _solution=solution,
+        _history=None if history is None else History.of(history, history.dtype),
+        _posterior=solution,
         _units=units,
         _outputs=outputs,
         _columns=columns,
@@ -151,9 +126,9 @@ DECODERS: dict[str, Decoder] = {
     "solvers.primal": decoder(Primal),
     "solvers.conjugate_gradient": _conjugate_gradient,
     "solvers.nystrom": _nystrom,
-    "solution.dense": _dense_solution,
+    "solution.dense": _exact_solution,
     "solution.primal": _primal_solution,
-    "solution.iterative": _iterative_solution,
+    "solution.iterative": _exact_solution,
     "solution.centred": _centred_solution,
     "triangle": decoder(Triangle, "upper"),
     "report": decoder(Report, "ok", "exact", "steps", "residual"),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -10,14 +11,17 @@ from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.stored import Split, natural
 from jaxkern._points.conversion import Numbers, as_numbers, as_points
-from jaxkern._points.frames import column_names
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import count
+from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import Problem
 
 
-def pose(k: Kernel, X: Any, y: Any, penalty: Any, weights: Any = None, mean: Any = 0.0) -> Problem:
+def as_problem(
+    k: Kernel, X: Any, y: Any, penalty: Any, weights: Any = None, mean: Any = 0.0
+) -> Problem:
+    """Convert and check the arguments. Nothing below does so again."""
     require_kernel(k)
     points = as_points(X)
     Measurements.of(points).require_smoothness(k)
@@ -33,9 +37,8 @@ def pose(k: Kernel, X: Any, y: Any, penalty: Any, weights: Any = None, mean: Any
         if is_concrete(weights) and not np.any(np.asarray(weights)):
             raise InputError("All weights are zero, so there is no row to fit.")
     penalty = per_row(penalty, "penalty", rows)
-    return Problem(
-        k, points, as_real(targets), penalty, weights, Split(_as_mean(mean)), dtype, column_names(X)
-    )
+    k, mean = jax.tree.map(without_explicit_axes, (k, Split(_as_mean(mean))))
+    return Problem(k, points, as_real(targets), penalty, weights, mean, dtype)
 
 
 def as_targets(y: Any, name: str, rows: int, points_name: str) -> Numbers:

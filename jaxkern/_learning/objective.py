@@ -1,0 +1,101 @@
+"""An objective as a function of one vector, which holds the numbers that learning may move."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, PyTree
+
+from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._parameters.parameter import Parameter, trainable
+from jaxkern._parameters.stored import Stored, replace
+from jaxkern._parameters.user_functions import one_number
+from jaxkern.objectives._scores import Key, Score
+from jaxkern.solvers._problem import Problem
+from jaxkern.solvers._protocol import Solver
+
+_SIZE_STEP = (
+    16  # Positions are padded to a multiple, so that kernels share the optimizer's program.
+)
+
+
+class Setting(NamedTuple):
+    """Everything that may hold learnable numbers."""
+
+    kernel: Kernel
+    penalty: Parameter
+    mean: Stored
+    solver: Solver
+
+    def movable(self) -> "Setting":
+        """The mask of what is learned. A mean that is a number or a plain function is not."""
+        mask, nothing = trainable(self), jax.tree.map(lambda _: False, self)
+        return mask._replace(
+            mean=(mask if isinstance(self.mean.value, eqx.Module) else nothing).mean,
+            solver=(mask if self.solver._is_learned else nothing).solver,
+        )
+
+
+class Objective(eqx.Module):
+    """A score on some rows. Its arrays are arguments of compiled code, and never constants.
+
+    A position is the free numbers of a `Setting`, as they are stored, after one more number. That
+    is the logarithm of a factor on `floor`, which has no gradient, but which a search may raise.
+    """
+
+    score: Score
+    start: Setting
+    rows: Problem  # Its kernel, penalty and mean are not used.
+    key: Key
+    floor: (
+        Scalar | None
+    )  # The least penalty, over the mean prior variance. It is added to the rest.
+
+    def __call__(self, position: Float[Array, " size"]) -> Scalar:
+        problem, solver = self.at(position)
+        # Line searches in optax need the value in the dtype of the parameters.
+        return one_number(self.score(solver, problem, self.key), position.dtype, "An objective")
+
+    def at(self, position: Float[Array, " size"]) -> tuple[Problem, Solver]:
+        """The problem and the solver that a position stands for."""
+        kernel, stored, mean, solver = eqx.combine(self.free(position), self.start)
+        problem = replace(self.rows, kernel=kernel, penalty=stored.value, mean=mean)
+        if self.floor is None:
+            return problem, solver
+        floor = self.floor * jnp.exp(jax.lax.stop_gradient(position[0]))
+        least = floor * mean_prior_variance(problem).astype(floor.dtype)
+        return replace(problem, penalty=jnp.minimum(problem.penalty + least, stored.high)), solver
+
+    def position(self, free: PyTree) -> Float[Array, " size"]:
+        """The position of the free half of a setting, or of a whole one."""
+        numbers = ravel_pytree(eqx.filter(free, self.start.movable()))[0].astype(float)
+        numbers = jnp.where(numbers == -jnp.inf, 0, numbers)
+        return jnp.pad(numbers, (1, -(len(numbers) + 1) % _SIZE_STEP))
+
+    def free(self, position: Float[Array, " size"]) -> PyTree:
+        """The free half of a setting. A positive number that was traced at 0 stays there."""
+        start, unravel = ravel_pytree(eqx.filter(self.start, self.start.movable()))
+        numbers = position[1 : len(start) + 1].astype(start.dtype)
+        return unravel(jnp.where(start == -jnp.inf, start, numbers))
+
+
+class OwnObjective(eqx.Module):
+    """A user's objective as a score. It is passed only the `options` that the caller set."""
+
+    function: Callable[..., Scalar]
+    options: tuple[str, ...] = eqx.field(static=True)
+
+    def __call__(self, solver: Solver, problem: Problem, key: Key) -> Scalar:
+        known: dict[str, Any] = {"weights": problem.weights, "mean": problem.mean.value}
+        known |= {"solver": solver, "key": key}
+        options = {name: known[name] for name in self.options}
+        k, X, y = problem.kernel, problem.points, problem.targets
+        return self.function(k, X, y, problem.penalty, **options)
+
+
+def mean_prior_variance(problem: Problem) -> Scalar:
+    system = problem.system()
+    return jnp.sum(system.prior_variances()) / system.rows_present()

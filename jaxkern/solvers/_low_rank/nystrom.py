@@ -1,0 +1,221 @@
+"""The approximate solver for millions of rows."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel
+from jaxkern._linalg.cholesky import Triangle
+from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.stored import replace
+from jaxkern._points.conversion import as_points, whole_number
+from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.precision import cast, or_use_float64, to_floating, warn_of_lost_digits
+from jaxkern._points.sets import Points, conform, count, is_point_set, parts
+from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.mesh import checked_mesh
+from jaxkern._runtime.progress import progress_bar
+from jaxkern._runtime.randomness import or_default
+from jaxkern._runtime.tracing import is_concrete
+from jaxkern.solvers._diagnosis import NOT_A_KERNEL
+from jaxkern.solvers._low_rank.centres import CentreBasis
+from jaxkern.solvers._low_rank.factor import LowRankFactor
+from jaxkern.solvers._low_rank.sums import Sums, sum_rows, with_one_penalty
+from jaxkern.solvers._posterior import Posterior
+from jaxkern.solvers._problem import Problem, System
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._report import Report
+
+_MATRICES = 8  # How many m × m arrays a solve holds at once.
+_ROWS_PER_CHUNK = 2**15
+
+
+class Nystrom(Solver):
+    """The best function in the span of m centres, in O(n m²) time and O(m²) memory.
+
+    Rows stream from a NumPy array or memory map, which may be larger than the device's memory. The
+    variance includes what the centres miss, and the likelihood is the lower bound of Titsias
+    (2009). So that close centres do no harm, their Gram matrix gets a jitter of a few √m eps; the
+    variance and the bound account for that too.
+
+    Args:
+        centers: The points, or how many rows to draw at random; all rows if there are fewer.
+        learn_centers: Whether `learn` moves them.
+        key: The source of the draw.
+        mesh: A `jax.sharding.Mesh` over whose devices and hosts the rows are split.
+
+    >>> X = np.linspace(0, 6, 1000)
+    >>> model = jk.ridge(jk.gaussian(), X, np.sin(X), 0.01, solver=jk.solvers.Nystrom(15))
+    >>> model.points.shape, model.report.exact, round(float(model(np.pi / 2)), 2)
+    ((15,), False, 1.0)
+    """
+
+    _count: int = eqx.field(static=True)
+    _points: Points | None
+    _columns: ColumnNames = eqx.field(static=True)
+    _key: PRNGKeyArray | None
+    learn_centers: bool = eqx.field(static=True)
+    mesh: Mesh | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        centers: Any,
+        *,
+        learn_centers: bool = False,
+        key: PRNGKeyArray | None = None,
+        mesh: Mesh | None = None,
+    ):
+        is_count = np.isscalar(centers) or (eqx.is_array(centers) and centers.ndim == 0)
+        self._points = None if is_count else as_points(centers, "centers")
+        self._count = whole_number(centers, "centers", 1) if is_count else count(self._points)
+        self._columns, self._key = column_names(centers), key
+        self.learn_centers, self.mesh = bool(learn_centers), checked_mesh(mesh)
+
+    @property
+    def centers(self) -> Any:
+        """The count or the points; in a model's solver, always the points."""
+        return self._count if self._points is None else self._points
+
+    @property
+    def _is_learned(self) -> bool:
+        return self.learn_centers
+
+    def __repr__(self) -> str:
+        options = {name: vars(self)[name] for name in ("learn_centers", "mesh") if vars(self)[name]}
+        return call("Nystrom", self._count, **options)
+
+    def _matched_to(self, columns: ColumnNames) -> Self:
+        if self._points is None:
+            return self
+        return replace(
+            self,
+            _points=match_columns(self._points, self._columns, columns, "centers"),
+            _columns=(),
+        )
+
+    def _configured(self, problem: Problem) -> Self:
+        size = min(self._count, problem.rows) if self._points is None else self._count
+        require_memory(
+            _MATRICES * size**2 * problem.dtype.itemsize,
+            f"Nystrom with {size:,} centres",
+            "Use fewer centres, or jk.solvers.ConjugateGradient(), which needs only O(n) memory.",
+            problem,
+        )
+        if self._points is None:
+            centres = _draw(problem, size, self._key)
+        else:
+            centres = conform(self._points, problem.points, "centers", "X")
+            warn_of_lost_digits(centres, problem.dtype, "centers", training=problem.points)
+        if self.learn_centers:
+            if all(map(is_point_set, parts(centres))):
+                raise InputError("Only centres made of numbers can be learned. Drop learn_centers.")
+            centres = to_floating(centres, jnp.result_type(float))
+        centres = self._devices.place(jax.tree.map(jnp.asarray, centres))
+        return replace(self, _count=count(centres), _points=centres, _columns=(), _key=None)
+
+    def _factor(self, system: System) -> "NystromFactor":
+        precision = jnp.sum(system.root_weights() ** 2 / system.penalties())
+        basis = CentreBasis.of(
+            system.kernel, cast(self._points, system.dtype), system.rows, precision
+        )
+        sums = sum_rows(with_one_penalty(system), basis, self._devices)
+        return NystromFactor.of(system, basis, sums, self._devices, exact=False)
+
+    def _posterior(self, problem: Problem) -> Posterior:
+        """Stream the rows to the device in chunks, since the posterior needs only their sums."""
+        chunks = Blocks.of(problem.rows, max(_ROWS_PER_CHUNK, self._count) * self._devices.count)
+        if chunks.number == 1 or not is_concrete((self, problem)):
+            return super()._posterior(problem)
+        penalties = np.asarray(problem.penalty, problem.dtype)
+        total = problem.rows if problem.weights is None else np.sum(problem.weights)
+        with np.errstate(divide="ignore"):
+            precision = np.asarray(total / penalties.min(), problem.dtype)
+        first = replace(problem.take(np.arange(1)), penalty=np.asarray(penalties.max()))
+        basis, sums = _basis(self, first, problem.rows, precision), None
+        with progress_bar("solving", problem.rows, "row") as bar:
+            for start in range(0, problem.rows, chunks.size):
+                chunk = problem.take_padded(np.arange(start, start + chunks.size))
+                more = _sum_chunk(self, chunk, basis, first.penalty)
+                # The host prepares one chunk ahead of the device. More would fill its memory.
+                sums = more if sums is None else _add(jax.block_until_ready(sums), more)
+                bar.update(min(chunks.size, problem.rows - start))
+        assert sums is not None
+        return _conclude(self, first, basis, sums)
+
+    def _failure(self, problem: Problem, report: Report) -> str:
+        return (
+            f"The system of {self._count:,} centres is singular in {problem.dtype}. Raise the "
+            f"penalty{or_use_float64(problem.dtype)}, or use fewer centres. The likelihood, and "
+            f"penalties given row by row, need a penalty above 0. {NOT_A_KERNEL}"
+        )
+
+
+def _draw(problem: Problem, number: int, key: PRNGKeyArray | None) -> Points:
+    """One random row from each of `number` equal stretches: distinct, and O(number) work."""
+    present: Any = None if problem.weights is None else problem.present_rows()
+    pool = problem.rows if present is None else len(present)
+    number = min(number, pool)
+    edges = np.arange(number + 1, dtype=np.int64) * pool // number
+    with jax.ensure_compile_time_eval():
+        rows: Any = jax.random.randint(or_default(key), (number,), edges[:-1], edges[1:], jnp.int32)
+    xp: Any = np if is_concrete(rows) else jnp
+    return problem.take(xp.asarray(rows) if present is None else xp.asarray(present)[rows]).points
+
+
+class NystromFactor(LowRankFactor):
+    """The factor of a system whose K is replaced by its projection on the centres."""
+
+    basis: CentreBasis
+
+    def missed_variance(self) -> Float[Array, ""]:
+        return (
+            jnp.sum(self.scaled.prior_variances()) - jnp.trace(self.moments)
+        ) / self.scaled.penalty
+
+    def posterior(self) -> Posterior:
+        prior, penalty = self.basis.triangle, self.scaled.penalty
+        coefficients = poisoned(prior.unwhiten(self.weights), self.report.ok)
+        triangles = prior, self.cholesky.triangle
+        return NystromPosterior(self.basis.centres, coefficients, self.report, *triangles, penalty)
+
+
+class NystromPosterior(Posterior):
+    """An expansion on the centres. It keeps two m × m factors, and none of the rows."""
+
+    prior: Triangle
+    posterior: Triangle
+    penalty: Float[Array, ""]
+
+    def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
+        features = self.prior.whiten(gram_matrix(k, Z, self.points, self.dtype).T)
+        uncertain = self.posterior.whiten(features)
+        return jnp.vstack([features, uncertain]), jnp.vstack([features, -self.penalty * uncertain])
+
+
+@compiled
+def _basis(solver: Nystrom, problem: Problem, rows: int, precision: Any) -> CentreBasis:
+    k, centres = cast((problem.kernel, solver._points), problem.dtype)
+    return CentreBasis.of(k, centres, rows, precision)
+
+
+@compiled
+def _sum_chunk(solver: Nystrom, chunk: Problem, basis: CentreBasis, penalty: Array) -> Sums:
+    return sum_rows(with_one_penalty(chunk.system(), penalty), basis, solver._devices)
+
+
+_add = compiled(Sums.plus)
+
+
+@compiled
+def _conclude(solver: Nystrom, problem: Problem, basis: CentreBasis, sums: Sums) -> Posterior:
+    return NystromFactor.of(problem.system(), basis, sums, solver._devices, exact=False).posterior()

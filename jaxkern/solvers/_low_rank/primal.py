@@ -1,0 +1,200 @@
+"""The solver for kernels with explicit features."""
+
+import math
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.evaluation import measure
+from jaxkern._parameters.stored import replace
+from jaxkern._points.precision import cast, or_use_float64
+from jaxkern._points.sets import Points, count, take
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.guarded import poisoned, reciprocal, safe_sqrt
+from jaxkern.features._explicit import Expansion, TooManyFeatures, without_features
+from jaxkern.solvers._low_rank.factor import LowRankFactor
+from jaxkern.solvers._low_rank.feature_basis import FeatureBasis, feature_matrix, sum_features
+from jaxkern.solvers._low_rank.sums import rows_per_block, sum_rows, with_one_penalty
+from jaxkern.solvers._posterior import ExactPosterior, Posterior
+from jaxkern.solvers._problem import Problem, System
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._report import Report
+
+_MATRICES = 24  # How many p × p arrays a solve holds at once, its blocks of rows included.
+
+
+class Primal(Solver):
+    """The exact solver for a kernel with p explicit features: w = (ΦᵀΦ + penalty I)⁻¹Φᵀy.
+
+    It takes O(n p²) time and O(n + p²) memory, and is the default when p is below n. Features are
+    found for `linear`, `polynomial`, `geometric(p)`, `constant` and the `from_…` constructions,
+    through every combinator but `exp`. A penalty of 0 gives ordinary least squares, if the
+    features are independent; penalties by row must be all positive or all 0.
+
+    >>> model = jk.ridge(jk.linear(), [1.0, 2.0], [2.0, 4.0], 5.0)
+    >>> model.solver, round(float(model.feature_weights[0]), 4)
+    (Primal(), 1.0)
+    """
+
+    _has_inverse_diagonal = True
+
+    def _configured(self, problem: Problem) -> Self:
+        if (part := without_features(problem.kernel)) is not None:
+            raise InputError(
+                f"Primal needs a kernel with finitely many explicit features, and {part} has none. "
+                "Use another solver, or approximate the kernel by jk.from_features of "
+                "jk.features.nystrom or jk.features.fourier."
+            )
+        if not has_at_most(problem, math.inf):
+            raise InputError(
+                f"The kernel has more than {_most_features(problem):,} features, too many for "
+                f"Primal in {device_in_use(problem).bytes / 1e9:,.1f} GB of memory. Use "
+                "jk.solvers.Cholesky() or jk.solvers.ConjugateGradient()."
+            )
+        return self
+
+    def _factor(self, system: System) -> "PrimalFactor":
+        basis, sums, is_regular = sum_features(with_one_penalty(system))
+        factor = PrimalFactor.of(system, basis, sums, self._devices)
+        return replace(factor, report=factor.report._requiring(is_regular))
+
+    def _least_penalty(self, rows: int, dtype: np.dtype) -> float:
+        """Rounding acts on the features here, and so squared on the kernel."""
+        return (8 * super()._least_penalty(rows, dtype)) ** 2
+
+    def _failure(self, problem: Problem, report: Report) -> str:
+        return (
+            f"The features of {problem.rows:,} rows, with a least penalty of "
+            f"{np.min(np.asarray(problem.penalty)):.3g}, give a singular system in "
+            f"{problem.dtype}. Primal needs positive penalties for dependent features, for "
+            "objectives, and where penalties differ by row. Raise the penalty, or pass "
+            "solver=jk.solvers.Eigen() for the least-squares solution"
+            f"{or_use_float64(problem.dtype)}."
+        )
+
+
+class PrimalFactor(LowRankFactor):
+    """The factor of a system with explicit features. The weights of those are T z."""
+
+    basis: FeatureBasis
+
+    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
+        """From the residuals, since the sums would cancel where the fit is close."""
+        fitted = self.basis.each_row(lambda features: dot(features, self.weights), self.scaled)
+        misfit = jnp.sum((self.scaled.right_side() - fitted) ** 2) / self.scaled.penalty
+        return misfit + jnp.sum(self.basis.transformed(self.weights) ** 2), self.report
+
+    def posterior(self) -> Posterior:
+        weights, coefficients = self.basis.transformed(self.weights), None
+        if not self.basis.is_costly:  # Else two more passes would take longer than the solve.
+            weights, coefficients = self.refined()
+        root = self.cholesky.triangle.unwhiten(jnp.eye(self.basis.size, dtype=weights.dtype))
+        system, ok = self.system, self.report.ok
+        return PrimalPosterior(
+            system.points,
+            None if coefficients is None else poisoned(coefficients, ok),
+            self.report,
+            system.targets,
+            system.penalty,
+            system.weights,
+            primal=poisoned(weights, ok),
+            spread=safe_sqrt(self.scaled.penalty) * self.basis.transformed(root),
+        )
+
+    def refined(self) -> tuple[Float[Array, "p q"], Float[Array, "n q"]]:
+        """The weights w and the coefficients a, with Φᵀa = w to rounding.
+
+        In a = weight × residual / penalty, a small penalty magnifies the rounding of the residuals.
+        One step of refinement removes the part of it that the function would show.
+        """
+        system, basis = self.scaled, self.basis
+        plain, roots = replace(basis, transform=None), system.root_weights()[:, None]
+        fitted = lambda w: plain.each_row(lambda features: dot(features, w), system)
+        weights = basis.transformed(self.weights)
+        x = (system.right_side() - fitted(weights)) * reciprocal(system.penalty)
+        targets = reciprocal(roots) * x
+        implied = sum_rows(replace(system, targets=targets), plain, self.devices).targets
+        step = basis.transformed(self.cholesky.solve(basis.transposed(implied - weights)))
+        return weights + system.penalty * step, roots * (x - fitted(step))
+
+
+class PrimalPosterior(ExactPosterior):
+    """The posterior of the weights of the features, which predicts without the rows."""
+
+    primal: Float[Array, "p q"] = eqx.field(kw_only=True)
+    spread: Float[Array, "p p"] = eqx.field(kw_only=True)  # Times its transpose, their covariance.
+
+    @property
+    def feature_weights(self) -> Float[Array, "p q"]:
+        return self.primal
+
+    @property
+    def numbers_per_query(self) -> int:
+        return 2 * len(self.primal)
+
+    def numbers_in_sampling(self, queries: int) -> int:
+        return queries
+
+    def expansion(self, k: Kernel) -> Float[Array, "n q"]:
+        return _coefficients(self, k) if self.coefficients is None else self.coefficients
+
+    def prepared(self, solver: Solver, k: Kernel) -> Self:
+        return self
+
+    def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
+        return self._applied(k, Z, self.primal)
+
+    def variance(self, k: Kernel, Z: Points) -> Float[Array, " m"]:
+        return jnp.sum(self._applied(k, Z, self.spread) ** 2, axis=1)
+
+    def covariance(self, k: Kernel, Z: Points) -> Float[Array, "m m"]:
+        root = self._applied(k, Z, self.spread)
+        return dot(root, root.T)
+
+    def centred_samples(self, k: Kernel, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
+        noise = jax.random.normal(key, (len(self.spread), draws), self.dtype)
+        return self._applied(k, Z, dot(self.spread, noise))
+
+    def _applied(self, k: Kernel, Z: Points, matrix: Float[Array, "p r"]) -> Float[Array, "m r"]:
+        """The features of `Z` times `matrix`."""
+        block = lambda rows: dot(feature_matrix(k, take(Z, rows), self.dtype), matrix)
+        return map_blocks(block, count(Z), rows_per_block(len(matrix)))
+
+
+@compiled
+def _coefficients(posterior: PrimalPosterior, k: Kernel) -> Float[Array, "n q"]:
+    if posterior.report.ok.ndim:  # A batch from `vmap`.
+        return eqx.filter_vmap(_coefficients)(posterior, k)
+    return poisoned(Primal()._factor(posterior.system(k)).refined()[1], posterior.report.ok)
+
+
+def has_at_most(problem: Problem, features: float) -> bool:
+    """Whether the kernel has explicit features, no more than these, and few enough to fit."""
+    if without_features(problem.kernel) is not None:
+        return False
+    most = int(min(features, _most_features(problem)))
+    first = take(problem.points, np.arange(1))
+    return _count_features(problem.kernel, first, problem.dtype, most) <= most
+
+
+def _most_features(problem: Problem) -> int:
+    return math.isqrt(int(device_in_use(problem).bytes) // (_MATRICES * problem.dtype.itemsize))
+
+
+@compiled
+def _count_features(k: Kernel, X: Points, dtype: np.dtype, most: int) -> float:
+    """This reads shapes alone, and is compiled so that its answer is remembered."""
+    k, X = cast((k, X), dtype)
+    try:
+        return measure(Expansion(dtype, most=most).features(k), X, dtype).shape[1]
+    except TooManyFeatures:
+        return math.inf

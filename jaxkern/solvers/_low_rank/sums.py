@@ -1,0 +1,139 @@
+"""All that ridge on p features needs of the rows: sums of a fixed size, gathered block by block."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from jaxkern._parameters.stored import replace
+from jaxkern._points.sets import is_point_set
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import Blocks, map_blocks
+from jaxkern._runtime.device import by_platform
+from jaxkern._runtime.mesh import Devices
+from jaxkern.solvers._problem import System
+
+# The features of a block: a few times a CPU's cache, or enough to keep an accelerator busy.
+_CPU_NUMBERS, _ACCELERATOR_NUMBERS = 2**22, 2**25
+_FEWEST_ROWS, _MOST_CPU_ROWS = 256, 2**14
+_ROWS_PER_PANEL, _MOST_PANELS = 100, 6
+
+
+class Basis(eqx.Module):
+    """The features φ in which the sums are taken. Their weights have a normal prior."""
+
+    size: int = eqx.field(static=True)
+
+    @abc.abstractmethod
+    def panels(self, block: System) -> list[Float[Array, "panel b"]]:
+        """The features of some rows times the roots of their weights, cut by `panel_slices`."""
+
+    def finish(self, sums: Float[Array, "p q"]) -> Float[Array, "p q"]:
+        """Any linear map that `panels` leaves out, as it costs less on the sums."""
+        return sums
+
+    def prior_precision(self) -> Float[Array, "p p"] | None:
+        """That of the weights, if it is not the identity."""
+        return None
+
+    def prior_log_det(self) -> Float[Array, ""] | float:
+        return 0.0
+
+    def each_row(self, fn: Callable[[Float[Array, "b p"]], Array], system: System) -> Array:
+        """`fn` of the weighted features of all rows, a block at a time."""
+        features = lambda rows: self.finish(jnp.concatenate(self.panels(system.take(rows)))).T
+        return map_blocks(lambda rows: fn(features(rows)), system.rows, rows_per_block(self.size))
+
+
+class Sums(NamedTuple):
+    """The normal equations, with w the weight of a row."""
+
+    blocks: list[list[Array]]  # Those of Σ w φ φᵀ on and below its diagonal.
+    targets: Float[Array, "p q"]  # Σ w φ y
+
+    def plus(self, other: "Sums") -> "Sums":
+        return jax.tree.map(jnp.add, self, other)
+
+    def moments(self, basis: Basis) -> Float[Array, "p p"]:
+        """Σ w φ φᵀ."""
+        blocks, places = self.blocks, range(len(self.blocks))
+        whole = [[blocks[i][j] if j <= i else blocks[j][i].T for j in places] for i in places]
+        moments = basis.finish(basis.finish(jnp.block(whole)).T)
+        return (moments + moments.T) / 2
+
+
+def panel_slices(size: int) -> list[slice]:
+    """Panels halve the work of Φ Φᵀ. Each is whole vector registers, which are the fastest."""
+    height = 16 * math.ceil(size / max(1, min(_MOST_PANELS, size // _ROWS_PER_PANEL)) / 16)
+    return [slice(start, start + height) for start in range(0, size, height)]
+
+
+def rows_per_block(size: int) -> int:
+    """On a CPU. There are as many rows as features at least, or adding the sums would dominate."""
+    return max(size, min(_MOST_CPU_ROWS, _CPU_NUMBERS // size))
+
+
+def sum_rows(system: System, basis: Basis, devices: Devices) -> Sums:
+    """Each device holds and sums its own shard of the rows."""
+    shards = Blocks.shared(system.rows, devices.count)
+    if shards.number * shards.size > system.rows:
+        system = system.take_padded(jnp.arange(shards.number * shards.size))
+    by_row = system.points, system.targets, system.penalty, system.weights
+    is_split = lambda part: not is_point_set(part) and part.ndim > 0
+    split, whole = eqx.partition(by_row, is_split, is_leaf=is_point_set)
+
+    def sum_shard(shared: Any, split: Any) -> Sums:
+        kernel, basis, whole = shared
+        rows = devices.index() * shards.size + jnp.arange(shards.size)
+        own = lambda part: part[rows] if is_point_set(part) else part
+        whole = jax.tree.map(own, whole, is_leaf=is_point_set)
+        shard = System(kernel, *eqx.combine(split, whole, is_leaf=is_point_set))
+        return devices.sum(_sum_shard(shard, basis, devices.count))
+
+    return devices.run(sum_shard, (system.kernel, basis, whole), split)
+
+
+def _sum_shard(system: System, basis: Basis, devices: int) -> Sums:
+    def normal_equations(block: System, _: Array | int) -> Sums:
+        panels, b = basis.panels(block), block.right_side()
+        lower = [[dot(own, other.T) for other in panels[: i + 1]] for i, own in enumerate(panels)]
+        return Sums(lower, jnp.concatenate([dot(panel, b) for panel in panels]))
+
+    sizes = rows_per_block(basis.size), max(basis.size, _ACCELERATOR_NUMBERS // basis.size)
+    cpu, accelerator = (Blocks.of(system.rows, max(_FEWEST_ROWS, n // devices)) for n in sizes)
+    in_blocks = lambda blocks: lambda: sum_blocks(normal_equations, system, blocks)
+    if cpu == accelerator:
+        return in_blocks(cpu)()
+    return by_platform(cpu=in_blocks(cpu), accelerator=in_blocks(accelerator))
+
+
+def sum_blocks(fn: Callable[[System, Any], PyTree], system: System, blocks: Blocks) -> PyTree:
+    """The sum of `fn(rows, index)` over blocks of rows, of which the last has absent ones."""
+    if blocks.number == 1:
+        return fn(system, 0)
+
+    @jax.checkpoint
+    def term(index: Array) -> PyTree:
+        return fn(system.take_padded(index * blocks.size + jnp.arange(blocks.size)), index)
+
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jnp.zeros((), int)))
+    add = lambda total, index: (jax.tree.map(jnp.add, total, term(index)), None)
+    return jax.lax.scan(add, zero, jnp.arange(blocks.number))[0]
+
+
+def with_one_penalty(system: System, penalty: Array | None = None) -> System:
+    """The same problem, with penalties by row moved into the weights.
+
+    `penalty` is the one to keep, by default the largest. A 0 among others gives infinite sums.
+    """
+    if not system.penalty.ndim:
+        return system
+    if penalty is None:
+        penalty = jax.lax.stop_gradient(jnp.max(system.penalties(0.0)))
+    ratios = jnp.where(penalty > 0, penalty / jnp.where(penalty > 0, system.penalties(), 1), 1)
+    return replace(system, penalty=penalty, weights=system.root_weights() ** 2 * ratios)

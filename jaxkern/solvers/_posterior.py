@@ -1,0 +1,144 @@
+"""The solution of a ridge problem, and the Gaussian process posterior around it.
+
+The formulas are those of Rasmussen and Williams (2006), section 2.2.
+"""
+
+import abc
+from typing import TYPE_CHECKING, Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxkern._kernel.base import Kernel
+from jaxkern._linalg.factorization import InverseForm
+from jaxkern._linalg.spectral import square_root
+from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product
+from jaxkern._parameters.stored import replace
+from jaxkern._points.precision import cast
+from jaxkern._points.sets import Points, count
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.memory import require_memory
+from jaxkern.solvers._problem import System
+from jaxkern.solvers._report import Report
+
+if TYPE_CHECKING:
+    from jaxkern.solvers._protocol import Solver
+
+
+class Posterior(eqx.Module):
+    """The function Σᵢ coefficients[i] k(points[i], ·), and the covariance around it.
+
+    Methods that take new points `Z` run in compiled code, in the working dtype.
+    """
+
+    points: Points
+    coefficients: Any
+    report: Report
+
+    @abc.abstractmethod
+    def explained(self, k: Kernel, Z: Points) -> tuple[Float[Array, "r m"], Float[Array, "r m"]]:
+        """Two matrices such that `left.T @ right` is the prior covariance less the posterior."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.report.residual.dtype
+
+    @property
+    def feature_weights(self) -> Float[Array, "p q"] | None:
+        return None
+
+    @property
+    def numbers_per_query(self) -> int:
+        """About how many numbers `variance` holds for each new point."""
+        return count(self.points)
+
+    def numbers_in_covariance(self, queries: int) -> int:
+        return queries * (3 * queries + 2 * self.numbers_per_query)
+
+    def numbers_in_sampling(self, queries: int) -> int:
+        return self.numbers_in_covariance(queries) + 3 * queries**2
+
+    def expansion(self, k: Kernel) -> Float[Array, "n q"]:
+        """The coefficients, for a posterior that finds them only when asked."""
+        return self.coefficients
+
+    def prepared(self, solver: "Solver", k: Kernel) -> Self:
+        """This posterior with whatever its covariance needs that is too large to keep."""
+        return self
+
+    def lean(self) -> Self:
+        """This posterior without the n × n arrays that `prepared` can make again."""
+        return self
+
+    def restored(self, solver: "Solver", k: Kernel) -> Self:
+        """The inverse of `lean`, as far as memory allows. Call it from Python."""
+        return self
+
+    def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
+        return gram_product(k, Z, self.points, self.coefficients)
+
+    def variance(self, k: Kernel, Z: Points) -> Float[Array, " m"]:
+        left, right = self.explained(k, Z)
+        return gram_diagonal(k, Z, self.dtype) - jnp.sum(left * right, axis=0)
+
+    def covariance(self, k: Kernel, Z: Points) -> Float[Array, "m m"]:
+        left, right = self.explained(k, Z)
+        return gram_matrix(k, Z, None, self.dtype) - dot(left.T, right)
+
+    def centred_samples(self, k: Kernel, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
+        """Samples less the posterior mean, of shape `(m, draws)`."""
+        root = square_root(self.covariance(k, Z))
+        return dot(root, jax.random.normal(key, (count(Z), draws), self.dtype))
+
+
+class ExactPosterior(Posterior):
+    """The posterior under any factor. It has a coefficient for each row, and keeps the system."""
+
+    targets: Float[Array, "n q"]
+    penalty: Float[Array, "*n"]
+    weights: Float[Array, " n"] | None
+    inverse: InverseForm | None = None
+
+    @classmethod
+    def of(cls, system: System, x: Array, report: Report, inverse: InverseForm | None) -> Self:
+        """From the solution `x` of the system."""
+        coefficients = poisoned(system.root_weights()[:, None] * x, report.ok)
+        rest = system.targets, system.penalty, system.weights
+        return cls(system.points, coefficients, report, *rest, inverse)
+
+    def system(self, k: Kernel) -> System:
+        return System(cast(k, self.dtype), self.points, self.targets, self.penalty, self.weights)
+
+    def prepared(self, solver: "Solver", k: Kernel) -> Self:
+        if self.inverse is not None:
+            return self
+        require_memory(
+            solver._dense_bytes(system := self.system(k)),
+            f"The variance of a dense model of {system.rows:,} rows",
+            "Solve again with model.kernel and jk.solvers.ConjugateGradient(). predict works.",
+        )
+        factor = solver._factor(system)
+        return replace(self, inverse=factor.inverse_form() or factor)
+
+    def lean(self) -> Self:
+        return replace(self, inverse=None)
+
+    def restored(self, solver: "Solver", k: Kernel) -> Self:
+        is_batch = self.report.ok.ndim > 0  # From `vmap`.
+        if is_batch or not 0 < solver._dense_bytes(self.system(k)) < device_in_use().budget:
+            return self
+        return _prepared(self, solver, k)
+
+    def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
+        assert self.inverse is not None
+        cross = gram_matrix(k, Z, self.points, self.dtype) * self.system(k).root_weights()[None, :]
+        return self.inverse.halves(cross.T)
+
+
+_prepared: Any = compiled(ExactPosterior.prepared)

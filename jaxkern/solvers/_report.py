@@ -1,0 +1,38 @@
+"""The outcome of a solve."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxkern._parameters.printing import call
+
+
+class Report(eqx.Module):
+    """How a solve went.
+
+    Attributes:
+        ok: Whether it succeeded. Outside a trace a failure raises instead.
+        exact: False if the solver approximates the kernel.
+        steps: The iterations taken; 0 for a direct solver.
+        residual: ‖Ax − b‖/‖b‖ for the system that was solved, in the worst output.
+    """
+
+    ok: Bool[Array, ""]
+    exact: bool = eqx.field(static=True)
+    steps: Int[Array, ""]
+    residual: Float[Array, ""]
+
+    def __repr__(self) -> str:
+        return call(
+            "Report", ok=self.ok, exact=self.exact, steps=self.steps, residual=self.residual
+        )
+
+    def _requiring(self, condition: Any) -> "Report":
+        return Report(self.ok & condition, self.exact, self.steps, self.residual)
+
+
+def direct_report(ok: Any, residual: Array, *, exact: bool = True) -> Report:
+    """The report of a solver that does not iterate."""
+    return Report(jnp.asarray(ok), exact, jnp.zeros((), int), residual)
