@@ -2,17 +2,38 @@
 
 import argparse
 
-from bench import cubic, fit, iterative, learn, matvec, nystrom, primal, ridge, spaces, step
+from bench import (
+    cubic,
+    first_answers,
+    fit,
+    iterative,
+    learn,
+    many_models,
+    matvec,
+    nystrom,
+    optimization,
+    primal,
+    ridge,
+    routes,
+    spaces,
+    step,
+)
 from bench.harness import isolated, product_rate
 
 BENCHMARKS = {
     "step": step.run,
     "ridge": ridge.run,
     "learn": learn.run,
+    "first-answers": first_answers.run,
+    "many-fits": first_answers.run_many,
+    "many-models": many_models.run,
+    "optimization": optimization.run,
     "matvec": matvec.run,
     "nystrom": nystrom.run,
+    "nystrom-cold": nystrom.run_cold,
     "iterative": iterative.run,
     "primal": primal.run,
+    "routes": routes.run,
     "cubic": cubic.run,
     "spaces": spaces.run,
     "fit-small": fit.run_small,

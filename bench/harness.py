@@ -26,7 +26,7 @@ class Result:
 
 
 def timed(fn, repeats=3):
-    """The best of `repeats` calls after the first; with 0 repeats, the first itself."""
+    """The median of `repeats` calls after the first; with 0 repeats, the first itself."""
     times = []
     for _ in range(repeats + 1):
         start = time.perf_counter()
@@ -34,7 +34,8 @@ def timed(fn, repeats=3):
         times.append(time.perf_counter() - start)
     if not repeats:
         return Result(times[0], value)
-    return Result(min(times[1:]), value, max(0.0, times[0] - min(times[1:])))
+    warm = float(np.median(times[1:]))
+    return Result(warm, value, max(0.0, times[0] - warm))
 
 
 def jax_in_float64():
@@ -52,6 +53,8 @@ def torch_device():
 
 def isolated(fn, *arguments):
     """`fn(*arguments)` in a fresh process."""
+    for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # They would hold BLAS to an older CPU.
+        os.environ.pop(name, None)
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
         return pool.submit(_with_peak_memory, fn, *arguments).result()
@@ -71,24 +74,26 @@ def _with_peak_memory(fn, *arguments):
     return dataclasses.replace(result, megabytes=peak / 1e6)
 
 
-def compare(title, contestants, *arguments, tolerance=None, operations=None, rate=None):
+def compare(title, contestants, *arguments, tolerance=None, operations=None, rate=None, runs=1):
     """Run the contestants, each named after its package, jaxkern first, and print a table.
 
-    With a `tolerance`, a peer whose value differs from jaxkern's stops the benchmark.
+    With a `tolerance`, a peer whose value differs from jaxkern's stops the benchmark. With
+    several `runs` the contestants take turns, and the median run of each is shown.
     """
     print(f"\n{title}\n{'':12}{'seconds':>9}{'compile':>9}{'peak MB':>9}{'of rate':>9}")
-    results = {}
-    for name, fn in contestants.items():
-        if importlib.util.find_spec(name) is None:
-            print(f"{name:12}not installed")
-            continue
+    seen = {name: [] for name in contestants if importlib.util.find_spec(name)}
+    for name in list(seen) * runs:
         try:
-            result = results[name] = isolated(fn, *arguments)
-        except (concurrent.futures.BrokenExecutor, MemoryError) as error:
+            seen[name].append(isolated(contestants[name], *arguments))
+        except (concurrent.futures.BrokenExecutor, MemoryError):
             if name == "jaxkern":
                 raise
-            print(f"{name:12}did not finish: {error!r}")
+    results = {}
+    for name in contestants:
+        if not seen.get(name):
+            print(f"{name:12}{'did not finish' if name in seen else 'not installed'}")
             continue
+        result = results[name] = sorted(seen[name], key=lambda r: r.seconds)[len(seen[name]) // 2]
         compiling = "" if result.compile_seconds is None else f"{result.compile_seconds:.2f}"
         share = f"{operations / result.seconds / rate:.0%}" if operations else ""
         row = f"{name:12}{result.seconds:9.3f}{compiling:>9}{result.megabytes:9.0f}{share:>9}"

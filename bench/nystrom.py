@@ -1,6 +1,6 @@
 """Nyström ridge on 8 columns in float64, with the same centres for both.
 
-From a million rows on there is one run, which includes compilation.
+From a million rows on, and in the cold benchmark, the time includes compilation.
 """
 
 from bench.harness import compare, jax_in_float64, rmse, synthetic, timed
@@ -16,15 +16,15 @@ def measure(fit, rows, centres, repeats=0):
     return result
 
 
-def jaxkern(rows, centres):
+def jaxkern(rows, centres, is_cold=False):
     jax_in_float64()
     import jaxkern as jk
 
     fit = lambda X, y, Z: jk.ridge(jk.gaussian(2.0), X, y, 0.01, solver=jk.solvers.Nystrom(Z))
-    return measure(fit, rows, centres, repeats=int(rows < 1_000_000))
+    return measure(fit, rows, centres, repeats=int(rows < 1_000_000 and not is_cold))
 
 
-def sklearn(rows, centres):
+def sklearn(rows, centres, is_cold=False):
     from sklearn.kernel_approximation import Nystroem
     from sklearn.linear_model import Ridge
     from sklearn.pipeline import make_pipeline
@@ -49,3 +49,10 @@ def run(large, rate):
     else:
         race({"jaxkern": jaxkern, "sklearn": sklearn}, 200_000, 2000)
         race({"jaxkern": jaxkern}, 2_000_000, 2000)
+
+
+def run_cold(large, rate):
+    title = "Nystrom, 150,000 rows, 1,800 centres, compilation included"
+    compare(
+        title, {"jaxkern": jaxkern, "sklearn": sklearn}, 150_000, 1800, True, tolerance=0.01, runs=3
+    )

@@ -43,4 +43,10 @@ def sklearn(rows):
 
 def run(large, rate):
     contestants = {"jaxkern": jaxkern, "sklearn": sklearn}
-    compare(f"Primal, 1,000,000 rows, {FEATURES} features", contestants, 1_000_000, tolerance=1e-6)
+    compare(
+        f"Primal, 1,000,000 rows, {FEATURES} features",
+        contestants,
+        1_000_000,
+        tolerance=1e-6,
+        runs=3,
+    )
