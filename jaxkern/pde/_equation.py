@@ -44,16 +44,34 @@ class Equation(eqx.Module):
         at_rows = lambda rows: jax.vmap(lambda x: self.derivatives.jet(u, x))(X[rows])
         return map_blocks(at_rows, len(X), _POINTS_PER_BLOCK)
 
+    def complete(self) -> "Equation":
+        """With every derivative up to its order, and not only those that the probes found."""
+        dimension = self.residual.points[0].size
+        return replace(self, derivatives=Derivatives.up_to(self.residual.order, dimension))
+
+    def misses_a_term(self, u: ScalarFunction, jets: Float[Array, "n terms"]) -> Array | bool:
+        """Whether the residual at `u`, which has these jets, depends on one that they leave out."""
+        whole, own = self.complete(), self.derivatives.terms
+        others = tuple(term for term in whole.derivatives.terms if term not in own)
+        if not others:
+            return False
+        order = np.array([(own + others).index(term) for term in whole.derivatives.terms])
+        values = replace(self, derivatives=Derivatives(others)).jets(u)
+        both = jnp.stack([jnp.hstack([jets, rest])[:, order] for rest in (values, 0 * values)])
+        true, assumed = jax.vmap(whole.residuals)(both)
+        rounding = 100 * float(jnp.finfo(true.dtype).eps) * jnp.abs(true).max()
+        return jnp.any(jnp.abs(true - assumed) > rounding)
+
     def residuals(self, jets: Float[Array, "n terms"]) -> Float[Array, "n width"]:
         return jax.vmap(self._at_point)(jets, jnp.arange(len(jets)))
 
-    def slopes(self, jets: Float[Array, "n terms"]) -> Float[Array, "n width terms"]:
+    def jacobians(self, jets: Float[Array, "n terms"]) -> Float[Array, "n width terms"]:
         return jax.vmap(jax.jacrev(self._at_point))(jets, jnp.arange(len(jets)))
 
-    def linear(self, slopes: Float[Array, "n width terms"]) -> Functionals:
+    def linear(self, jacobians: Float[Array, "n width terms"]) -> Functionals:
         """The rows of the linearised equation."""
         points = jnp.repeat(self.residual.points, self.residual.width, axis=0)
-        coefficients = slopes.reshape(len(points), -1)
+        coefficients = jacobians.reshape(len(points), -1)
         terms, axes = self.derivatives.terms, range(self.residual.points[0].size)
         by_column = tuple(max(term.count(axis) for term in terms) for axis in axes)
         op = Split(self.derivatives)
@@ -98,10 +116,10 @@ def equation(
     every = Equation(kind, variances, Derivatives.up_to(kind.order, dimension), column_names(X)[0])
 
     is_used, is_distant = map(np.asarray, _probe(every))
-    for point in np.flatnonzero(is_distant)[:1]:
+    if is_distant.any():
         raise InputError(
-            f"The residual is not local: at point {point} it uses u at another point. If it is "
-            "linear in u, give it to jk.at and solve with jk.ridge, which allow that."
+            f"The residual is not local: at point {is_distant.argmax()} it uses u at another "
+            "point. If it is linear in u, jk.at and jk.ridge allow that."
         )
     if not is_used.any():
         raise InputError("The residual does not depend on the function u.")
@@ -135,11 +153,11 @@ def _probe(equation: Equation) -> tuple[Array, Array]:
         return jnp.any(jnp.abs(jax.jacfwd(with_term)(jnp.zeros((), X.dtype))) > 0)
 
     def findings(jets: Array) -> tuple[Array, Array]:
-        # Changing a term finds a step, which has no slope; the slope finds what rounding hides.
+        # Changing a term finds a jump, and its derivative finds what rounding hides.
         flipped = lambda term: equation.residuals(jets.at[:, term].multiply(-0.5))
         changes = jax.lax.map(flipped, jnp.arange(jets.shape[1])) - equation.residuals(jets)[None]
         is_used = jnp.any(jnp.abs(changes) > 0, axis=(1, 2))
-        is_used |= jnp.any(jnp.abs(equation.slopes(jets)) > 0, axis=(0, 1))
+        is_used |= jnp.any(jnp.abs(equation.jacobians(jets)) > 0, axis=(0, 1))
         return is_used, jax.vmap(is_distant)(jets, jnp.arange(len(X)))
 
     used, distant = jax.lax.map(findings, jets)

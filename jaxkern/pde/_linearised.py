@@ -14,10 +14,13 @@ from jaxkern.pde._equation import Equation
 
 Jets: TypeAlias = list[Float[Array, "n terms"]]
 
-_NUGGET = {4: 1e-5, 8: 1e-12}  # Over a row's diagonal entry, by the size of a float.
+# Over a row's diagonal entry, by the size of a float: about the least that Cholesky always takes.
+_NUGGET = {4: 1e-5, 8: 1e-12}
 
 
 class Linearised(NamedTuple):
+    """Linear measurements of the next iterate, and what they should read."""
+
     rows: Measurements
     targets: Float[Array, " n"]
     noise: Float[Array, " n"]
@@ -37,11 +40,11 @@ class Linearised(NamedTuple):
 @compiled
 def linearise(equations: list[Equation], jets: Jets) -> Linearised:
     pairs = list(zip(equations, jets, strict=True))
-    slopes = [equation.slopes(jet) for equation, jet in pairs]
+    jacobians = [equation.jacobians(jet) for equation, jet in pairs]
     at_iterate = residuals(equations, jets)
     return Linearised(
-        Measurements(tuple(map(Equation.linear, equations, slopes)), None, equations[0].columns),
-        _applied(slopes, jets) - at_iterate,
+        Measurements(tuple(map(Equation.linear, equations, jacobians)), None, equations[0].columns),
+        _applied(jacobians, jets) - at_iterate,
         jnp.concatenate([jnp.repeat(e.noise, e.residual.width) for e in equations]),
         at_iterate,
     )
@@ -53,20 +56,20 @@ def residuals(equations: list[Equation], jets: Jets) -> Float[Array, " n"]:
 
 @compiled
 def move(
-    equations: list[Equation], linear: Linearised, old: Jets, new: Jets, share: Array
+    equations: list[Equation], linear: Linearised, old: Jets, new: Jets, length: Array
 ) -> tuple[Jets, Float[Array, " n"], Float[Array, " n"]]:
-    """The iterate a `share` of the way, its residuals, and what the linear model misses."""
-    jets = [a + share * (b - a) for a, b in zip(old, new, strict=True)]
-    slopes = [
+    """The iterate after a step of `length`, its residuals, and what the linear model misses."""
+    jets = [a + length * (b - a) for a, b in zip(old, new, strict=True)]
+    jacobians = [
         kind.data.reshape(len(jet), -1, jet.shape[1])
         for kind, jet in zip(linear.rows.kinds, jets, strict=True)
     ]
     actual = residuals(equations, jets)
-    return jets, actual, actual - (_applied(slopes, jets) - linear.targets)
+    return jets, actual, actual - (_applied(jacobians, jets) - linear.targets)
 
 
-def _applied(slopes: list[Array], jets: Jets) -> Float[Array, " n"]:
-    pairs = zip(slopes, jets, strict=True)
+def _applied(jacobians: list[Array], jets: Jets) -> Float[Array, " n"]:
+    pairs = zip(jacobians, jets, strict=True)
     return jnp.concatenate(
-        [jnp.sum(slope * jet[:, None, :], axis=2).ravel() for slope, jet in pairs]
+        [jnp.sum(jacobian * jet[:, None, :], axis=2).ravel() for jacobian, jet in pairs]
     )

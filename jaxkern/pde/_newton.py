@@ -1,6 +1,12 @@
-"""Damped Gauss-Newton steps: linearise, solve by ridge, and repeat."""
+"""Damped Gauss-Newton steps: linearise, solve by ridge, and repeat.
+
+The method is that of Chen, Hosseini, Owhadi and Stuart (2021), "Solving and learning nonlinear PDEs
+with Gaussian processes".
+"""
 
 import collections
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,14 +27,17 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.progress import progress_bar
 from jaxkern.pde._equation import Equation
 from jaxkern.pde._linearised import Jets, Linearised, linearise, move
-from jaxkern.solvers._dense import Cholesky
+from jaxkern.solvers import Cholesky
 
 _TOLERANCE = {4: 1e-5, 8: 1e-11}  # What the linear model may miss, by the size of a float.
 _HARMLESS = 1e-3  # A step is never damped for missing less than this.
-_SHARES = 0.5 ** np.arange(12)
+_LENGTHS = 0.5 ** np.arange(12)
 
 
 class Iterate(NamedTuple):
+    """Where the steps have led."""
+
+    equations: list[Equation]
     model: Model
     jets: Jets
     linear: Linearised
@@ -55,20 +64,30 @@ def iterate(
             recent.append(linear.residuals)
             size, missed_before = _relative_size(linear, sizes), missed
             allowed = max(_HARMLESS, *map(size, recent))
-            for share in _SHARES.astype(sizes.dtype):
+            is_last = len(history) + 1 == steps  # The model that is returned is a whole step.
+            for length in _LENGTHS[: 1 if is_last else None].astype(sizes.dtype):
                 moved, residuals, unforeseen = move(
-                    equations, linear, jets, new, jnp.asarray(share)
+                    equations, linear, jets, new, jnp.asarray(length)
                 )
-                if (missed := size(unforeseen)) <= share * allowed:
+                if (missed := size(unforeseen)) <= length * allowed:
                     break
             jets, tolerance = moved, _TOLERANCE[sizes.dtype.itemsize]
             is_rounding = missed_before <= missed <= np.sqrt(tolerance)
-            is_converged = bool(share == 1 and (missed <= tolerance or is_rounding))
+            is_converged = bool(length == 1 and (missed <= tolerance or is_rounding))
             history.append(size(residuals))
             bar.set_postfix(residual=f"{history[-1]:.2g}", refresh=False)
             bar.update()
+    if _misses_a_term(equations, k, model.points, model.coefficients, new):
+        # Probes can miss a term that acts only in a window, so go on with every derivative.
+        equations = [equation.complete() for equation in equations]
+        jets = _jets_of_expansion(equations, k, model.points, model.coefficients)
+        residuals, is_converged = linearise(equations, jets).residuals, False
+        history[-1] = size(residuals)
+        if len(history) < steps:
+            rest = iterate(k, equations, jets, penalty, steps - len(history))
+            return rest._replace(history=history + rest.history)
     misfit = size(np.where(np.asarray(linear.noise) > 0, 0, residuals))
-    return Iterate(model, jets, linear, history, misfit, is_converged)
+    return Iterate(equations, model, jets, linear, history, misfit, is_converged)
 
 
 def _relative_size(linear: Linearised, sizes: Array) -> Callable[[Any], float]:
@@ -88,9 +107,22 @@ def jets_of(equations: list[Equation], u: ScalarFunction) -> Jets:
 def _jets_of_expansion(
     equations: list[Equation], k: Kernel, rows: Points, coefficients: Array
 ) -> Jets:
+    return [equation.jets(_expansion(k, rows, coefficients)) for equation in equations]
+
+
+@compiled
+def _misses_a_term(
+    equations: list[Equation], k: Kernel, rows: Points, coefficients: Array, jets: Jets
+) -> Any:
+    u = _expansion(k, rows, coefficients)
+    return functools.reduce(
+        operator.or_, (e.misses_a_term(u, jet) for e, jet in zip(equations, jets, strict=True))
+    )
+
+
+def _expansion(k: Kernel, rows: Points, coefficients: Array) -> ScalarFunction:
     k = cast(k, coefficients.dtype)
-    u = lambda x: gram_product(k, x[None], rows, coefficients[:, None])[0, 0]
-    return [equation.jets(u) for equation in equations]
+    return lambda x: gram_product(k, x[None], rows, coefficients[:, None])[0, 0]
 
 
 @compiled
@@ -102,7 +134,8 @@ def _sizes_and_penalties(
 
 
 def _require_finite(linear: Linearised, steps: int) -> None:
-    for row in np.flatnonzero(~np.isfinite(linear.targets))[:1]:
+    if (is_bad := ~np.isfinite(linear.targets)).any():
+        row = is_bad.argmax()
         when = f"after {steps} steps" if steps else "for the initial function"
         raise SolveError(
             f"The residual or its derivative is NaN or infinite at row {row} {when}. Pass an "

@@ -82,7 +82,7 @@ def solve(
         result = iterate(k, equations, jets, penalty, limit)
         for turn in range(_LEARNING_ROUNDS if learn and len(result.history) > 1 else 0):
             k, gain = learn_kernel(k, result.linear, penalty, widely=turn == 0)
-            result = iterate(k, equations, result.jets, penalty, limit)
+            result = iterate(k, result.equations, result.jets, penalty, limit)
             if gain < _LEAST_GAIN:
                 break
     _judge(result, is_own_limit=steps is None, has_penalty=penalty is not None)

@@ -178,3 +178,27 @@ def test_box():
     assert len(np.unique(edge, axis=0)) == 26
     assert ((edge == [-1, 0.1]) | (edge == [1, 0.7])).any(axis=1).all()
     assert ENDS.tolist() == [0, 1] and LINE.shape == (25,)
+
+
+def test_a_term_that_acts_only_in_a_window_is_not_missed():
+    """The ends lie inside the window, so u'' = 10 u' there, and u is an exponential."""
+    x = np.linspace(0, 1, 30)
+
+    def residual(u, x):
+        drift = jnp.where((u(x) > 272) & (u(x) < 274), 10 * jk.pde.partial(u, 0)(x), 0)
+        return jk.pde.laplacian(u)(x) - drift
+
+    ends = jk.pde.equation(lambda u, x, value: u(x) - value, [0.0, 1.0], data=[272.2, 273.8])
+    model = jk.pde.solve(jk.gaussian(0.2) + 1e4, [jk.pde.equation(residual, x), ends])
+    close(model.predict(x) - 272.2, 1.6 * np.expm1(10 * x) / np.expm1(10), 0.01)
+
+
+def test_a_limit_of_steps_reports_the_model_that_is_returned():
+    x = np.linspace(0, 1, 8)
+    equation = jk.pde.equation(lambda u, x: jnp.arctan(u(x) - x), x)
+    model = jk.pde.solve(jk.matern(2.5), [equation], initial=lambda x: 3.0, steps=1)
+    # Each row is in units of its prior deviation, and relative to the linearised targets.
+    gain = 1 / (1 + (3 - x) ** 2)
+    norm = lambda values: np.linalg.norm(values / gain)
+    expected = norm(np.arctan(model.predict(x) - x)) / norm(3 * gain - np.arctan(3 - x))
+    close(model.history, [expected], 1e-6)
