@@ -38,7 +38,7 @@ from jaxkern._measurements.gram import diagonal, gram, matvec
 from jaxkern._parameters.parameter import bounded, fixed, positive, trainable
 from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._regression.model import Model
-from jaxkern._regression.path import penalty_path
+from jaxkern._regression.penalty_path import penalty_path
 from jaxkern._regression.ridge import ridge
 from jaxkern._storage.files import load, save
 from jaxkern.rkhs._check import check

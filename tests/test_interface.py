@@ -9,7 +9,7 @@ import types
 import pytest
 
 import jaxkern as jk
-from jaxkern._regression.path import PenaltyPath
+from jaxkern._regression.penalty_path import PenaltyPath
 from jaxkern.control._controller import Controller, Path
 from jaxkern.features._projections import Mercer
 from jaxkern.rkhs._check import Check

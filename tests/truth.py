@@ -51,3 +51,8 @@ def assert_lowers_at_full_precision(fn, *arguments):
 def strict():
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         yield
+
+
+def inner_products(features, left, right):
+    left, right = list(map(features, left)), list(map(features, right))
+    return np.array([[sum(x[u] * z[u] for u in x.keys() & z.keys()) for z in right] for x in left])

@@ -143,7 +143,7 @@ class FromHilbertSpace(Featured):
         factors, norms = CholeskyFactors((matrix + matrix.T) / 2), jnp.sqrt(jnp.diagonal(matrix))
         tolerance = float(jnp.finfo(matrix.dtype).eps) ** 0.5 * norms[:, None] * norms[None, :]
         is_symmetric = jnp.all(jnp.abs(matrix - matrix.T) <= tolerance)
-        return factors, is_symmetric & jnp.all(factors.pivot_shares() > _LEAST_PIVOT)
+        return factors, is_symmetric & jnp.all(factors.relative_pivots() > _LEAST_PIVOT)
 
     def _features(self, dtype: np.dtype) -> Features:
         factors, ok = self._factors()

@@ -153,6 +153,7 @@ def _tangent_in_nu(tangent: Array, t: Array, nu: Array, *, in_nu: int, **rest: A
 
 
 _profile = Primitive("matern_profile")
+_profile.cost = lambda closed, **_: 10 if closed else 1000  # type: ignore[attr-defined]
 _profile.def_impl(_derivative)
 _profile.def_abstract_eval(lambda t, nu, **orders: t)
 ad.defjvp(_profile, _tangent_in_t, _tangent_in_nu)

@@ -47,6 +47,11 @@ class Stationary(Kernel):
         totals = self._totals(X, Z)
         return lambda rows, columns: self._profile(totals(X[rows], Z[columns]))
 
+    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+        rows, columns = as_matrix(X, dtype := working_dtype(X, self)).shape
+        self._settings(columns)  # It refuses another number of columns.
+        return jnp.broadcast_to(self._profile(jnp.zeros((), dtype)), (rows,))
+
     def _totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
         """The function that sums the terms for all pairs from a block of `X` and one of `Z`."""
         settings = self._settings(X.shape[1])

@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, warn
 from jaxkern._fitting.calibration import calibrate, probabilities
 from jaxkern._fitting.fit import average_target, fit_problem
 from jaxkern._fitting.kernel_choice import choose_kernel
@@ -15,7 +15,7 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._parameters.stored import Natural, Split, replace
 from jaxkern._points.conversion import as_points
-from jaxkern._points.frames import column_names
+from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import count
 from jaxkern._regression.arguments import as_problem
@@ -24,6 +24,8 @@ from jaxkern._runtime.progress import showing_progress
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import matched
 from jaxkern.solvers._problem import Problem
+
+_FEWEST_ROWS_JUDGED = 20  # In fewer rows, classes of one row each may well be meant.
 
 
 class Classifier(Natural):
@@ -74,6 +76,13 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     ['low', 'high']
     """
     classes, members = sorted_classes(labels, count(as_points(X)))
+    warn_of_reordered_index(X, labels, "labels")
+    if len(members) > _FEWEST_ROWS_JUDGED and len(classes) > len(members) / 2:
+        warn(
+            f"The {len(members):,} labels make {len(classes):,} classes, so most have one row. If "
+            "they are measured numbers, use jk.fit or jk.learn.",
+            UserWarning,
+        )
     options = dict(options_of_learn)
     if isinstance(objective := options.get("objective"), Holdout) and objective.targets.ndim == 1:
         options["objective"] = replace(objective, targets=_indicators(objective.targets, classes))

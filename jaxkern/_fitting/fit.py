@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -17,6 +16,7 @@ from jaxkern._regression.history import History
 from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import solve
 from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers import Cholesky, ConjugateGradient, Nystrom
@@ -71,7 +71,7 @@ def fit_problem(
     else:
         model = solve(replace(problem, penalty=per_row(penalty, "penalty", problem.rows)), solver)
     history, units = History.of(choice.history, problem.dtype), choice.units.astype(problem.dtype)
-    return replace(model, _history=history, _units=jnp.asarray(units))
+    return replace(model, _history=history, _units=to_device(units))
 
 
 def average_target(problem: Problem) -> np.ndarray:

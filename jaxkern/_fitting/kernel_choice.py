@@ -15,6 +15,7 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._learning.search import Search
 from jaxkern._parameters.parameter import fixed, positive
 from jaxkern._regression.arguments import as_problem
+from jaxkern._runtime.compilation import compiled
 from jaxkern.solvers import Cholesky
 from jaxkern.solvers._problem import Problem
 
@@ -87,7 +88,7 @@ def choose_kernel(problem: Problem, key: PRNGKeyArray | None, *, is_exact: bool)
         None if weights is None else weights / usual_weight,
     )
     lengthscales = np.tile(scales, (2, 1))
-    lengthscales[:, inputs.varies] *= np.asarray(family.lengthscales())
+    lengthscales[:, inputs.varies] *= np.asarray(compiled(Family.lengthscales)(family))
     kernel = smooth_plus_rough(variance * np.asarray(family.amplitudes, float), lengthscales)
     return Choice(kernel, variance * usual_weight * penalty, units, history)
 
@@ -96,7 +97,7 @@ def _learn_in_stages(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -
     def improve(start: _Fitted, steps: int) -> _Fitted:
         problem, floor = as_problem(start.family, X, y, 0.0, weights), _LEAST_PENALTY[X.itemsize]
         given = negative_log_posterior, problem, positive(start.penalty), Cholesky()
-        search = Search(*given, steps=steps, floor=floor).run()
+        search = Search(*given, steps=steps, floor=floor, pads=True).run()
         best = search.result()[0]
         assert isinstance(best.kernel, Family)
         return _Fitted(best.kernel, float(best.penalty), start.history + search.history())

@@ -70,7 +70,7 @@ def multiply_symmetric(entries: Entries, v: Float[Array, "n q"], devices: Device
     """A symmetric matrix times `v`, using each stored tile twice. Call it within `devices.run`."""
 
     def fused(entries: Entries) -> Array:
-        shards = Blocks.shared(len(v), devices.count)
+        shards = Blocks.divided(len(v), devices.count)
         first = devices.index() * shards.size
         own = lambda rows, columns: entries(jnp.minimum(first + rows, len(v) - 1), columns)
         return devices.join(_multiply_fused(own, shards.size, v))[: len(v)]
@@ -229,7 +229,7 @@ def _multiply_symmetric(entries: Entries, v: Array, rows: Blocks, devices: Devic
     """With the blocks on a circle, each meets itself and the half circle ahead of it."""
     each = math.ceil(rows.number / devices.count)
     number = each * devices.count
-    rows = Blocks.shared(rows.total, number)
+    rows = Blocks.divided(rows.total, number)
     pieces = rows.split(v)
 
     @jax.checkpoint

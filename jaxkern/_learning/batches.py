@@ -9,8 +9,9 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxkern._measurements.evaluation import prepare
 from jaxkern._parameters.stored import replace
-from jaxkern._points.precision import cast
+from jaxkern._points.precision import is_floating
 from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import Problem
@@ -54,7 +55,8 @@ def prepared(problem: Problem) -> Problem:
 
 def on_device(problem: Problem) -> Problem:
     """Only the data, moved once. The rest of a problem comes from the position at each step."""
-    data = cast((problem.points, problem.targets, problem.weights), problem.dtype)
-    points, targets, weights = jax.tree.map(jnp.asarray, data)
+    narrow = lambda a: a.astype(problem.dtype, copy=False) if is_floating(a) else a
+    data = jax.tree.map(narrow, (problem.points, problem.targets, problem.weights))
+    points, targets, weights = to_device(data)
     rest = {"kernel": None, "penalty": None, "mean": None}
     return replace(problem, points=points, targets=targets, weights=weights, **rest)

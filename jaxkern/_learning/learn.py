@@ -89,7 +89,7 @@ def learn(
         raise InputError(f"optimizer must be one such as optax.adam(0.05), not {optimizer!r}.")
     if penalty is not None:
         penalty = given_penalty(penalty, problem)
-        problem = replace(problem, penalty=np.zeros(()) if not penalty.raw.ndim else penalty.value)
+        problem = replace(problem, penalty=penalty.value if penalty.raw.ndim else np.zeros(()))
     if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= problem.rows:
         batch_size = None
     if batch_size is not None and problem.penalty.ndim:
@@ -107,7 +107,15 @@ def learn(
     score = _score(objective, tuple(name for name, value in given.items() if value is not None))
     options: dict[str, Any] = {"optimizer": optimizer, "steps": steps, "batch_size": batch_size}
     with showing_progress(progress):
-        search = Search(score, problem, penalty, stepping, key=key, **options)
+        search = Search(
+            score,
+            problem,
+            penalty,
+            stepping,
+            key=key,
+            pads=not isinstance(score, OwnObjective),
+            **options,
+        )
         finish = lambda: _model(search, problem, None if solver else final)._named(columns)
         try:
             search.run()
@@ -117,7 +125,8 @@ def learn(
         model = finish()
     if is_concrete(search.state):
         is_told = warn_of_ending(search.state, is_own_limit=search.is_own_limit)
-        if not is_told and search.is_own_limit and optimizer is None:
+        is_default = search.is_own_limit and optimizer is None
+        if is_default and not is_told and any(jax.tree.leaves(search.objective.start.movable())):
             learned = replace(problem, penalty=model.penalty)
             value = float(search.state.least)
             warn_of_poor_fit(value, search.baseline, learned, search.is_at_floor())
@@ -154,9 +163,11 @@ def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
 
     attempts, model = iterate(lambda outcome: solve(outcome[0]), solve(np.int32(0)), is_done)
     problem = replace(rows, kernel=model.kernel, penalty=model.penalty, mean=vars(model)["mean"])
-    raise_if_failed(problem, model.report, model.solver._failure)
+    raise_if_failed(model.solver, problem, model.report)
     if not is_concrete(state):
-        model = model._requiring(state.status != Status.BAD_START)
+        model = replace(
+            model, _posterior=model._posterior.requiring(state.status != Status.BAD_START)
+        )
     elif is_concrete(attempts) and attempts > 1:
         warn(
             "The solve on all rows failed at the best step of learning, so parameters nearer the "

@@ -17,9 +17,8 @@ from jaxkern.objectives._scores import Key, Score
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 
-_SIZE_STEP = (
-    16  # Positions are padded to a multiple, so that kernels share the optimizer's program.
-)
+# Positions are padded to a multiple of this, so that kernels share the optimizer's program.
+_SIZE_STEP = 16
 
 
 class Setting(NamedTuple):

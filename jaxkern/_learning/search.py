@@ -25,6 +25,7 @@ from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.iteration import iterate
+from jaxkern._runtime.padding import may_use_host
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.objectives import _scores
@@ -43,7 +44,8 @@ class Search:
 
     A `penalty` of `None` is taken from the data. `floor` is the least that a learned penalty may
     be, over the mean prior variance; by default the solver's rounding. Only a search with no
-    `optimizer`, `steps` or `batch_size` tries other starts.
+    `optimizer`, `steps` or `batch_size` tries other starts. It `pads` a small problem only if
+    absent rows make no difference to the score.
     """
 
     def __init__(
@@ -58,13 +60,20 @@ class Search:
         batch_size: int | None = None,
         floor: float | None = None,
         key: _scores.Key = None,
+        pads: bool = False,
     ):
         problem = solver._devices.place(problem)
         if not jax.enable_x64.value:  # The kernel may have been made while it was on.
             problem = replace(problem, kernel=jax.tree.map(_narrowed, problem.kernel))
         self.batches = None if batch_size is None else Batches(problem, batch_size, key)
         if self.batches is None:
-            rows = on_device(prepared(problem))
+            pads &= (
+                solver._pads(problem.points) and not problem.penalty.ndim and may_use_host(problem)
+            )
+            rows = (
+                problem.padded(solver._padded_rows(problem.points)) if pads else prepared(problem)
+            )
+            rows = on_device(rows)
         else:
             rows, steps = self.batches[-1], _BATCH_STEPS if steps is None else steps
             optimizer = optimizer or _decaying_adam(steps)

@@ -40,13 +40,13 @@ class CholeskyFactors(Factorization):
         self.matrix = matrix
         self.triangle = Triangle(jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False).T)
 
-    def pivot_shares(self) -> Float[Array, " n"]:
+    def relative_pivots(self) -> Float[Array, " n"]:
         """How much of each diagonal entry the earlier rows leave unexplained, in units of eps."""
         pivots, diagonal = jnp.diagonal(self.triangle.upper) ** 2, jnp.diagonal(self.matrix)
         return jax.lax.stop_gradient(pivots / diagonal / float(jnp.finfo(pivots.dtype).eps))
 
     def is_definite(self) -> Bool[Array, ""]:
-        return jnp.all(self.pivot_shares() > 1)
+        return jnp.all(self.relative_pivots() > 1)
 
     def inverse_form(self) -> Triangle:
         return self.triangle

@@ -70,7 +70,7 @@ class Preconditioner(eqx.Module):
     devices: Devices = eqx.field(static=True)
 
     @classmethod
-    def shares(cls, devices: Devices) -> Any:
+    def shards(cls, devices: Devices) -> Any:
         """Which fields are split over the devices."""
         return cls(False, False, True, True, True, False, devices)  # type: ignore[arg-type]
 

@@ -69,6 +69,14 @@ class Functionals(Natural):
             values = dot(self.weights[own], map_blocks(at_nodes, nodes, _NODES_PER_BLOCK))
         return values[component if self.width > 1 else 0]
 
+    def at_sites(self, sites: np.ndarray) -> "Functionals":
+        """Only these sites, each with all its nodes."""
+        nodes = 1 if self.weights is None else self.weights.shape[1]
+        points, data = take(
+            (self.points, self.data), (nodes * sites[:, None] + np.arange(nodes)).ravel()
+        )
+        return replace(self, points=points, data=data, weights=take(self.weights, sites))
+
     def joined(self, other: "Functionals") -> "Functionals | None":
         """These and then `other` as one kind, if they differ only in their sites."""
         ours, theirs = ((part.points, part.weights, part.data) for part in (self, other))

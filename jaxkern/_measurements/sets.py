@@ -57,6 +57,21 @@ class Measurements(PointSet):
         kinds = tuple(replace(kind, points=kind.points[:, order]) for kind in self.kinds)
         return replace(self, kinds=kinds, columns=tuple(self.columns[i] for i in order))
 
+    def compacted(self) -> Self:
+        """The same rows, without the sites that none of them reads. They must be concrete."""
+        kinds: list[Functionals] = []
+        chosen, starts = np.array(self.row_numbers()), [0]
+        old = chosen.copy()
+        for kind in self.kinds:
+            is_own = (starts[-1] <= old) & (old < starts[-1] + kind.rows)
+            sites, component = np.divmod(old[is_own] - starts[-1], kind.width)
+            kept, places = np.unique(sites, return_inverse=True)
+            chosen[is_own] = sum(k.rows for k in kinds) + places * kind.width + component
+            starts.append(starts[-1] + kind.rows)
+            if len(kept):
+                kinds.append(kind.at_sites(kept))
+        return replace(self, kinds=tuple(kinds), chosen=jnp.asarray(chosen))
+
     def row_numbers(self) -> Int[Array, " n"]:
         return jnp.arange(len(self)) if self.chosen is None else self.chosen
 
@@ -154,3 +169,8 @@ def _entry(
         return left.read(section, row, dtype)
 
     return entry
+
+
+def example_points(X: Points) -> Points:
+    """`X`, or if it is measurements, points of the shape that they read a function at."""
+    return X.kinds[0].points if isinstance(X, Measurements) else X

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, PyTree
 
 from jaxkern._errors import InputError
@@ -14,6 +15,7 @@ from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Stored
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import is_floating, owned
+from jaxkern._runtime.padding import may_use_host, to_device
 from jaxkern._runtime.tracing import is_concrete
 
 
@@ -34,13 +36,19 @@ class Parameter(Stored):
             return self.raw
         if self.frozen:
             return jax.lax.stop_gradient(self.raw)
+        if not may_use_host(self.raw):
+            return self._constrained(self.raw, jnp.exp, jax.nn.sigmoid)
+        with np.errstate(over="ignore"):  # JAX would compile each operation, for each shape.
+            return to_device(self._constrained(np.asarray(self.raw), np.exp, scipy.special.expit))
+
+    def _constrained(self, raw: Any, exp: Any, sigmoid: Any) -> Any:
         match math.isfinite(self.low), math.isfinite(self.high):
             case True, True:
-                return self.low + (self.high - self.low) * jax.nn.sigmoid(self.raw)
+                return self.low + (self.high - self.low) * sigmoid(raw)
             case True, False:
-                return self.low + jnp.exp(self.raw)
+                return self.low + exp(raw)
             case False, True:
-                return self.high - jnp.exp(-self.raw)
+                return self.high - exp(-raw)
         return self.raw
 
     def __repr__(self) -> str:

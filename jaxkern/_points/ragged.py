@@ -133,6 +133,20 @@ class RaggedSet(PointSet):
         )
         return compact.with_rows(np.asarray(places, np.int32).reshape(chosen.shape))
 
+    def followed_by(self, other: Any) -> Self:
+        """The rows of this set and then those of another, in a new store made on the host."""
+        if type(other) is not type(self) or not is_concrete((self, other)):
+            raise InputError(f"{self} can be joined only to another such set, and outside jit.")
+        first, second = (eqx.tree_at(lambda s: s.tables, own, {}) for own in (self, other))
+
+        def join(a: Any, b: Any) -> Any:
+            if not isinstance(a, Ragged):  # The rows.
+                return np.concatenate([a, np.asarray(b) + self.store.lists]).astype(np.int32)
+            values = np.concatenate([store.unpadded()[0] for store in (a, b)])
+            return Ragged.of(values, np.concatenate([np.diff(store.starts) for store in (a, b)]))
+
+        return jax.tree.map(join, first, second, is_leaf=lambda node: isinstance(node, Ragged))
+
     def with_rows(self, rows: Any) -> Self:
         return eqx.tree_at(lambda points: points.rows, self, rows)
 

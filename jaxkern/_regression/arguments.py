@@ -8,9 +8,11 @@ import numpy as np
 
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._measurements.gram import match_nodes
 from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.stored import Split, natural
 from jaxkern._points.conversion import Numbers, as_numbers, as_points
+from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import count
 from jaxkern._runtime.placement import without_explicit_axes
@@ -19,7 +21,14 @@ from jaxkern.solvers._problem import Problem
 
 
 def as_problem(
-    k: Kernel, X: Any, y: Any, penalty: Any, weights: Any = None, mean: Any = 0.0
+    k: Kernel,
+    X: Any,
+    y: Any,
+    penalty: Any,
+    weights: Any = None,
+    mean: Any = 0.0,
+    *,
+    may_be_absent: bool = False,
 ) -> Problem:
     """Convert and check the arguments. Nothing below does so again."""
     require_kernel(k)
@@ -27,6 +36,8 @@ def as_problem(
     Measurements.of(points).require_smoothness(k)
     rows = count(points)
     targets = as_targets(y, "y", rows, "X")
+    for name, given in ("y", y), ("weights", weights):
+        warn_of_reordered_index(X, given, name)
     dtype = working_dtype((points, targets))
     warn_of_lost_digits(points, dtype, "X")
     warn_of_lost_digits(targets, dtype, "y")
@@ -34,10 +45,12 @@ def as_problem(
         weights = per_row(weights, "weights", rows)
         if not weights.ndim:
             weights = (np if is_concrete(weights) else jnp).broadcast_to(weights, (rows,))
-        if is_concrete(weights) and not np.any(np.asarray(weights)):
+        if not may_be_absent and is_concrete(weights) and not np.any(np.asarray(weights)):
             raise InputError("All weights are zero, so there is no row to fit.")
     penalty = per_row(penalty, "penalty", rows)
-    k, mean = jax.tree.map(without_explicit_axes, (k, Split(_as_mean(mean))))
+    k, mean = jax.tree.map(
+        without_explicit_axes, (match_nodes(k, column_names(X)), Split(_as_mean(mean)))
+    )
     return Problem(k, points, as_real(targets), penalty, weights, mean, dtype)
 
 

@@ -6,36 +6,41 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._errors import InputError, SolveError, warn
+from jaxkern._errors import InputError, SolveError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
-from jaxkern._measurements.gram import diagonal, finite
+from jaxkern._measurements.sets import example_points
 from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Natural, replace
-from jaxkern._points.conversion import as_point, as_points, whole_number
-from jaxkern._points.frames import ColumnNames, column_names, is_series, match_columns
-from jaxkern._points.precision import all_finite, cast, warn_of_lost_digits
-from jaxkern._points.sets import Point, Points, conform, count, parts, singleton, take
+from jaxkern._points import sets
+from jaxkern._points.conversion import as_points, as_row, whole_number
+from jaxkern._points.frames import (
+    ColumnNames,
+    column_names,
+    match_columns,
+    warn_of_reordered_index,
+)
+from jaxkern._points.precision import all_finite, warn_of_lost_digits
+from jaxkern._points.sets import Point, Points, conform
+from jaxkern._regression import queries
+from jaxkern._regression.arguments import as_problem
+from jaxkern._regression.growth import all_rows, reserved, updated
 from jaxkern._regression.history import History
-from jaxkern._runtime.blocks import map_blocks
-from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.device import device_in_use
-from jaxkern._runtime.guarded import poisoned
+from jaxkern._regression.queries import answer
+from jaxkern._regression.sample_paths import SamplePaths, draw
 from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._dense import require_eigh
+from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._posterior import Posterior
-from jaxkern.solvers._problem import Problem, mean_values
+from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._report import Report
-
-_NUMBERS_PER_BLOCK = 2**23
-_MOST_QUERIES_PER_BLOCK = 2**14
 
 
 class Model(Natural):
@@ -64,11 +69,9 @@ class Model(Natural):
 
     def __init__(self, problem: Problem, solver: Solver, posterior: Posterior):
         self.kernel, self.solver, self._posterior = problem.kernel, solver, posterior
-        self.penalty = jnp.asarray(problem.penalty)
-        self.mean = jax.tree.map(jnp.asarray, problem.mean)
-        self._history = None
-        self._units = jnp.asarray(np.ones(math.prod(problem.targets.shape[1:]), problem.dtype))
-        self._outputs, self._columns = problem.targets.shape[1:], ()
+        self._outputs, self._columns, self._history = problem.targets.shape[1:], (), None
+        units = np.ones(math.prod(self._outputs), problem.dtype)
+        self.penalty, self.mean, self._units = to_device((problem.penalty, problem.mean, units))
 
     @property
     def history(self) -> Float[Array, " steps"] | None:
@@ -109,36 +112,100 @@ class Model(Natural):
 
     def __call__(self, x: Point) -> Float[Array, "..."]:
         """The prediction at one point, for `jax.grad` and `jax.vmap`."""
-        if is_series(x):  # A row of a data frame, whose columns are matched by name.
-            return self.predict(x.to_frame().T)[0]
-        return self.predict(singleton(as_point(x, "x")))[0]
+        return self.predict(as_row(x, self._columns))[0]
 
     def predict(self, X: Any) -> Float[Array, "m ..."]:
         """The predictions at m points, of shape `(m,)` or `(m, outputs)`."""
-        return self._answer(_predict, self._query(X))
+        return answer(queries.predict, self, self._query(X))
 
     def variance(self, X: Any) -> Float[Array, "m ..."]:
         """The posterior variance k(x, x) − kₓᵀA⁻¹kₓ, noise excluded, shaped as `predict`."""
-        return self._answer(_variance, self._query(X))
+        return answer(queries.variance, self, self._query(X))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`."""
-        return self._answer(
-            _covariance, self._joint_query(X, self._posterior.numbers_in_covariance)
+        m = sets.count(Z := self._query(X))
+        self._require_memory(
+            self._posterior.numbers_in_covariance(m), f"The covariance of {m:,} points"
         )
+        return answer(queries.covariance, self, Z)
 
     def sample(self, X: Any, count: int, *, key: PRNGKeyArray | None = None) -> Array:
         """`count` draws from the posterior, noise excluded, of shape `(count, *predict.shape)`."""
-        key = or_default(key)
-        Z = self._joint_query(X, self._posterior.numbers_in_sampling)
-        if self._posterior.feature_weights is None:
-            require_eigh(len(parts(Z)[0]), "Draw at fewer points.", Z)
-        return self._answer(_sample, Z, whole_number(count, "count", 1), key)
+        m, draws = sets.count(Z := self._query(X)), whole_number(count, "count", 1)
+        numbers = self._posterior.numbers_in_sampling(m, draws * len(self._units))
+        self._require_memory(numbers, f"Drawing {draws:,} samples at {m:,} points")
+        if self.feature_weights is None:
+            require_eigh(m, "Draw at fewer points, or use sample_paths.", Z)
+        return answer(queries.sample, self, Z, draws, or_default(key))
+
+    def sample_paths(
+        self, count: int, *, features: int = 1024, key: PRNGKeyArray | None = None
+    ) -> Callable[[Point], Float[Array, "count ..."]]:
+        """`count` draws from the posterior, as one differentiable function of a point.
+
+        Its values have a leading axis of `count`. The prior's part of each draw uses `features`
+        random Fourier features for each term of the kernel that has no explicit ones, so its
+        covariance errs by about the amplitude over √features.
+
+        >>> model = jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 1e-6)
+        >>> paths = model.sample_paths(3)
+        >>> paths(1.0).round(1).tolist(), jax.jacobian(paths)(0.5).shape
+        ([2.0, 2.0, 2.0], (3,))
+        """
+        self._require_precision()
+        draws, features = whole_number(count, "count", 1), whole_number(features, "features", 1)
+        numbers = (features + 4 * (rows := sets.count(self.points))) * draws * len(self._units)
+        self._require_memory(numbers + features * rows, f"Drawing {draws:,} paths")
+        posterior, k = queries.padded(self)._posterior, self.kernel
+        drawn = draw(posterior, self.solver, k, self._units, draws, features, or_default(key))
+        if is_concrete(drawn) and self.report.ok and not all_finite((drawn[0], drawn[2])):
+            raise SolveError(f"The paths of {k} are NaN. {self.solver._variance_failure}")
+        points, mean = to_device(posterior.points), vars(self)["mean"]
+        return SamplePaths(k, mean, points, *drawn, self._outputs, self._columns)
+
+    def update(self, X: Any, y: Any, *, weights: Any = None) -> "Model":
+        """What `ridge` would give with these rows added, and the same kernel, penalty and solver.
+
+        Under `Cholesky` that takes O(n²) for each row, and under `Nystrom` no earlier row.
+
+        >>> model = jk.ridge(jk.linear(), [1.0], [2.0], 5.0).update([2.0], [4.0])
+        >>> round(float(model(3.0)), 4)
+        3.0
+        """
+        self._require_one_penalty("update")
+        new = as_problem(self.kernel, self._query(X), y, self.penalty, weights, may_be_absent=True)
+        if math.prod(new.targets.shape[1:]) != len(self._units):
+            raise InputError(
+                f"The model has {len(self._units)} outputs, but y has shape {new.targets.shape}."
+            )
+        warn_of_reordered_index(X, y)
+        new = replace(new, mean=vars(self)["mean"], dtype=self._dtype)
+        posterior = updated(self._posterior, self.solver, new)
+        if is_concrete(posterior.report):
+            raise_if_failed(self.solver, all_rows(posterior, new), posterior.report)
+        return replace(self, _posterior=posterior)
+
+    def reserve(self, rows: int) -> "Model":
+        """This model with room for `rows` rows in all, so that `update` changes no shape.
+
+        It can then be the carry of `lax.scan`, and a compiled function of it never recompiles.
+        `points` and `coefficients` have `rows` rows, the unused coefficients being 0. Going past
+        the room is an error, or when traced NaN and a false `report.ok`.
+
+        >>> model = jk.ridge(jk.gaussian(), [0.0], [1.0], 0.1).reserve(5)
+        >>> model.update([1.0], [2.0]).coefficients.shape
+        (5,)
+        """
+        self._require_precision()
+        self._require_one_penalty("reserve")
+        rows = whole_number(rows, "rows", 1)
+        return replace(self, _posterior=reserved(self._posterior, self.solver, self.kernel, rows))
 
     def __repr__(self) -> str:
         return (
             f"Model(\n  kernel: {self.kernel}\n  penalty: {show(self.penalty)}\n"
-            f"  mean: {show(self.mean)}\n  points: {count(self.points):,}\n"
+            f"  mean: {show(self.mean)}\n  points: {sets.count(self.points):,}\n"
             f"  solver: {self.solver}\n  report: {self.report}\n)"
         )
 
@@ -149,16 +216,6 @@ class Model(Natural):
     def _named(self, columns: ColumnNames) -> "Model":
         """This model, matching the columns of the frames that it is asked about to these."""
         return replace(self, _columns=columns)
-
-    def _requiring(self, condition: Array) -> "Model":
-        """This model, failed unless `condition` holds."""
-        posterior = self._posterior
-        known = posterior.coefficients
-        coefficients = None if known is None else poisoned(known, condition)
-        report = posterior.report._requiring(condition)
-        return replace(
-            self, _posterior=replace(posterior, coefficients=coefficients, report=report)
-        )
 
     def _lean(self) -> "Model":
         """This model in O(n) memory. Each variance then factorises again, until `_restored`."""
@@ -179,69 +236,23 @@ class Model(Natural):
                 "estimator, use the estimator's own methods."
             )
 
+    def _require_one_penalty(self, method: str) -> None:
+        if self.penalty.ndim:
+            raise InputError(
+                f"{method} needs a model with one penalty, since new rows have none of their own. "
+                "Give ridge one penalty, and weights for the rows."
+            )
+
+    def _require_memory(self, numbers: int, work: str) -> None:
+        advice = "Ask for fewer at once, or use variance(X), which works in blocks."
+        require_memory(numbers * self._dtype.itemsize, work, advice, self._units)
+
     def _query(self, X: Any) -> Points:
         self._require_precision()
-        Z = match_columns(as_points(X), column_names(X), self._columns, "X")
-        Z = conform(Z, self.points, "X", "the training data")
-        warn_of_lost_digits(Z, self._dtype, "X", training=self.points)
-        return Z
-
-    def _joint_query(self, X: Any, numbers: Callable[[int], int]) -> Points:
-        Z = self._query(X)
-        require_memory(
-            numbers(count(Z)) * self._dtype.itemsize,
-            f"The joint posterior at {count(Z):,} points",
-            "Use fewer points, or variance(X), which works in blocks.",
+        Z, training = (
+            match_columns(as_points(X), column_names(X), self._columns, "X"),
+            example_points(self.points),
         )
+        Z = conform(Z, training, "X", "the training data")
+        warn_of_lost_digits(Z, self._dtype, "X", training=training)
         return Z
-
-    def _answer(self, question: Callable[..., Array], Z: Points, *arguments: Any) -> Array:
-        bare = replace(self, _history=None, _columns=())  # These are no reason to compile again.
-        answer = _ask(question, bare, self.solver._devices.place(Z), *arguments)
-        if is_concrete((answer, self.report)) and not self.report.ok:
-            warn("This model's solve failed inside a trace, so its values are NaN.", RuntimeWarning)
-            return answer
-        if question is not _predict and is_concrete(answer) and not all_finite(answer):
-            self.predict(Z)  # These raise if the points are to blame.
-            diagonal(self.kernel, Z)
-            raise SolveError(self.solver._variance_failure)
-        return finite(answer, self.kernel, X=Z)
-
-
-@compiled
-def _ask(question: Callable[..., Array], model: Model, Z: Points, *arguments: Any) -> Array:
-    model, Z = cast((model, jax.tree.map(jnp.asarray, Z)), model._dtype)
-    return model._shaped(poisoned(question(model, Z, *arguments), model.report.ok))
-
-
-def _predict(model: Model, Z: Points) -> Array:
-    values = model._posterior.mean(model.kernel, Z)
-    return values + mean_values(model.mean, Z, values.shape[1], values.dtype)
-
-
-def _variance(model: Model, Z: Points) -> Array:
-    posterior = model._posterior.prepared(model.solver, model.kernel)
-    # Wide blocks use the device well, and for an iterative solver they share its products.
-    numbers = posterior.numbers_per_query * model.solver._vectors
-    affordable = int(device_in_use().budget / (4 * numbers * model._dtype.itemsize))
-    wanted = max(256, _NUMBERS_PER_BLOCK // numbers)
-    block = min(_MOST_QUERIES_PER_BLOCK, wanted, affordable)
-    values = map_blocks(
-        lambda rows: posterior.variance(model.kernel, take(Z, rows)), count(Z), block
-    )
-    # Rounding alone can make a variance of 0 negative.
-    return jnp.maximum(values, 0)[:, None] * model._units[None, :] ** 2
-
-
-def _covariance(model: Model, Z: Points) -> Array:
-    matrix = model._posterior.prepared(model.solver, model.kernel).covariance(model.kernel, Z)
-    matrix = (matrix + matrix.T) / 2
-    matrix = matrix - jnp.diag(jnp.minimum(jnp.diagonal(matrix), 0))
-    return matrix[:, :, None] * model._units[None, None, :] ** 2
-
-
-def _sample(model: Model, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
-    mean, k = _predict(model, Z), model.kernel
-    m, outputs = mean.shape
-    centred = model._posterior.prepared(model.solver, k).centred_samples(k, Z, draws * outputs, key)
-    return mean[None] + centred.reshape(m, draws, outputs).swapaxes(0, 1) * model._units[None, None]

@@ -52,5 +52,5 @@ def solve(problem: Problem, solver: Solver) -> Model:
     """`ridge` for a checked problem and a configured solver."""
     problem = solver._devices.place(problem)
     posterior = solver._posterior(problem)
-    raise_if_failed(problem, posterior.report, solver._failure)
+    raise_if_failed(solver, problem, posterior.report)
     return Model(problem, solver, posterior)

@@ -23,10 +23,10 @@ class Blocks(NamedTuple):
     @classmethod
     def of(cls, total: int, largest: int) -> "Blocks":
         """Blocks of at most `largest` rows, evened out so that little is padding."""
-        return cls.shared(total, max(1, math.ceil(total / max(1, largest))))
+        return cls.divided(total, max(1, math.ceil(total / max(1, largest))))
 
     @classmethod
-    def shared(cls, total: int, number: int) -> "Blocks":
+    def divided(cls, total: int, number: int) -> "Blocks":
         """Exactly `number` blocks."""
         return cls(total, number, math.ceil(total / number))
 

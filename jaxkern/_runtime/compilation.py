@@ -1,14 +1,41 @@
-"""The one way in which the library compiles a function."""
+"""The one way in which the library compiles a function, and the programs that it keeps."""
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
 
+from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.effort import compiler_options
+from jaxkern._runtime.tracing import is_tracing
+
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+# A program holds megabytes and dozens of memory maps, of which Linux allows a process 65,530.
+_MOST_PROGRAMS = 256
+
+
+@jax.tree_util.register_static
+class _Skeleton(NamedTuple):
+    """A tree without its arrays."""
+
+    layout: Any
+    leaves: tuple[Any, ...]  # `None` for an array.
+    types: tuple[type, ...]  # They keep 1 apart from 1.0.
+
+    @classmethod
+    def split(cls, tree: Any) -> tuple["_Skeleton", list[Any]]:
+        leaves, layout = jax.tree.flatten(tree)
+        rest = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
+        arrays = [leaf for leaf, other in zip(leaves, rest, strict=True) if other is None]
+        return cls(layout, rest, tuple(map(type, rest))), arrays
+
+    def filled(self, arrays: list[Any]) -> Any:
+        each = iter(arrays)
+        return self.layout.unflatten(next(each) if leaf is None else leaf for leaf in self.leaves)
 
 
 def compiled(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -18,8 +45,37 @@ def compiled(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]
     """
 
     @functools.wraps(fn)
-    def precise(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        with jax.default_matmul_precision("highest"):
-            return fn(*args, **kwargs)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        skeleton, arrays = _Skeleton.split((args, kwargs))
+        key = fn, skeleton, tuple(array.shape for array in arrays)
+        program = _part(*key).part if is_tracing() else _whole(*key).whole
+        skeleton, arrays = program(arrays)
+        return skeleton.filled(arrays)
 
-    return eqx.filter_jit(precise)
+    return call
+
+
+class _Program:
+    """A function at one set of shapes. What JAX compiles for it is freed along with it."""
+
+    def __init__(self, fn: Callable[..., Any], skeleton: _Skeleton, shapes: tuple[Any, ...]):
+        def precise(arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
+            args, kwargs = skeleton.filled(arrays)
+            with jax.default_matmul_precision("highest"):
+                return _Skeleton.split(fn(*args, **kwargs))
+
+        precise.__name__ = precise.__qualname__ = fn.__name__
+        self.function, self.part = precise, jax.jit(precise)
+        self.tuned: Any = None
+
+    def whole(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
+        """Run it outside any trace, where it can have options of its own."""
+        if self.tuned is None:
+            if device_in_use(arrays).is_accelerator or jax.config.values["jax_disable_jit"]:
+                return self.part(arrays)
+            options = compiler_options(self.part.trace(arrays).jaxpr)
+            self.tuned = jax.jit(self.function, compiler_options=options)
+        return self.tuned(arrays)
+
+
+_whole, _part = (functools.lru_cache(_MOST_PROGRAMS)(_Program) for _ in range(2))

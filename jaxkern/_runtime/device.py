@@ -5,7 +5,10 @@ code calls `by_platform`, so that a program is right for the platform that it is
 """
 
 import contextlib
+import functools
+import math
 import os
+import pathlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +24,7 @@ _CPU_BUDGET = 2e9
 _UNREPORTED_HOST_BYTES = 16e9  # Windows has no sysconf.
 _UNREPORTED_ACCELERATOR_BYTES = 6e9  # What JAX takes of an 8 GB card, about the smallest in use.
 _ABSENT_ACCELERATOR_BYTES = 11.8e9  # What it takes of a T4, which is the GPU of Colab.
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 class Device(NamedTuple):
@@ -110,10 +114,28 @@ def cpu_shortcut(
 
 
 def host_bytes() -> float:
-    """The memory that NumPy and SciPy work in, whatever the device is."""
+    """The memory that NumPy works in: the machine's, or less if the process is limited."""
     if not hasattr(os, "sysconf"):
         return _UNREPORTED_HOST_BYTES
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import resource
+
+    page = os.sysconf("SC_PAGE_SIZE")
+    limits = [os.sysconf("SC_PHYS_PAGES") * page, _container_bytes()]
+    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(addresses - page * (_first_number("/proc/self/statm") or 0))
+    return min(limits)
+
+
+@functools.cache
+def _container_bytes() -> float:
+    return min(_first_number(path) or math.inf for path in _CONTAINER_LIMITS)
+
+
+def _first_number(path: str) -> int | None:
+    try:
+        return int(pathlib.Path(path).read_text("ascii").split()[0])
+    except (OSError, ValueError):  # There is no such file, or it says "max".
+        return None
 
 
 def _known_route() -> bool | None:

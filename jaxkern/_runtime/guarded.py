@@ -5,7 +5,7 @@ from jaxtyping import Array, Bool
 
 
 def safe_sqrt(squares: Array) -> Array:
-    """The square root, with slope 0 at 0 in place of infinity."""
+    """The square root, with derivative 0 at 0 in place of infinity."""
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 

@@ -41,29 +41,29 @@ class Devices:
         self,
         fn: Callable[[Any, Any], PyTree],
         whole: PyTree,
-        shares: PyTree = None,
+        shards: PyTree = None,
         *,
-        is_share: PyTree = False,
+        is_shard: PyTree = False,
     ) -> PyTree:
-        """`fn(whole, share)` on every device, with its share of the rows of `shares`.
+        """`fn(whole, shard)` on every device, with its shard of the rows of `shards`.
 
-        `fn` closes over no array. `is_share` marks the results that are shares and not whole.
+        `fn` closes over no array. `is_shard` marks the results that are shards and not whole.
         """
         if self.mesh is None:
-            return fn(whole, shares)
+            return fn(whole, shards)
         spec = lambda is_split: PartitionSpec(self._axes) if is_split else PartitionSpec()
         arrays, rest = eqx.partition(whole, eqx.is_array)
         shared = jax.shard_map(
-            lambda arrays, shares: fn(eqx.combine(arrays, rest), shares),
+            lambda arrays, shards: fn(eqx.combine(arrays, rest), shards),
             mesh=with_auto_axes(self.mesh),
             in_specs=(spec(False), spec(True)),
-            out_specs=jax.tree.map(spec, is_share),
+            out_specs=jax.tree.map(spec, is_shard),
             check_vma=False,  # A user's kernel may hold loops that were not written for a mesh.
         )
         if not jax.sharding.get_abstract_mesh().explicit_axes:
-            return shared(arrays, shares)
+            return shared(arrays, shards)
         replicated = jax.sharding.auto_axes(shared, out_sharding=PartitionSpec())
-        return replicated(arrays, shares)
+        return replicated(arrays, shards)
 
     def place(self, tree: PyTree) -> PyTree:
         """`tree`, with any array that is committed to other devices copied to all of these."""
@@ -89,12 +89,12 @@ class Devices:
         return rows if self.mesh is None else jax.lax.all_gather(rows, self._axes, tiled=True)
 
     def sum_own_rows(self, part: Array) -> Array:
-        """This device's share of the rows of the sum."""
+        """This device's shard of the rows of the sum."""
         return part if self.mesh is None else jax.lax.psum_scatter(part, self._axes, tiled=True)
 
     def own_rows(self, values: Array) -> Array:
-        """This device's share of whole `values`, padded with zeros."""
-        return Blocks.shared(len(values), self.count).split(values)[self.index()]
+        """This device's shard of whole `values`, padded with zeros."""
+        return Blocks.divided(len(values), self.count).split(values)[self.index()]
 
     @property
     def _axes(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import equinox as eqx
 import jax
+import jax.extend.core
 from jaxtyping import PyTree
 
 
@@ -13,3 +14,12 @@ def is_concrete(tree: PyTree) -> bool:
 def stop_gradient(tree: PyTree) -> PyTree:
     """`jax.lax.stop_gradient` for a tree in which not every leaf is an array."""
     return jax.tree.map(lambda a: jax.lax.stop_gradient(a) if eqx.is_array(a) else a, tree)
+
+
+def is_tracing() -> bool:
+    """Whether this runs under `jit`, `grad` or `vmap`, where even concrete input gives tracers."""
+    return jax.extend.core.find_top_trace(()) is not _EVALUATION
+
+
+with jax.core.eval_context():
+    _EVALUATION = jax.extend.core.find_top_trace(())

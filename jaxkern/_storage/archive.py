@@ -21,8 +21,7 @@ def write(path: Any, description: dict[str, Any], arrays: dict[str, Any]) -> Non
     """The file appears whole or not at all: it is written aside, and then takes the name."""
     target = pathlib.Path(path).resolve()
     target.parent.stat()  # An error then names the missing folder, and not the draft in it.
-    header = {"format": "jaxkern", "version": current_version()}
-    text = json.dumps(header | description, allow_nan=False)
+    text = json.dumps({"format": "jaxkern"} | description, allow_nan=False)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
         draft = pathlib.Path(folder, "draft")
         with draft.open("wb") as file:

@@ -12,16 +12,17 @@ from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
 from jaxkern._regression.model import Model
+from jaxkern._regression.sample_paths import SamplePaths
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern._storage import archive
 from jaxkern._storage.fingerprint import agree, fingerprint, probe_rows
-from jaxkern._storage.migrations import DECODERS
+from jaxkern._storage.migrations import DECODERS, earliest_version
 from jaxkern._storage.outlines import matched
 from jaxkern._storage.records import Reader, Writer
 from jaxkern.control._controller import Controller
 from jaxkern.solvers._protocol import Solver
 
-_SAVABLE = Kernel | Function | Model | Classifier | Controller | FeatureMap | Solver
+_SAVABLE = Kernel | Function | Model | Classifier | Controller | FeatureMap | Solver | SamplePaths
 
 
 def save(path: str | os.PathLike[str], thing: Any) -> None:
@@ -29,7 +30,8 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
 
     The file is an `.npz` of arrays with a JSON description, at exactly `path`. Its size grows as
     the number of rows, and every later release opens it. A save that fails leaves any old file
-    whole. Of your own functions and classes only the numbers are stored; see `load`.
+    whole. Of your own functions and classes only the numbers are stored; see `load`. Sample
+    paths can be saved too.
 
     >>> jk.save("kernel.npz", 2.0 * jk.matern(2.5))
     >>> jk.load("kernel.npz")
@@ -43,7 +45,8 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
     if not is_concrete(thing):
         raise InputError("save cannot be traced. Return the result from jit or grad, and save it.")
     writer = Writer()
-    description = {"content": writer.describe(thing)}
+    content = writer.describe(thing)
+    description = {"version": earliest_version(writer.kinds), "content": content}
     description["own"] = [outline.label for outline in writer.outlines]
     description["evidence"] = {"rows": [], "values": {}}  # The format's name for the fingerprint.
     if writer.outlines:

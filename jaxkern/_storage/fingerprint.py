@@ -18,6 +18,7 @@ from jaxkern._measurements.gram import _gram
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
 from jaxkern._regression.model import Model
+from jaxkern._regression.sample_paths import SamplePaths
 from jaxkern._runtime.compilation import compiled
 from jaxkern.control._controller import Controller
 from jaxkern.solvers._low_rank.feature_basis import feature_matrix
@@ -79,6 +80,8 @@ def _model_of(thing: Any) -> Model | None:
 def _expansions(thing: Any) -> list[tuple[Kernel, Points, np.dtype]]:
     if (model := _model_of(thing)) is not None:
         return [(model.kernel, model.points, model._dtype)]
+    if isinstance(thing, SamplePaths):
+        return [(thing._kernel, thing._points, thing._weights.dtype)]
     pieces = thing._pieces if isinstance(thing, Function) else ()
     return [(thing.kernel, X, coefficients.dtype) for X, coefficients in pieces]
 

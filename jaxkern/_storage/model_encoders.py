@@ -6,6 +6,7 @@ A factor or preconditioner may have n² entries, and a mesh belongs to one machi
 from jaxkern._fitting.classify import Classifier
 from jaxkern._linalg.cholesky import Triangle
 from jaxkern._regression.model import Model
+from jaxkern._regression.sample_paths import SamplePaths
 from jaxkern._storage.fields import Encoder, Record, encoder
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant
@@ -50,6 +51,12 @@ def _solution(model: Model) -> Record:
     return Record(kind, **fields, solver=model.solver)
 
 
+def _reserved(model: Model) -> Record:
+    used = vars(model._posterior).get("used")
+    solution = _solution(model)
+    return solution if used is None else Record("solution.reserved", solution=solution, used=used)
+
+
 def _model(model: Model) -> Record:
     stored = vars(model)
     return Record(
@@ -59,7 +66,7 @@ def _model(model: Model) -> Record:
         mean=stored["mean"],
         solver=stored["solver"],
         history=model.history,
-        solution=_solution(model),
+        solution=_reserved(model),
         units=stored["_units"],
         outputs=stored["_outputs"],
         columns=stored["_columns"],
@@ -75,6 +82,17 @@ ENCODERS: dict[type, Encoder] = {
     Triangle: encoder("triangle", "upper"),
     Report: encoder("report", "ok", "exact", "steps", "residual"),
     Model: _model,
+    SamplePaths: encoder(
+        "sample_paths",
+        "_kernel",
+        "_mean",
+        "_points",
+        "_coefficients",
+        "_prior",
+        "_weights",
+        "_outputs",
+        "_columns",
+    ),
     Classifier: encoder("classifier", "model", "_link", "_classes", "_label_dtype"),
     Controller: encoder("controller", "_model", "_plant", "_region"),
     Plant: encoder("plant", "drift", "actuation", "state_cost", "control_cost", "_gain"),

@@ -21,6 +21,7 @@ class Writer:
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
         self.outlines: list[Outline] = []
+        self.kinds: set[str] = set()
 
     def describe(self, thing: Any) -> Any:
         thing = thing.item() if isinstance(thing, np.generic) else thing
@@ -41,6 +42,7 @@ class Writer:
             return {"type": "held", "value": self.describe(thing.whole)}
         if cls is Record or cls in ENCODERS:
             record = thing if cls is Record else ENCODERS[cls](thing)
+            self.kinds.add(record.kind)
             return {"type": record.kind, "fields": self.describe_each(record.fields)}
         if isinstance(thing, np.ndarray):  # As JAX reads it, which with x64 off is as float32.
             return self._array(thing.astype(jax.dtypes.canonicalize_dtype(thing.dtype), copy=False))

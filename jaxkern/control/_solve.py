@@ -20,7 +20,7 @@ from jaxkern._runtime.arithmetic import dot
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant, at_rest, is_stable
 
-_NEGATIVE_SHARE = 1e-3  # Of the largest value; less than this is the error of the fit near 0.
+_NEGATIVE_FRACTION = 1e-3  # Of the largest value; less than this is the error of the fit near 0.
 
 
 def solve(
@@ -104,7 +104,7 @@ def _require_stabilising(plant: Plant, policy: Callable[[Array], Array], origin:
 
 def _require_positive(model: Model, states: Array) -> None:
     values = np.asarray(model.predict(states))
-    if values.min() < -_NEGATIVE_SHARE * np.abs(values).max():
+    if values.min() < -_NEGATIVE_FRACTION * np.abs(values).max():
         raise SolveError(
             f"The value function came out negative: {values.min():.3g} at row {values.argmin()} of "
             "X. Check that state_cost is not negative. Then pass an initial_policy that stabilises "

@@ -11,9 +11,10 @@ from jaxtyping import Array, Float
 from jaxkern._catalogue.radial import Gaussian
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Entries, Kernel, Scalar
+from jaxkern._linalg.spectral import from_spectrum, spectral_derivative
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points, singleton
-from jaxkern._runtime.arithmetic import dot, exp, log, log1p
+from jaxkern._runtime.arithmetic import exp, log, log1p
 from jaxkern._spectra.eigenpairs import stored_lengthscale
 
 _ASYMMETRY_OF_ROUNDING = 1e-4
@@ -65,7 +66,7 @@ def _logarithm(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
     is_definite = (pivots > len(matrix) * float(jnp.finfo(matrix.dtype).eps)).all() & (
         values[0] > 0
     )
-    return dot(vectors * log(jnp.where(is_definite, values, jnp.nan))[None, :], vectors.T)
+    return from_spectrum(vectors, log(jnp.where(is_definite, values, jnp.nan)))
 
 
 @_logarithm.defjvp
@@ -75,8 +76,7 @@ def _logarithm_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
     smaller = jnp.minimum(values[:, None], values[None, :])
     gap = jnp.abs(values[:, None] - values[None, :]) / smaller
     derivatives = jnp.where(gap > 0, log1p(gap) / jnp.where(gap > 0, gap, 1), 1) / smaller
-    rotated = dot(vectors.T, dot(tangents[0], vectors))
-    return _logarithm(primals[0]), dot(vectors, dot(derivatives * rotated, vectors.T))
+    return _logarithm(primals[0]), spectral_derivative(vectors, derivatives, tangents[0])
 
 
 def spd(lengthscale: Any = 1.0) -> Kernel:

@@ -12,7 +12,8 @@ from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_points
-from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.frames import ColumnNames, column_names, match_columns, warn_of_reordered_index
+from jaxkern._points.precision import owned
 from jaxkern._points.sets import Points, count
 from jaxkern._regression.arguments import as_real, as_targets
 from jaxkern._regression.ridge import ridge
@@ -73,5 +74,6 @@ def holdout(
     """
     points = as_points(X_val, "X_val")
     targets = as_real(as_targets(y_val, "y_val", count(points), "X_val"))
+    warn_of_reordered_index(X_val, y_val, "y_val")
     held = hold_function(_squared_error if loss is None else loss, "loss")
-    return Holdout(points, targets, held, column_names(X_val))
+    return Holdout(owned(points), owned(targets), held, column_names(X_val))

@@ -13,9 +13,11 @@ from jaxkern._fitting.fit import average_target, fit_problem
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
+from jaxkern._measurements.gram import match_nodes
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.stored import Split, natural, replace
-from jaxkern._points.frames import column_names
+from jaxkern._points.conversion import refuse_disguised
+from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count
 from jaxkern._regression.arguments import as_problem, per_row
@@ -55,14 +57,14 @@ class _Predictor(KernelEstimator):
         """All in the dtype of the data, so that a float32 model needs no x64 afterwards."""
         names = getattr(self, "feature_names_in_", None)
         columns = column_names(X) if names is None else (tuple(names),)
-        return cast(self._model(problem, matched(self.solver, columns)), problem.dtype)._named(
-            columns
-        )
+        k = None if self.kernel is None else match_nodes(self._given_kernel(), columns)
+        model = self._model(k, problem, matched(self.solver, columns))
+        return cast(model, problem.dtype)._named(columns)
 
-    def _model(self, problem: Problem, solver: Solver | None) -> Model:
-        if self.kernel is None and self.learn:
+    def _model(self, k: Kernel | None, problem: Problem, solver: Solver | None) -> Model:
+        if k is None and self.learn:
             return fit_problem(problem, None, solver, self.penalty)
-        k = gaussian_for(problem.points) if self.kernel is None else self._given_kernel()
+        k = gaussian_for(problem.points) if k is None else k
         if self.learn:
             return _learned(k, problem, self.penalty, solver)
         penalty, amplitude = self.penalty, np.ones(())
@@ -74,11 +76,16 @@ class _Predictor(KernelEstimator):
         model = solve(problem, choose(solver, problem))
         return replace(model, _units=np.sqrt(amplitude) * model._units)
 
-    def _require_target(self, y: Any) -> None:
+    def _check_raw(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """What scikit-learn's conversions would hide: masked cells, and the order of an index."""
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        for name, given in ("y", y), ("sample_weight", sample_weight):
+            warn_of_reordered_index(X, given, name)
+            if np.ma.is_masked(given):
+                refuse_disguised(given, name)
 
 
 def _learned(k: Kernel, problem: Problem, penalty: Any, solver: Solver | None) -> Model:
@@ -115,7 +122,7 @@ class KernelRegressor(RegressorMixin, _Predictor):
     @with_x64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` of shape `(n,)` or `(n, outputs)`. A weight counts repeats of its row."""
-        self._require_target(y)
+        self._check_raw(X, y, sample_weight)
         X = self._points(X, reset=True)
         y = check_array(y, ensure_2d=False, dtype="numeric", input_name="y", estimator=self)
         problem = merged(self._problem(X, y, sample_weight))
@@ -160,7 +167,7 @@ class KernelClassifier(ClassifierMixin, _Predictor):
     @with_x64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to n labels. A weight counts repeats of its row."""
-        self._require_target(y)
+        self._check_raw(X, y, sample_weight)
         X = self._points(X, reset=True)
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
         check_classification_targets(y := column_or_1d(y, warn=True))

@@ -91,11 +91,9 @@ class ConjugateGradient(Solver):
 
     def _configured(self, problem: Problem) -> Self:
         n, itemsize = problem.rows, problem.dtype.itemsize
-        landmarks, neighbours = Size.for_rows(n, itemsize)
-        vectors = self._vectors * math.prod(problem.targets.shape[1:])
-        per_row = (landmarks + 2 * neighbours) / self._devices.count + vectors
+        vectors = self._vectors * math.prod(problem.targets.shape[1:]) * n * itemsize
         require_memory(
-            n * per_row * itemsize,
+            Size.for_rows(n, itemsize).peak_bytes(n, itemsize, self._devices.count) + vectors,
             f"Conjugate gradients on {n:,} rows",
             "Pass a mesh of more devices, or use jk.solvers.Nystrom(centers) to approximate.",
             problem,
@@ -109,7 +107,7 @@ class ConjugateGradient(Solver):
             return precondition(block, diagonal, devices, tiles.entries_at_once(block))
 
         devices = self._devices
-        built = devices.run(build, stop_gradient(system), is_share=Preconditioner.shares(devices))
+        built = devices.run(build, stop_gradient(system), is_shard=Preconditioner.shards(devices))
         return IterativeFactor(system, self, built)
 
     def _posterior(self, problem: Problem) -> Posterior:

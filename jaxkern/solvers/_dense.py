@@ -1,16 +1,17 @@
 """The solvers that store and factorise the Gram matrix."""
 
 import math
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel import tiles
-from jaxkern._linalg.cholesky import CholeskyFactors
+from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._linalg.equilibration import Equilibrated
 from jaxkern._linalg.factorization import Factorization, InverseForm, relative_residual
 from jaxkern._linalg.spectral import PseudoInverse, SpectralFactors
@@ -19,10 +20,8 @@ from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
-from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._factor import Factor
-from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._report import Report, direct_report
@@ -36,6 +35,7 @@ class DenseFactor(Factor):
     """A factorisation of the stored matrix, which brings its derivatives in closed form."""
 
     factorization: Factorization
+    absent_entry: Any  # The diagonal of a row of weight 0.
     is_sound: Bool[Array, ""]
     largest_residual: float = eqx.field(static=True)
 
@@ -47,7 +47,7 @@ class DenseFactor(Factor):
     def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
         value, system = self.factorization.log_determinant(), self.system
         if system.weights is not None:
-            value -= (system.rows - system.rows_present()) * jnp.log(_absent_entry(system))
+            value -= (system.rows - system.rows_present()) * jnp.log(self.absent_entry)
         return poisoned(value, self.factorization.is_definite())
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
@@ -57,9 +57,46 @@ class DenseFactor(Factor):
         return self.factorization.inverse_form()
 
 
-def _matrix(system: System) -> Float[Array, "n n"]:
-    block = system.weighted_entries()
-    penalties = system.penalties(1.0 if system.weights is None else _absent_entry(system))
+class TriangularFactor(Factor):
+    """A Cholesky factor that a model has kept, without the matrix."""
+
+    triangle: Triangle
+    is_sound: Any
+
+    def solve(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+        x, system = self.triangle.unwhiten(self.triangle.whiten(b)), self.system
+        product = tiles.multiply(system.weighted_entries(), system.rows, x)
+        residual = relative_residual(product + system.penalties()[:, None] * x, b)
+        return x, direct_report(self.is_sound & (residual < LARGEST_RESIDUAL), residual)
+
+    def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
+        return 2 * jnp.sum(jnp.log(jnp.diagonal(self.triangle.upper)))
+
+    def inverse_form(self) -> Triangle:
+        return self.triangle
+
+    def extend(self, start: Array, added: int) -> "TriangularFactor":
+        """Factor `added` rows that were absent, as all from `start` on were, in O(n²) for each."""
+        system, rows = self.system, start + jnp.arange(added, dtype=start.dtype)
+        block = system.weighted_entries()
+        columns = tiles.assemble(lambda i, j: block(i, rows[j]), system.rows, added)
+        is_earlier = jnp.arange(system.rows, dtype=start.dtype)[:, None] < start
+        side = self.triangle.whiten(jnp.where(is_earlier, columns, 0))
+        corner = columns[rows] + jnp.diag(system.penalties()[rows])
+        schur = CholeskyFactors(corner - dot(side.T, side)).triangle.upper
+        pivots = jnp.diagonal(schur) ** 2 / jnp.diagonal(corner) / float(jnp.finfo(schur.dtype).eps)
+        side = jax.lax.dynamic_update_slice_in_dim(side, schur, start, 0)
+        upper = jax.lax.dynamic_update_slice_in_dim(self.triangle.upper, side, start, 1)
+        return TriangularFactor(system, Triangle(upper), jnp.all(pivots > _rounding(system)[rows]))
+
+
+def _rounding(system: System) -> Float[Array, " n"]:
+    """The least sound pivot, in eps. Without a penalty that of a dependent row may be positive."""
+    return jnp.where(system.penalties() > 0, 1, 4 * jnp.sqrt(system.rows_present()))
+
+
+def _matrix(system: System, absent_entry: Any) -> Float[Array, "n n"]:
+    block, penalties = system.weighted_entries(), system.penalties(absent_entry)
 
     def penalised(rows: Array, columns: Array) -> Array:
         """Within the tiles, this costs no further pass over the matrix."""
@@ -67,11 +104,6 @@ def _matrix(system: System) -> Float[Array, "n n"]:
         return block(rows, columns) + jnp.where(is_diagonal, penalties[rows, None], 0)
 
     return tiles.assemble_symmetric(penalised, system.rows)
-
-
-def _absent_entry(system: System) -> Float[Array, ""]:
-    """The diagonal of a row of weight 0: a typical one, which sways no test for singularity."""
-    return jax.lax.stop_gradient(jnp.max(system.prior_variances() + system.penalties(0.0)))
 
 
 class Dense(Solver):
@@ -92,6 +124,14 @@ class Dense(Solver):
         )
         return self
 
+    def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
+        if not is_objective and float(report.residual) > _DOUBTFUL_RESIDUAL:
+            warn(
+                f"Rounding left a relative residual of {float(report.residual):.2g} in the solve. "
+                f"Raise the penalty{or_use_float64(problem.dtype)}.",
+                PrecisionWarning,
+            )
+
 
 class Cholesky(Dense):
     """The exact dense solver, in O(n³) time and O(n²) memory. It adds no jitter.
@@ -101,23 +141,20 @@ class Cholesky(Dense):
     """
 
     _matrices = 4
+    _is_padded = True
 
     def _factor(self, system: System) -> Factor:
-        factors = CholeskyFactors(_matrix(system))
-        # Without a penalty, the pivot of a dependent row is rounding, which may well be positive.
-        rounding = jnp.where(system.penalties() > 0, 1, 4 * math.sqrt(system.rows))
-        is_sound = jnp.all(factors.pivot_shares() > rounding.astype(system.dtype))
-        return DenseFactor(system, factors, is_sound, LARGEST_RESIDUAL)
+        factors = CholeskyFactors(_matrix(system, 1.0))
+        is_sound = jnp.all(factors.relative_pivots() > _rounding(system))
+        return DenseFactor(system, factors, jnp.ones((), system.dtype), is_sound, LARGEST_RESIDUAL)
 
-    def _posterior(self, problem: Problem) -> Posterior:
-        report = (posterior := super()._posterior(problem)).report
-        if is_concrete(report) and report.ok and float(report.residual) > _DOUBTFUL_RESIDUAL:
-            warn(
-                f"Rounding left a relative residual of {float(report.residual):.2g} in the solve. "
-                f"Raise the penalty{or_use_float64(problem.dtype)}.",
-                PrecisionWarning,
-            )
-        return posterior
+    def _refactor(
+        self, system: System, inverse: InverseForm | None, start: Any = 0, added: int = 0
+    ) -> Factor:
+        if not isinstance(inverse, Triangle):
+            return self._factor(system)
+        kept = TriangularFactor(system, inverse, True)
+        return kept.extend(start, added) if added else kept
 
 
 class Eigen(Dense):
@@ -138,14 +175,21 @@ class Eigen(Dense):
         return super()._configured(problem)
 
     def _factor(self, system: System) -> Factor:
+        # An absent row gets a typical entry, so that it does not sway the test for singularity.
+        typical = jax.lax.stop_gradient(jnp.max(system.prior_variances() + system.penalties(0.0)))
         # One huge row would set the noise floor for all. With a penalty on every row the system is
         # regular, so scaling its rows changes no answer.
-        diagonal = jax.lax.stop_gradient(jnp.diagonal(matrix := _matrix(system)))
+        diagonal = jax.lax.stop_gradient(jnp.diagonal(matrix := _matrix(system, typical)))
         is_regular = jnp.all((system.penalties() > 0) & (diagonal > 0))
         scales = jax.lax.rsqrt(jnp.where(is_regular, diagonal, 1))
         spectrum = SpectralFactors.of(scales[:, None] * matrix * scales[None, :])
         factors = Equilibrated(matrix, scales, PseudoInverse(spectrum))
-        return DenseFactor(system, factors, spectrum.is_semidefinite(), math.inf)
+        return DenseFactor(system, factors, typical, spectrum.is_semidefinite(), math.inf)
+
+    def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
+        """Only with a penalty on every row is the system regular, and a residual rounding."""
+        if np.all(np.asarray(problem.penalty) > 0):
+            super()._warn_of_rounding(problem, report, is_objective=is_objective)
 
     def _failure(self, problem: Problem, report: Report) -> str:
         return (

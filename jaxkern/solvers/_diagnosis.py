@@ -1,6 +1,6 @@
 """Finding out why a solve failed."""
 
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
@@ -15,21 +15,26 @@ from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._report import Report
 
+if TYPE_CHECKING:
+    from jaxkern.solvers._protocol import Solver
+
 NOT_A_KERNEL = "If the kernel is your own, jk.check(k, X) tells whether it is positive definite."
 
 
 def raise_if_failed(
-    problem: Problem, report: Report, explain: Callable[[Problem, Report], str]
+    solver: "Solver", problem: Problem, report: Report, *, is_objective: bool = False
 ) -> None:
     """Raise for a failed solve, if that can be known now. Bad input is ruled out first."""
-    if not is_concrete((report, problem)) or report.ok:
-        return
+    if not is_concrete((report, problem)):
+        return None
+    if report.ok:
+        return solver._warn_of_rounding(problem, report, is_objective=is_objective)
     check_domain(problem.kernel, X=problem.points)
     diagonal(problem.kernel, problem.points)
     is_bad = ~np.isfinite(compiled(Problem.system)(problem).targets).all(axis=1)
     if is_bad.any():
         raise InputError(f"The mean is NaN or infinite at row {is_bad.argmax()} of X.")
-    raise SolveError(explain(problem, report))
+    raise SolveError(solver._failure(problem, report))
 
 
 def singular_system(problem: Problem) -> str:

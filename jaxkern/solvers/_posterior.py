@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._kernel.base import Kernel
+from jaxkern._linalg.cholesky import Triangle
 from jaxkern._linalg.factorization import InverseForm
 from jaxkern._linalg.spectral import square_root
 from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product
@@ -22,8 +23,10 @@ from jaxkern._points.sets import Points, count
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import device_in_use
-from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.guarded import poisoned, safe_sqrt
 from jaxkern._runtime.memory import require_memory
+from jaxkern._runtime.padding import may_use_host, resized, to_device
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import System
 from jaxkern.solvers._report import Report
 
@@ -61,12 +64,23 @@ class Posterior(eqx.Module):
     def numbers_in_covariance(self, queries: int) -> int:
         return queries * (3 * queries + 2 * self.numbers_per_query)
 
-    def numbers_in_sampling(self, queries: int) -> int:
-        return self.numbers_in_covariance(queries) + 3 * queries**2
+    def numbers_in_sampling(self, queries: int, draws: int) -> int:
+        return self.numbers_in_covariance(queries) + 3 * queries * (queries + draws)
 
     def expansion(self, k: Kernel) -> Float[Array, "n q"]:
         """The coefficients, for a posterior that finds them only when asked."""
         return self.coefficients
+
+    @abc.abstractmethod
+    def path_coefficients(
+        self, solver: "Solver", k: Kernel, prior: Array, key: PRNGKeyArray
+    ) -> Array:
+        """What turns draws from the prior, with these values at `points`, into centred paths."""
+
+    def requiring(self, condition: Array) -> Self:
+        """This posterior, failed unless `condition` holds."""
+        coefficients = None if self.coefficients is None else poisoned(self.coefficients, condition)
+        return replace(self, coefficients=coefficients, report=self.report._requiring(condition))
 
     def prepared(self, solver: "Solver", k: Kernel) -> Self:
         """This posterior with whatever its covariance needs that is too large to keep."""
@@ -104,6 +118,7 @@ class ExactPosterior(Posterior):
     penalty: Float[Array, "*n"]
     weights: Float[Array, " n"] | None
     inverse: InverseForm | None = None
+    used: Any = None  # How many rows are in use, if the rest are reserved.
 
     @classmethod
     def of(cls, system: System, x: Array, report: Report, inverse: InverseForm | None) -> Self:
@@ -126,6 +141,38 @@ class ExactPosterior(Posterior):
         factor = solver._factor(system)
         return replace(self, inverse=factor.inverse_form() or factor)
 
+    def resized(self, rows: int) -> Self:
+        """With absent rows added or dropped at the end. Concrete arrays end on the host."""
+        if rows == len(self.targets) and self.weights is not None:
+            return self
+        weights = np.ones(len(self.targets), self.dtype) if self.weights is None else self.weights
+        points, penalty = resized((self.points, self.penalty), rows)
+        zeroed = resized((self.coefficients, self.targets, weights), rows, 0)
+        inverse = None
+        if isinstance(
+            self.inverse, Triangle
+        ):  # The factor of an absent row is a 1 on the diagonal.
+            xp: Any = np if is_concrete(self.inverse) else jnp
+            upper = xp.asarray(self.inverse.upper)[:rows, :rows]
+            is_new = np.arange(rows) >= len(upper)
+            inverse = Triangle(
+                xp.pad(upper, (0, rows - len(upper))) + xp.diag(is_new.astype(self.dtype))
+            )
+        fields = dict(zip(("coefficients", "targets", "weights"), zeroed, strict=True))
+        return replace(self, points=points, penalty=penalty, inverse=inverse, **fields)
+
+    def path_coefficients(
+        self, solver: "Solver", k: Kernel, prior: Array, key: PRNGKeyArray
+    ) -> Array:
+        system = self.system(k)
+        roots, noise = (
+            system.root_weights()[:, None],
+            jax.random.normal(key, prior.shape, self.dtype),
+        )
+        observed = roots * prior + safe_sqrt(system.penalties(0.0))[:, None] * noise
+        x, report = solver._refactor(system, self.inverse).solve(observed)
+        return -poisoned(roots * x, report.ok)
+
     def lean(self) -> Self:
         return replace(self, inverse=None)
 
@@ -133,7 +180,10 @@ class ExactPosterior(Posterior):
         is_batch = self.report.ok.ndim > 0  # From `vmap`.
         if is_batch or not 0 < solver._dense_bytes(self.system(k)) < device_in_use().budget:
             return self
-        return _prepared(self, solver, k)
+        if not (solver._pads(self.points) and may_use_host(self)):
+            return _prepared(self, solver, k)
+        padded = _prepared(self.resized(solver._padded_rows(self.points)), solver, k)
+        return replace(self, inverse=to_device(padded.resized(len(self.targets)).inverse))
 
     def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
         assert self.inverse is not None

@@ -17,6 +17,7 @@ from jaxkern._points.conversion import Numbers
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Point, Points, count, take
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
+from jaxkern._runtime.padding import resized
 from jaxkern._runtime.tracing import is_concrete
 
 
@@ -107,6 +108,14 @@ class Problem(_Rows):
         if self.weights is None or not is_concrete(self.weights):
             return np.arange(self.rows)
         return np.flatnonzero(np.asarray(self.weights))
+
+    def padded(self, rows: int) -> "Problem":
+        """With absent rows up to this number. The points must be concrete arrays."""
+        weights = np.ones(self.rows, self.dtype) if self.weights is None else self.weights
+        points, targets, penalty = resized((self.points, self.targets, self.penalty), rows)
+        return replace(
+            self, points=points, targets=targets, penalty=penalty, weights=resized(weights, rows, 0)
+        )
 
     def system(self) -> System:
         """The system to solve. Call this in compiled code."""

@@ -7,20 +7,28 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 import numpy as np
 
+from jaxkern._linalg.factorization import InverseForm
+from jaxkern._parameters.stored import replace
 from jaxkern._points.frames import ColumnNames
+from jaxkern._points.sets import Points, count, is_point_set, parts
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.mesh import Devices
+from jaxkern._runtime.padding import may_use_host, standard_length, to_device
 from jaxkern.solvers._diagnosis import singular_system
 from jaxkern.solvers._factor import Factor
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._report import Report
 
+# Past a thousand rows a solve outlasts its compilation. Below 64 it takes no time at all.
+_FEWEST_ROWS, _MOST_ROWS_PADDED = 64, 1024
+
 
 class Solver(eqx.Module):
     """The base of all solvers. Only `_factor` has to be defined."""
 
     _has_inverse_diagonal: ClassVar[bool] = False
+    _is_padded: ClassVar[bool] = False  # If absent rows change nothing, and cost as little as any.
     _vectors: ClassVar[int] = 1  # How many of length n a solve holds for each right side.
     _variance_failure: ClassVar[str] = (
         "The variance is NaN: the system is singular in the rounding of this device, as a loaded "
@@ -41,7 +49,36 @@ class Solver(eqx.Module):
 
     def _posterior(self, problem: Problem) -> Posterior:
         """Solve from Python. A solver may override this to stream rows or to show progress."""
-        return _posterior(self, problem)
+        if not (self._pads(problem.points) and may_use_host((self, problem))):
+            return _posterior(self, problem)
+        padded: Any = _posterior(self, problem.padded(self._padded_rows(problem.points)))
+        posterior = padded.resized(problem.rows)
+        return to_device(replace(posterior, weights=None) if problem.weights is None else posterior)
+
+    def _refactor(
+        self, system: System, inverse: InverseForm | None, start: Any = 0, added: int = 0
+    ) -> Factor:
+        """The factor of `system`, given what a model kept of it before rows were `added`.
+
+        They took the place of absent ones, from `start` on.
+        """
+        return self._factor(system)
+
+    def _pads(self, points: Points) -> bool:
+        is_small = count(points) <= _MOST_ROWS_PADDED
+        return self._is_padded and is_small and not any(map(is_point_set, parts(points)))
+
+    def _padded_rows(self, points: Points) -> int:
+        """The rows that a problem is padded to, so that problems of many sizes share a program."""
+        rows = count(points)
+        return (
+            max(_FEWEST_ROWS, standard_length(rows, 2 * _FEWEST_ROWS))
+            if self._pads(points)
+            else rows
+        )
+
+    def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
+        """Warn if rounding has spoiled what a concrete solve gave."""
 
     def _failure(self, problem: Problem, report: Report) -> str:
         """Why the solve of a concrete problem failed, and what to try."""

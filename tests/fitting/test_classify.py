@@ -56,3 +56,17 @@ def test_an_interpolant_of_noise_is_not_confident(rng):
 def test_bad_labels(labels, message):
     with pytest.raises(jk.InputError, match=message):
         jk.classify(jk.gaussian(), X, labels)
+
+
+def test_measured_numbers_as_labels_are_told(rng):
+    with pytest.warns(UserWarning, match="30 labels make 30 classes"):
+        jk.classify(jk.gaussian(), np.arange(30.0), rng.normal(size=30), steps=1)
+
+
+def test_holdout_takes_labels():
+    X, objective = np.arange(8.0), jk.objectives.holdout([0.5, 6.5], [0, 1])
+    found = jk.classify(jk.gaussian(), X, X // 4, objective=objective, steps=1)
+    close(
+        found.model.history[0],
+        np.mean((found.scores([0.5, 6.5]) - np.array([[1, -1], [-1, 1]])) ** 2),
+    )

@@ -2,12 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy
-from sklearn.datasets import load_diabetes, make_friedman1
+from sklearn.datasets import load_diabetes, load_wine, make_friedman1
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
+from sklearn.linear_model import RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
-from jaxkern._fitting import sample
+from jaxkern._fitting import fit, sample
+from jaxkern._regression.arguments import as_problem
 from tests.truth import close, noisy_table
 
 X, y = noisy_table(60)
@@ -67,9 +72,37 @@ def test_a_fast_oscillation_is_not_taken_for_noise(rng):
     assert rmse(model, x, np.sin(120 * x)) < 0.1
 
 
-def test_times_too_fine_for_float32_warn(x64_off):
-    with pytest.warns(jk.PrecisionWarning, match="offset"):
-        jk.fit(1.7e9 + 60.0 * np.arange(20), np.full(20, 1.0))
+def test_a_real_table():
+    """The alcohol of 178 wines from their other twelve measurements, beside ordinary peers."""
+    table = load_wine().data[np.random.default_rng(0).permutation(178)]
+    X, y, X_test, y_test = table[:120, 1:], table[:120, 0], table[120:, 1:], table[120:, 0]
+    peers = make_pipeline(StandardScaler(), RidgeCV()), RandomForestRegressor(random_state=0)
+    model = jk.fit(X, y)
+    assert rmse(model, X_test, y_test) < 1.05 * min(
+        rmse(p.fit(X, y), X_test, y_test) for p in peers
+    )
+    variances = model.variance(X_test) + model.penalty
+    assert 0.8 <= np.mean((model.predict(X_test) - y_test) ** 2 < 1.645**2 * variances) <= 0.98
+
+
+@pytest.mark.parametrize("solver", ["ConjugateGradient", "Nystrom"])
+def test_past_the_dense_limit(solver, monkeypatch):
+    monkeypatch.setattr("jaxkern._runtime.device._CPU_BUDGET", 5e5)
+    monkeypatch.setattr(fit, "_CPU_EXACT_ROWS", 100 if solver == "Nystrom" else 200)
+    monkeypatch.setattr(fit, "_CPU_CENTRES", 60)
+    X, y = noisy_table(150)
+    model = jk.fit(X, y)
+    assert type(model.solver).__name__ == solver and model.report.exact == (solver != "Nystrom")
+    dense = jk.ridge(
+        model.kernel, X, y, model.penalty, mean=model.mean, solver=jk.solvers.Cholesky()
+    )
+    close(model.predict(X), dense.predict(X), 0.02)
+
+
+def test_a_penalty_that_fails_on_all_rows_is_raised():
+    problem = as_problem(jk.gaussian(), [0.0, 0.0], [1.0, 1.0], 0.0)
+    with pytest.warns(jk.ConvergenceWarning, match="1000 times"):
+        close(fit._solve(problem, 1e-18, jk.solvers.Cholesky()).penalty, 1e-15)
 
 
 def small_tables():
@@ -102,7 +135,7 @@ def test_energy_in_both_precisions(data):
         rmse(jk.fit(rows[~is_test, :-1], rows[~is_test, -1]), rows[is_test, :-1], rows[is_test, -1])
         for rows in (table, table.astype("f"))
     )
-    assert double <= 0.432 and single <= 1.05 * double
+    assert double <= 0.33 and single <= 1.05 * double
 
 
 def test_records_entered_twice_do_not_hide_the_noise(rng):

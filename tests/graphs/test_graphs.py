@@ -12,7 +12,7 @@ import scipy.sparse
 import jaxkern as jk
 from jaxkern.graphs import diffusion, encode, random_walk, shortest_path, weisfeiler_lehman
 from jaxkern.graphs._reading import label_words
-from tests.strings.test_strings import inner_products
+from tests.truth import inner_products
 
 
 def subtrees(graph, depth=2):

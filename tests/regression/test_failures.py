@@ -1,11 +1,13 @@
-import contextlib
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxkern as jk
+from jaxkern._runtime.device import Device, imitating
 from tests.truth import close, flat, noisy_table
 
 REPEATED = ([0, 0, 1, 2], [1, 1, 2, 0])
@@ -106,7 +108,43 @@ def test_bad_traced_weights_and_penalties_fail():
 
 
 def test_a_solve_that_rounding_has_spoiled_warns():
+    """The residual that rounding leaves grows as the penalty falls, until the solve fails."""
     X, y = (part.astype("f") for part in noisy_table(300, 1))
-    with pytest.warns(jk.PrecisionWarning, match="residual"), contextlib.suppress(jk.SolveError):
-        for penalty in np.geomspace(1e-3, 1e-7, 13):
-            jk.ridge(jk.gaussian(), X, y, penalty)
+    outcomes = []
+    for penalty in np.geomspace(1e-2, 1e-7, 21):
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            try:
+                residual = jk.ridge(jk.gaussian(), X, y, penalty).report.residual
+            except jk.SolveError:
+                break
+        outcomes.append([warning.category for warning in seen])
+        assert outcomes[-1] == [jk.PrecisionWarning] * bool(residual > 0.01)
+    assert not outcomes[0] and outcomes[-1] and penalty > 1e-7
+
+
+def test_too_many_samples_are_refused():
+    with pytest.raises(jk.InputError, match=r"1,000,000,000 samples.*GB"):
+        jk.ridge(jk.gaussian(), X, y, 0.1).sample(X, 10**9)
+
+
+def test_eigen_and_the_bound_of_nystrom_tell_of_rounding():
+    X, y = (part.astype("f") for part in noisy_table(100))
+    with pytest.warns(jk.PrecisionWarning, match="residual"):
+        jk.ridge(jk.gaussian(), X, y, 1e-5, solver=jk.solvers.Eigen())
+    with pytest.warns(jk.PrecisionWarning, match="bound may be off"):
+        jk.objectives.negative_log_likelihood(
+            jk.gaussian(), X, y, 1e-5, solver=jk.solvers.Nystrom(X)
+        )
+
+
+def test_a_target_indexed_in_another_order_is_told():
+    frame, series = pd.DataFrame(X), pd.Series(y)[::-1]
+    for call in jk.fit, lambda X, y: jk.classify(jk.gaussian(), X, y > 0, steps=1):
+        with pytest.warns(UserWarning, match="another order"):
+            call(frame, series)
+
+
+def test_a_gpu_refuses_eigenvectors_past_its_limit():
+    rows = np.zeros(30_000, "f")
+    with imitating(Device("gpu", 64e9)), pytest.raises(jk.InputError, match="23,000"):
+        jk.ridge(jk.gaussian(), rows, rows, 0.1, solver=jk.solvers.Eigen())

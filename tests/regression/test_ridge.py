@@ -153,3 +153,39 @@ def test_penalty_path_equals_separate_solves():
         assert jk.penalty_path(k, [0, 0], [1, 2], [0, 1]).best_penalty == 1
     with pytest.raises(jk.SolveError, match="singular"):
         jk.penalty_path(k, [0, 0], [1, 2], [0, 0])
+
+
+def test_the_variance_curves_rightly_where_it_is_zero():
+    """It is 1 − exp(−x²)."""
+    model = jk.ridge(jk.gaussian(), [0.0], [1.0], 0)
+    for variance in model.variance, model.covariance:
+        close(jax.hessian(lambda x: variance(x[None]).sum())(0.0), 2.0)  # noqa: B023
+
+
+def test_the_mean_sees_points_shaped_as_in_training():
+    x, options = np.linspace(0, 1, 5), {"penalty": 0.1, "mean": lambda x: x[0]}
+    plain, measured = (
+        jk.ridge(jk.gaussian(), X, x**2, **options) for X in (x[:, None], jk.at(x[:, None]))
+    )
+    close(measured.predict([0.5]), plain.predict([0.5]))
+    close(plain.predict(jk.at([0.5])), plain.predict([0.5]))
+
+
+@pytest.mark.parametrize("rows", [64, 1104])
+def test_a_model_owns_its_data(rows):
+    buffer = np.zeros(3 * rows + 64)  # JAX shares the memory of an array that is aligned.
+    X, y, weights = buffer[-buffer.ctypes.data % 64 // 8 :][: 3 * rows].reshape(3, rows)
+    X[:], y[:], weights[:] = np.arange(rows), 1, 1
+    model = jk.ridge(jk.gaussian(), X, y, 0.1, weights=weights)
+    before = np.array([model.predict([0.5]), model.variance([0.5])])
+    buffer += 1
+    close([model.predict([0.5]), model.variance([0.5])], before, 0)
+
+
+def test_vmap_over_data_sets():
+    X, y = (
+        np.stack(part) for part in zip(*(noisy_table(9, seed=i) for i in range(3)), strict=True)
+    )
+    score = lambda X, y: jk.objectives.negative_log_likelihood(jk.gaussian(), X, y, 0.1)
+    both = lambda X, y: jnp.append(jk.ridge(jk.gaussian(), X, y, 0.1).coefficients, score(X, y))
+    close(jax.vmap(both)(X, y), list(map(both, X, y)))

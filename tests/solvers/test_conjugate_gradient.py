@@ -5,7 +5,7 @@ import pytest
 
 import jaxkern as jk
 from jaxkern.objectives import negative_log_likelihood
-from jaxkern.solvers import Cholesky, ConjugateGradient
+from jaxkern.solvers import Cholesky, ConjugateGradient, _conjugate_gradient
 from tests.truth import assert_lowers_at_full_precision, close, flat, noisy_table, strict
 
 K = 2.0 * jk.matern(1.5, [1.0, 2.0, 0.7]) + 0.1 * jk.linear()
@@ -121,3 +121,18 @@ def test_the_gradient_of_matvec_needs_no_matrix():
     program = jax.jit(jax.grad(loss, (0, 1, 2))).lower(K, *shapes).compile()
     limit = 1e8 if jax.default_backend() == "cpu" else 2e10
     assert program.memory_analysis().temp_size_in_bytes < limit
+
+
+def test_python_takes_each_step_so_that_ctrl_c_stops_it(monkeypatch):
+    advance, taken = _conjugate_gradient._advance, []
+
+    def interrupted(factor, state):
+        taken.append(int(state.steps))
+        if len(taken) == 3:
+            raise KeyboardInterrupt
+        return advance(factor, state)
+
+    monkeypatch.setattr(_conjugate_gradient, "_advance", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jk.ridge(jk.gaussian(), X[:99], np.ones(99), 0.01, solver=ConjugateGradient())
+    assert taken == [0, 1, 2]

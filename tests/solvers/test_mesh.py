@@ -6,9 +6,19 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
+
 import jaxkern as jk
-from tests.solvers.on_devices import SOLVERS, X, answers, kernel, y
-from tests.truth import close
+from tests.solvers.on_devices import (
+    SOLVERS,
+    X,
+    answers,
+    kernel,
+    likelihood_gradient,
+    sharded_likelihoods,
+    y,
+)
+from tests.truth import close, flat, noisy_table
 
 
 def launch(devices, *arguments):
@@ -40,8 +50,14 @@ def test_eight_devices_give_the_same_in_a_share_of_the_memory():
     for name, make in SOLVERS.items():
         close(found[name]["answers"], on_one_device(name))
         close(found[name]["placed"], jk.ridge(kernel(), X, y, 0.05, solver=make(None))(X[0]))
+        close(found[name]["committed"], found[name]["placed"])
         alone, shared = found[name]["bytes"]
         assert shared < alone / 4
+    rows = X[:400], y[:400]
+    expected = likelihood_gradient(kernel(), *rows), jk.ridge(kernel(), *rows, 0.05)(X[0])
+    close(found["data parallel"], flat(expected))
+    halves = zip(*(np.split(part, 2) for part in noisy_table(40_000)), strict=True)
+    close(found["own shard_map"], np.concatenate([sharded_likelihoods(*half) for half in halves]))
 
 
 def test_two_processes_give_the_same():
@@ -49,5 +65,6 @@ def test_two_processes_give_the_same():
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     for found in results(launch(1, address, "0"), launch(1, address, "1")):
+        close(found["learned"], jk.ridge(kernel(), X, y, 0.05)(X[0]), 1e-7)
         for name in SOLVERS:
             close(found[name]["answers"], on_one_device(name))

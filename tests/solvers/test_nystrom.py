@@ -109,7 +109,11 @@ def test_the_key_picks_distinct_rows_and_frames_are_matched():
 
 @pytest.mark.parametrize(
     ("centres", "message"),
-    [(10**6, r"1,000,000 centres.*GB"), (0, "at least 1"), (np.zeros((4, 3)), "3 columns.*2")],
+    [
+        (np.zeros((10**6, 2)), r"1,000,000 centres.*GB"),
+        (0, "at least 1"),
+        (np.zeros((4, 3)), "3 columns.*2"),
+    ],
 )
 def test_bad_centres(centres, message):
     with pytest.raises(jk.InputError, match=message):
@@ -119,3 +123,14 @@ def test_bad_centres(centres, message):
 def test_the_bound_needs_a_penalty():
     with pytest.raises(jk.SolveError, match="penalty above 0"):
         negative_log_likelihood(K, X, y, 0, solver=Nystrom(6))
+
+
+def test_more_centres_than_rows_are_all_the_rows():
+    assert len(jk.ridge(K, X, y, 0.1, solver=Nystrom(10**6)).points) == 101
+
+
+def test_a_model_of_measurements_keeps_only_its_centres():
+    rows = jk.stack(X[:41], jk.at(X[41:71], lambda u, x: jax.grad(u)(x)))
+    model = jk.ridge(K, rows, y, 0.1, solver=Nystrom(rows[[3, 44, 99, 100]]))
+    assert sum(len(kind.points) for kind in model.points.kinds) == 3
+    close(jk.gram(K, model.points, Z), jk.gram(K, rows, Z)[np.array([3, 44, 99, 100])])

@@ -98,3 +98,23 @@ def test_failures():
         jk.ridge(jk.geometric(10**6), X, Y, 0.1, solver=Primal())
     with pytest.raises(jk.SolveError, match="Eigen"):
         jk.ridge(jk.linear(), X[:, [0, 0]], Y[:, 0], 0.0, solver=Primal())
+
+
+def test_a_penalty_of_zero_gives_one_answer_traced_or_not():
+    solve = lambda penalty: jk.ridge(jk.linear(), [1.0, 2, 3], [2.0, 4, 6], penalty)(1.0)
+    assert_allclose([solve(0.0), jax.jit(solve)(0.0)], 2)
+
+
+@pytest.mark.parametrize("offset", [0, 1000], ids=["plain sums", "conditioned"])
+def test_many_rows_take_one_pass_where_that_is_accurate(offset, monkeypatch, tmp_path):
+    monkeypatch.setattr("jaxkern.solvers._low_rank.feature_basis._COSTLY_NUMBERS", 0)
+    x = np.linspace(-1, 1, 1100 + offset) + offset
+    y, features = np.sin(3 * x), np.column_stack([np.ones_like(x), x, x**2])
+    stacked = np.vstack([features, 1e-4 * np.eye(3)])
+    expected = np.linalg.lstsq(stacked, np.append(y, np.zeros(3)), rcond=1e-18)[0]
+    model = jk.ridge(jk.geometric(2), x, y, 1e-8)
+    assert_allclose(model.predict(x), features @ expected, atol=1e-7)
+    jk.save(tmp_path / "model", model)
+    assert_allclose(jk.load(tmp_path / "model").coefficients, model.coefficients)
+    if not offset:
+        assert_allclose(features.T @ model.coefficients, expected, atol=1e-4)

@@ -1,6 +1,6 @@
 """One small object of everything that can be saved, and what to ask of each.
 
-Run as a module, it writes the fixtures that the current format version lacks.
+Run as a module, it writes the fixtures that no format version has yet.
 """
 
 import json
@@ -93,6 +93,16 @@ MODELS = {
     "primal": under(jk.solvers.Primal(), jk.polynomial(2)),
     "conjugate gradient": under(jk.solvers.ConjugateGradient(max_steps=50)),
     "nystrom": under(jk.solvers.Nystrom(4)),
+    "reserved": Specimen(
+        lambda: jk.ridge(jk.gaussian(), X, Y, 0.1).reserve(11).update([4.0], [0.5]),
+        lambda model: [*posterior(model.update([5.0, 6.0], [0.0, 1.0])), model.coefficients],
+    ),
+    "sample paths": Specimen(
+        lambda: jk.ridge(jk.matern(2.5) + jk.linear(), X, Y, 0.1, mean=1).sample_paths(
+            2, features=8
+        ),
+        lambda paths: [paths(0.3), paths(3.5)],
+    ),
     "fit": Specimen(
         lambda: jk.fit(FRAME, np.column_stack([Y, 100 * X])),
         lambda model: [*posterior(model, FRAME[["load", "t"]] + 0.1), model.history],
@@ -118,7 +128,7 @@ if __name__ == "__main__":
     (folder := FOLDER / f"version{current_version()}").mkdir(exist_ok=True)
     index = folder / "answers.json"
     answers = json.loads(index.read_text("utf-8")) if index.exists() else {}
-    for name in sorted(SPECIMENS.keys() - answers.keys()):
+    for name in sorted(SPECIMENS.keys() - {path.stem for path in FOLDER.glob("version*/*.npz")}):
         jk.save(folder / f"{name}.npz", thing := SPECIMENS[name].make())
         answers[name] = [np.asarray(part, float).tolist() for part in SPECIMENS[name].ask(thing)]
     lines = (f" {json.dumps(name)}: {json.dumps(answers[name])}" for name in sorted(answers))

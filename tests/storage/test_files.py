@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 
 import jaxkern as jk
 from jaxkern._parameters.stored import replace
+from jaxkern._regression.history import History
 from tests.contract import CASES
 from tests.contract.vectors import Cauchy, network, vectors
 from tests.storage.specimens import MODELS, NEW, X, Y, posterior
@@ -281,7 +282,7 @@ def test_failed_save_leaves_the_old_file(model, path, monkeypatch):
         patch.setattr(np, "savez", full_disk)
         jk.save(path, model)
     assert repr(jk.load(path)) == "linear()" and list(path.parent.iterdir()) == [path]
-    jk.save(path, replace(model, history=jnp.ones(2)))
+    jk.save(path, replace(model, _history=History.of([1, 1], float)))
     assert len(jk.load(path).history) == 2 and path.stat().st_mode & 0o777 == 0o600
 
 

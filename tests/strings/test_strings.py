@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import jaxkern as jk
 from jaxkern._counting.hashing import Key
 from jaxkern.strings import encode, mismatch, spectrum, subsequence, weighted_degree
+from tests.truth import inner_products
 
 LETTERS = "a\0é🙂"
 
@@ -43,11 +44,6 @@ def gapped_words(text, length=3, decay=0.7):
     for places in itertools.combinations(range(len(text)), length):
         weights[tuple(text[i] for i in places)] += decay ** (places[-1] - places[0] + 1)
     return weights
-
-
-def inner_products(features, left, right):
-    left, right = list(map(features, left)), list(map(features, right))
-    return np.array([[sum(x[u] * z[u] for u in x.keys() & z.keys()) for z in right] for x in left])
 
 
 def random_texts(rng, lengths, letters=LETTERS):

@@ -74,6 +74,11 @@ class CentreBasis(Basis):
         return sums.at[leading:].set(jnp.where(self.takes_shortcut, tail, sums[leading:]))
 
 
+def usual_jitter(centres: int) -> float:
+    """The jitter, in eps of the diagonal, unless the Gram matrix fails with a quarter of it."""
+    return 2 * math.sqrt(centres) + 8
+
+
 def _jitter(gram: Float[Array, "m m"]) -> Float[Array, " m"]:
     """What to add to the diagonal so that close or repeated centres factor: a few eps of it.
 
@@ -87,5 +92,5 @@ def _jitter(gram: Float[Array, "m m"]) -> Float[Array, " m"]:
         is_definite = CholeskyFactors(gram + jnp.diag(multiple * unit)).is_definite()
         return ~is_definite & (multiple < 64 * len(gram))
 
-    start = jnp.asarray(math.sqrt(len(gram)) / 2 + 2, gram.dtype)
+    start = jnp.asarray(usual_jitter(len(gram)) / 4, gram.dtype)
     return 4 * jax.lax.while_loop(fails, lambda multiple: 4 * multiple, start) * unit

@@ -28,7 +28,7 @@ from jaxkern.solvers._low_rank.sums import (
     Sums,
     panel_slices,
     rows_per_block,
-    sum_blocks,
+    sum_over,
     sum_rows,
 )
 from jaxkern.solvers._problem import System
@@ -108,7 +108,7 @@ def _transform(system: System, plain: FeatureBasis) -> tuple[Array, Bool[Array, 
         return jax.random.normal(key, (blocks.size, 1), system.dtype) * features
 
     identity = jnp.eye(plain.size, dtype=system.dtype)
-    sketch = jnp.vstack([sum_blocks(mixed, system, blocks), safe_sqrt(system.penalty) * identity])
+    sketch = jnp.vstack([sum_over(mixed, system, blocks), safe_sqrt(system.penalty) * identity])
     upper = jnp.linalg.qr(sketch, mode="r")
     pivots = jnp.abs(jnp.diagonal(upper)) / jnp.max(jnp.abs(upper), axis=0)
     # Without a penalty, the pivot of a dependent feature is rounding, summed over the rows.

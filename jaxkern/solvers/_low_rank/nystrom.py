@@ -9,26 +9,29 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import Triangle
 from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._measurements.gram import diagonal
+from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_points, whole_number
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.precision import cast, or_use_float64, to_floating, warn_of_lost_digits
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts
+from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks
 from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.guarded import poisoned, safe_sqrt
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.mesh import checked_mesh
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
-from jaxkern.solvers._low_rank.centres import CentreBasis
+from jaxkern.solvers._low_rank.centres import CentreBasis, usual_jitter
 from jaxkern.solvers._low_rank.factor import LowRankFactor
 from jaxkern.solvers._low_rank.sums import Sums, sum_rows, with_one_penalty
 from jaxkern.solvers._posterior import Posterior
@@ -37,6 +40,7 @@ from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._report import Report
 
 _MATRICES = 8  # How many m × m arrays a solve holds at once.
+_DOUBTFUL_EXCESS = 0.01  # In log likelihood, for each row.
 _ROWS_PER_CHUNK = 2**15
 
 
@@ -116,6 +120,8 @@ class Nystrom(Solver):
         else:
             centres = conform(self._points, problem.points, "centers", "X")
             warn_of_lost_digits(centres, problem.dtype, "centers", training=problem.points)
+        if isinstance(centres, Measurements) and is_concrete(centres):
+            centres = centres.compacted()
         if self.learn_centers:
             if all(map(is_point_set, parts(centres))):
                 raise InputError("Only centres made of numbers can be learned. Drop learn_centers.")
@@ -151,6 +157,26 @@ class Nystrom(Solver):
                 bar.update(min(chunks.size, problem.rows - start))
         assert sums is not None
         return _conclude(self, first, basis, sums)
+
+    def _updated(self, posterior: "NystromPosterior", new: Problem) -> Posterior:
+        """The sums of the earlier rows follow from the posterior, so those rows are not needed."""
+        return _updated(self, posterior, self._devices.place(new))
+
+    def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
+        """The bound counts the jitter as variance that the centres miss, over the penalty."""
+        if not is_objective or self._points is None:
+            return
+        variance = np.mean(np.asarray(diagonal(problem.kernel, cast(self._points, problem.dtype))))
+        jitter = usual_jitter(self._count) * np.finfo(problem.dtype).eps * variance
+        weights = 1 if problem.weights is None else np.asarray(problem.weights)
+        if (
+            excess := np.mean(jitter * weights / np.asarray(problem.penalty)) / 2
+        ) > _DOUBTFUL_EXCESS:
+            warn(
+                f"The penalty is so near the rounding of the kernel that the bound may be off by "
+                f"{excess:.2g} for each row. Raise the penalty{or_use_float64(problem.dtype)}.",
+                PrecisionWarning,
+            )
 
     def _failure(self, problem: Problem, report: Report) -> str:
         return (
@@ -201,6 +227,13 @@ class NystromPosterior(Posterior):
         uncertain = self.posterior.whiten(features)
         return jnp.vstack([features, uncertain]), jnp.vstack([features, -self.penalty * uncertain])
 
+    def path_coefficients(
+        self, solver: Solver, k: Kernel, prior: Array, key: PRNGKeyArray
+    ) -> Array:
+        """Each path is moved to a draw of the values at the centres."""
+        weights = self.posterior.unwhiten(jax.random.normal(key, prior.shape, self.dtype))
+        return self.prior.unwhiten(safe_sqrt(self.penalty) * weights - self.prior.whiten(prior))
+
 
 @compiled
 def _basis(solver: Nystrom, problem: Problem, rows: int, precision: Any) -> CentreBasis:
@@ -214,6 +247,16 @@ def _sum_chunk(solver: Nystrom, chunk: Problem, basis: CentreBasis, penalty: Arr
 
 
 _add = compiled(Sums.plus)
+
+
+@compiled
+def _updated(solver: Nystrom, old: NystromPosterior, problem: Problem) -> Posterior:
+    system, upper = problem.system(), old.posterior.upper
+    basis = CentreBasis(len(upper), old.points, old.prior, None)
+    new, matrix = sum_rows(system, basis, solver._devices), dot(upper.T, upper)
+    moments = matrix - old.penalty * jnp.eye(len(upper), dtype=upper.dtype) + new.moments(basis)
+    sums = Sums([[moments]], dot(matrix, dot(old.prior.upper, old.coefficients)) + new.targets)
+    return NystromFactor.of(system, basis, sums, solver._devices, exact=False).posterior()
 
 
 @compiled

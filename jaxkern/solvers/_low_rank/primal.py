@@ -45,7 +45,7 @@ class Primal(Solver):
     (Primal(), 1.0)
     """
 
-    _has_inverse_diagonal = True
+    _has_inverse_diagonal = _is_padded = True
 
     def _configured(self, problem: Problem) -> Self:
         if (part := without_features(problem.kernel)) is not None:
@@ -141,8 +141,8 @@ class PrimalPosterior(ExactPosterior):
     def numbers_per_query(self) -> int:
         return 2 * len(self.primal)
 
-    def numbers_in_sampling(self, queries: int) -> int:
-        return queries
+    def numbers_in_sampling(self, queries: int, draws: int) -> int:
+        return 2 * (queries + len(self.primal)) * draws
 
     def expansion(self, k: Kernel) -> Float[Array, "n q"]:
         return _coefficients(self, k) if self.coefficients is None else self.coefficients
@@ -181,9 +181,8 @@ def has_at_most(problem: Problem, features: float) -> bool:
     """Whether the kernel has explicit features, no more than these, and few enough to fit."""
     if without_features(problem.kernel) is not None:
         return False
-    most = int(min(features, _most_features(problem)))
-    first = take(problem.points, np.arange(1))
-    return _count_features(problem.kernel, first, problem.dtype, most) <= most
+    most, first = _most_features(problem), take(problem.points, np.arange(1))
+    return _count_features(problem.kernel, first, problem.dtype, most) <= min(features, most)
 
 
 def _most_features(problem: Problem) -> int:

@@ -13,13 +13,13 @@ from jaxtyping import Array, Float, PyTree
 from jaxkern._parameters.stored import replace
 from jaxkern._points.sets import is_point_set
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.blocks import Blocks, map_blocks
-from jaxkern._runtime.device import by_platform
+from jaxkern._runtime.blocks import Blocks, map_blocks, sum_blocks
+from jaxkern._runtime.device import sized
+from jaxkern._runtime.memory import Area
 from jaxkern._runtime.mesh import Devices
 from jaxkern.solvers._problem import System
 
-# The features of a block: a few times a CPU's cache, or enough to keep an accelerator busy.
-_CPU_NUMBERS, _ACCELERATOR_NUMBERS = 2**22, 2**25
+_CPU_NUMBERS = 2**22  # The features of a block, which matrix products need to be this large.
 _FEWEST_ROWS, _MOST_CPU_ROWS = 256, 2**14
 _ROWS_PER_PANEL, _MOST_PANELS = 100, 6
 
@@ -80,7 +80,7 @@ def rows_per_block(size: int) -> int:
 
 def sum_rows(system: System, basis: Basis, devices: Devices) -> Sums:
     """Each device holds and sums its own shard of the rows."""
-    shards = Blocks.shared(system.rows, devices.count)
+    shards = Blocks.divided(system.rows, devices.count)
     if shards.number * shards.size > system.rows:
         system = system.take_padded(jnp.arange(shards.number * shards.size))
     by_row = system.points, system.targets, system.penalty, system.weights
@@ -104,26 +104,20 @@ def _sum_shard(system: System, basis: Basis, devices: int) -> Sums:
         lower = [[dot(own, other.T) for other in panels[: i + 1]] for i, own in enumerate(panels)]
         return Sums(lower, jnp.concatenate([dot(panel, b) for panel in panels]))
 
-    sizes = rows_per_block(basis.size), max(basis.size, _ACCELERATOR_NUMBERS // basis.size)
+    area = Area.of(system.dtype.itemsize).accelerator
+    sizes = rows_per_block(basis.size), max(basis.size, area // basis.size)
     cpu, accelerator = (Blocks.of(system.rows, max(_FEWEST_ROWS, n // devices)) for n in sizes)
-    in_blocks = lambda blocks: lambda: sum_blocks(normal_equations, system, blocks)
-    if cpu == accelerator:
-        return in_blocks(cpu)()
-    return by_platform(cpu=in_blocks(cpu), accelerator=in_blocks(accelerator))
+    return sized(
+        lambda blocks: sum_over(normal_equations, system, blocks), cpu=cpu, accelerator=accelerator
+    )
 
 
-def sum_blocks(fn: Callable[[System, Any], PyTree], system: System, blocks: Blocks) -> PyTree:
+def sum_over(fn: Callable[[System, Any], PyTree], system: System, blocks: Blocks) -> PyTree:
     """The sum of `fn(rows, index)` over blocks of rows, of which the last has absent ones."""
     if blocks.number == 1:
         return fn(system, 0)
-
-    @jax.checkpoint
-    def term(index: Array) -> PyTree:
-        return fn(system.take_padded(index * blocks.size + jnp.arange(blocks.size)), index)
-
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, jnp.zeros((), int)))
-    add = lambda total, index: (jax.tree.map(jnp.add, total, term(index)), None)
-    return jax.lax.scan(add, zero, jnp.arange(blocks.number))[0]
+    rows = lambda index: system.take_padded(index * blocks.size + jnp.arange(blocks.size))
+    return sum_blocks(jax.checkpoint(lambda index: fn(rows(index), index)), blocks.number)
 
 
 def with_one_penalty(system: System, penalty: Array | None = None) -> System:

@@ -52,8 +52,8 @@ def penalty_path(k: Kernel, X: Any, y: Any, penalties: Any) -> PenaltyPath:
     path, solved = _path(problem, penalties)
     if is_concrete((solved, penalties)) and not np.all(ok := np.asarray(solved)):
         worst = np.max(np.asarray(penalties)[~ok])
-        report = direct_report(ok.any(), worst)
-        raise_if_failed(replace(problem, penalty=worst), report, solver._failure)
+        if not ok.any():
+            raise_if_failed(solver, replace(problem, penalty=worst), direct_report(False, worst))
         warn(
             f"In {problem.dtype} the system is singular at penalties up to {worst:.3g}. Their "
             "coefficients are NaN, and their leave-one-out errors infinite.",

@@ -1,0 +1,124 @@
+"""Draws from the posterior as functions, by Matheron's rule.
+
+A path is a draw from the prior on finitely many features, plus the ridge fit of what that draw
+misses (Wilson et al. 2020, "Efficiently sampling functions from Gaussian process posteriors").
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxkern._catalogue.featured import from_features
+from jaxkern._errors import InputError
+from jaxkern._kernel.algebra import Scaled, Sum
+from jaxkern._kernel.base import Kernel
+from jaxkern._kernel.transforms import Mapped, Weighted
+from jaxkern._measurements.evaluation import gram_product
+from jaxkern._measurements.gram import finite
+from jaxkern._measurements.sets import example_points
+from jaxkern._parameters.stored import Natural, replace
+from jaxkern._points.conversion import as_row
+from jaxkern._points.coordinates import as_matrix
+from jaxkern._points.frames import ColumnNames
+from jaxkern._points.precision import cast
+from jaxkern._points.sets import Point, Points, conform, take
+from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern.features import fourier
+from jaxkern.features._explicit import without_features
+from jaxkern.solvers._low_rank.feature_basis import feature_matrix
+from jaxkern.solvers._posterior import Posterior
+from jaxkern.solvers._problem import mean_values
+from jaxkern.solvers._protocol import Solver
+
+
+class SamplePaths(Natural):
+    """What `Model.sample_paths` returns: a function of one point, and an immutable pytree."""
+
+    _kernel: Kernel
+    _mean: Any
+    _points: Points
+    _coefficients: Float[Array, "n count q"] | None
+    _prior: Kernel  # It has explicit features.
+    _weights: Float[Array, "p count q"]
+    _outputs: tuple[int, ...] = eqx.field(static=True)
+    _columns: ColumnNames = eqx.field(static=True)
+
+    def __call__(self, x: Point) -> Float[Array, "count ..."]:
+        """The value of each path at one point."""
+        X = conform(
+            as_row(x, self._columns), example_points(self._points), "x", "the training data"
+        )
+        return finite(_values(self, X), self._kernel, x=X)
+
+    def __repr__(self) -> str:
+        return f"SamplePaths({self._kernel}, {self._weights.shape[1]:,} paths)"
+
+
+@compiled
+def _values(paths: SamplePaths, X: Points) -> Float[Array, "count ..."]:
+    dtype, (_, draws, outputs) = paths._weights.dtype, paths._weights.shape
+    paths, X = cast((paths, jax.tree.map(jnp.asarray, X)), dtype)
+    flat = lambda array: array.reshape(len(array), -1)
+    values = dot(feature_matrix(paths._prior, X, dtype), flat(paths._weights))
+    if paths._coefficients is not None:
+        values += gram_product(paths._kernel, X, paths._points, flat(paths._coefficients))
+    values = values.reshape(draws, outputs) + mean_values(paths._mean, X, outputs, dtype)
+    return values.reshape(draws, *paths._outputs)
+
+
+@compiled
+def draw(
+    posterior: Posterior,
+    solver: Solver,
+    k: Kernel,
+    units: Array,
+    draws: int,
+    features: int,
+    key: Any,
+) -> tuple[Array | None, Kernel, Array]:
+    """The coefficients of the paths, the kernel of their prior, and the weights of its features."""
+    k, dtype, outputs = cast(k, posterior.dtype), posterior.dtype, len(units)
+    features_key, weights_key, noise_key = jax.random.split(key, 3)
+    first = take(example_points(posterior.points), jnp.arange(1))
+    prior = _with_features(k, first, features, features_key)
+    size = jax.eval_shape(lambda: feature_matrix(prior, first, dtype)).shape[1]
+    weights = jax.random.normal(weights_key, (size, draws * outputs), dtype)
+
+    def around(mean: Array | None, centred: Array) -> Array:
+        centred = centred.reshape(-1, draws, outputs) * units[None, None, :]
+        return poisoned(centred if mean is None else mean[:, None] + centred, posterior.report.ok)
+
+    if posterior.feature_weights is not None:  # The weights have a posterior of their own.
+        return (
+            None,
+            prior,
+            around(posterior.feature_weights, dot(vars(posterior)["spread"], weights)),
+        )
+    values = dot(feature_matrix(prior, posterior.points, dtype), weights)
+    correction = posterior.path_coefficients(solver, k, values, noise_key)
+    return around(posterior.coefficients, correction), prior, around(None, weights)
+
+
+def _with_features(k: Kernel, X: Points, features: int, key: PRNGKeyArray) -> Kernel:
+    """`k`, with random Fourier features in place of each part that has no explicit ones."""
+    if without_features(k) is None:
+        return k
+    if isinstance(k, Sum):
+        keys = jax.random.split(key, len(k.terms))
+        terms = (_with_features(term, X, features, keys[i]) for i, term in enumerate(k.terms))
+        return replace(k, terms=tuple(terms))
+    if isinstance(k, Scaled | Mapped | Weighted):
+        inner = k._map(X) if isinstance(k, Mapped) else X
+        return replace(k, kernel=_with_features(k.kernel, inner, features, key))
+    try:
+        return from_features(fourier(k, features, as_matrix(X, float).shape[1], key=key))  # type: ignore[arg-type]
+    except InputError as error:
+        raise InputError(
+            f"sample_paths needs a kernel with a spectrum or explicit features, and {k} has "
+            "neither. model.sample draws at given points under any kernel."
+        ) from error

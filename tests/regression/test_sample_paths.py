@@ -1,0 +1,42 @@
+"""Sample paths have the mean and the covariance of the posterior."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxkern as jk
+from tests.truth import close, finite_differences, noisy_table
+
+X, Y = noisy_table(12, outputs=2)
+Z, WEIGHTS = np.vstack([X[:2], [[0.0, 0.1], [3.0, 3.0]]]), np.arange(12) % 3
+CASES = {
+    "spectrum": (2.0 * jk.matern(2.5, [1.0, 2.0]), None),
+    "mixed": (jk.warp(jk.gaussian(), jnp.tanh) + 0.1 * jk.linear(), jk.solvers.ConjugateGradient()),
+    "features": (jk.polynomial(2), None),
+    "centres": (jk.gaussian(), jk.solvers.Nystrom(5)),
+}
+
+
+@pytest.mark.parametrize(("k", "solver"), CASES.values(), ids=CASES)
+def test_moments(k, solver):
+    model = jk.ridge(k, X, Y[:, 0], 0.3, weights=WEIGHTS, mean=0.5, solver=solver)
+    values = np.asarray(jax.vmap(model.sample_paths(3000, features=2048))(Z))
+    std = np.sqrt(model.variance(Z))
+    assert np.all(np.abs(values.mean(axis=1) - model.predict(Z)) < 0.08 * std)
+    assert np.all(np.abs(np.cov(values) - model.covariance(Z)) < 0.12 * np.outer(std, std))
+
+
+def test_paths_are_fixed_functions_of_the_key():
+    model = jk.ridge(jk.gaussian(), X, Y, 0.1)
+    paths = model.sample_paths(3, features=64)
+    assert paths(Z[2]).shape == (3, 2) and "3 paths" in repr(paths)
+    close(jax.jacobian(paths)(Z[2]).reshape(6, 2).T, finite_differences(paths, Z[2]), 1e-6)
+    close(jax.jit(lambda model: model.sample_paths(3, features=64)(Z[2]))(model), paths(Z[2]))
+    assert (model.sample_paths(3, features=64, key=jax.random.key(1))(Z[2]) != paths(Z[2])).all()
+
+
+def test_a_kernel_without_a_spectrum_points_to_sample():
+    own = jk.kernel(lambda x, y: jnp.exp(-jnp.sum((x - y) ** 2)))
+    with pytest.raises(jk.InputError, match=r"model\.sample draws"):
+        jk.ridge(own, X, Y, 0.1).sample_paths(1)

@@ -1,0 +1,76 @@
+"""Problems of many sizes share a few compiled programs, unseen, and old programs are freed."""
+
+import contextlib
+import functools
+import gc
+import pathlib
+
+import jax
+import numpy as np
+import pytest
+
+import jaxkern as jk
+from jaxkern._runtime import compilation
+from tests.truth import close, noisy_table
+
+
+@contextlib.contextmanager
+def compilations():
+    seen = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize("k", [1.0 * jk.matern(2.5), 1.0 * jk.polynomial(3)], ids=repr)
+def test_sizes_share_programs(k):
+    def work(rows):
+        X, y = noisy_table(rows)
+        model = jk.learn(k, X, y).update(X[:1] / 2, y[:1])
+        score = jk.objectives.leave_one_out(model.kernel, X, y, model.penalty)
+        return model.predict(X), model.variance(X), model.covariance(X), model.history, score
+
+    work(40)
+    with compilations() as seen:
+        shapes = [work(rows)[2].shape for rows in (33, 47, 63)]
+    assert seen == [] and shapes == [(33, 33), (47, 47), (63, 63)]
+
+
+def test_fit_shares_programs():
+    jk.fit(*noisy_table(30))
+    with compilations() as seen:
+        jk.fit(*noisy_table(41))
+    assert seen == []
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": np.arange(11) % 3}], ids=["plain", "weights"])
+def test_padding_is_unseen(options):
+    X, y = noisy_table(11, outputs=2)
+    ridge = functools.partial(jk.ridge, jk.gaussian(), penalty=np.linspace(0.1, 1, 11), **options)
+    padded, exact = ridge(X, y), jax.jit(ridge)(X, y)
+    assert jax.tree.structure(padded) == jax.tree.structure(exact)
+    for found, expected in zip(*map(jax.tree.leaves, (padded, exact)), strict=True):
+        assert jax.typeof(found) == jax.typeof(expected)
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+    close(padded.sample(X[:3], 2), jax.jit(lambda model: model.sample(X[:3], 2))(exact))
+
+
+@pytest.mark.skipif(not pathlib.Path("/proc/self/maps").exists(), reason="it reads Linux's maps")
+def test_old_programs_are_freed(monkeypatch):
+    monkeypatch.setattr(compilation, "_whole", functools.lru_cache(2)(compilation._Program))
+
+    def maps_after(sizes):
+        for rows in sizes:
+            jk.gram(jk.gaussian(), np.arange(rows, dtype=float))
+        gc.collect()
+        return len(pathlib.Path("/proc/self/maps").read_text("utf-8").splitlines())
+
+    before = maps_after(range(2, 6))
+    assert maps_after(range(6, 26)) < before + 20
