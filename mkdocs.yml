@@ -14,6 +14,7 @@ nav:
       - learning.md
       - scaling.md
       - accelerators.md
+      - compiling.md
       - theory.md
       - equations.md
       - spaces.md
