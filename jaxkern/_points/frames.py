@@ -42,6 +42,8 @@ def named_columns(frame: Any, name: str) -> list[tuple[Any, str]]:
     """Each column of a frame, and what a message calls it."""
     if dependencies.is_pandas_like_dataframe(frame):  # Narwhals refuses names that repeat.
         columns = [column for _, column in frame.items()]
+    elif dependencies.is_pyarrow_table(frame):
+        columns = frame.columns
     else:
         columns = [column.to_native() for column in nw.from_native(frame).iter_columns()]
     return [
@@ -50,9 +52,10 @@ def named_columns(frame: Any, name: str) -> list[tuple[Any, str]]:
 
 
 def _labels(frame: Any) -> Iterable[Any]:
-    return (
-        frame if dependencies.is_pandas_like_dataframe(frame) else nw.from_native(frame)
-    ).columns
+    if dependencies.is_pyarrow_table(frame):
+        return frame.column_names
+    is_pandas = dependencies.is_pandas_like_dataframe(frame)
+    return (frame if is_pandas else nw.from_native(frame)).columns
 
 
 def _is_numpy(column: Any) -> bool:

@@ -44,6 +44,7 @@ def test_every_kind_of_number(frame):
 def test_names_that_repeat_or_are_no_strings():
     for names in ["a", "a"], [("a", 1), ("a", 2)]:
         close(jk.gram(K, pd.DataFrame(TABLE, columns=names)), jk.gram(K, TABLE))
+    close(jk.gram(K, pa.table(list(TABLE.T), names=["a", "a"])), jk.gram(K, TABLE))
 
 
 @pytest.mark.parametrize(
