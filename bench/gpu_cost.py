@@ -121,7 +121,8 @@ def solvers():
     iterative = lambda: solve(jk.solvers.ConjugateGradient(), 200_000)
     limits = {"launches": 20_000, "waits": 10, "sorted/n²": 0.02}
     yield "conjugate gradients: set-up, one step", 200_000, iterative, limits
-    yield "Nyström, 10,000 centres", 10**6, lambda: solve(jk.solvers.Nystrom(10_000), 10**6), {}
+    low_rank = lambda: solve(jk.solvers.Nystrom(10_000), 10**6)
+    yield "Nyström, 10,000 centres", 10**6, low_rank, {"waits": 2}
 
 
 def spaces():

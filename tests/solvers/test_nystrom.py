@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 import scipy.linalg
 import scipy.stats
+from jax.extend.core import jaxprs_in_params
 
 import jaxkern as jk
+from jaxkern._runtime.device import Device, imitating
 from jaxkern.objectives import negative_log_likelihood
 from jaxkern.solvers import Cholesky, Nystrom
+from jaxkern.solvers._low_rank import centres as centre_basis
 from tests.truth import close, finite_differences, flat, noisy_table, strict
 
 K = 2.0 * jk.matern(1.5, [1.0, 2.0]) + 0.1 * jk.linear()
@@ -68,6 +71,40 @@ def test_streaming_a_memory_map_equals_least_squares(tmp_path):
     moments = (features * weights) @ features.T + 0.01 * np.eye(400)
     truth = np.linalg.solve(moments, features @ (weights * targets)) @ features[:, :50]
     close(model.predict(rows[:50]), truth, 1e-7)
+
+
+def nestings(jaxpr, outer=""):
+    """Each primitive of a program, after those that enclose it."""
+    for step in jaxpr.eqns:
+        yield (path := f"{outer}/{step.primitive.name}")
+        for inner in jaxprs_in_params(step.params):
+            yield from nestings(inner, path)
+
+
+@pytest.mark.parametrize("error", [np.inf, 0], ids=["shortcut", "whitened"])
+def test_an_accelerator_chooses_the_shortcut_once_for_all_blocks(error, monkeypatch):
+    rows, targets = noisy_table(900)
+    loss = lambda k: negative_log_likelihood(k, rows, targets, 0.1, solver=Nystrom(40))
+    expected = jax.jit(jax.value_and_grad(loss))(K)
+    monkeypatch.setattr(centre_basis, "_SHORTCUT_WORK", 0)
+    monkeypatch.setattr(centre_basis, "_SHORTCUT_ERROR", error)
+    with imitating(Device("gpu", 4e6 + (error > 0))):  # Each device has programs of its own.
+        paths = set(nestings(jax.make_jaxpr(loss)(K).jaxpr))
+        close(flat(jax.jit(jax.value_and_grad(loss))(K)), flat(expected), 1e-7)
+    assert any(path.endswith("cond/scan") for path in paths)
+    assert not [path for path in paths if "scan" in path and path.endswith("cond")]
+
+
+def test_the_memory_of_a_gradient_is_bounded_or_refused():
+    loss = lambda k, X: negative_log_likelihood(k, X, X[:, 0], 0.1, solver=Nystrom(4000))
+    arguments, matrix = (jk.gaussian(), jax.ShapeDtypeStruct((30_000, 2), float)), 8 * 4000**2
+    with imitating(Device("cpu", 20 * matrix)):
+        memory = jax.jit(jax.grad(loss)).lower(*arguments).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 20 * matrix
+    with imitating(Device("cpu", 10 * matrix)):
+        jax.eval_shape(loss, *arguments)
+        with pytest.raises(jk.InputError, match="gradient of Nystrom with 4,000 centres"):
+            jax.eval_shape(jax.grad(loss), *arguments)
 
 
 def test_it_is_stable_in_float32_with_crowded_and_repeated_centres():

@@ -1,6 +1,7 @@
 """Orthonormal features from a set of centres (Williams and Seeger 2001)."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,11 @@ from jaxkern._kernel import tiles
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._measurements.evaluation import entries, gram_matrix
+from jaxkern._parameters.stored import replace
 from jaxkern._points.sets import Points
 from jaxkern._runtime.arithmetic import dot
-from jaxkern.solvers._low_rank.sums import Basis, panel_slices
+from jaxkern._runtime.device import by_platform
+from jaxkern.solvers._low_rank.sums import Basis, Sums, panel_slices
 from jaxkern.solvers._problem import System
 
 _CENTRES_PER_LEADING = 32  # One feature in this many is removed from each row by the shortcut.
@@ -30,7 +33,7 @@ class CentreBasis(Basis):
 
     centres: Points
     triangle: Triangle
-    takes_shortcut: Bool[Array, ""] | None
+    takes_shortcut: Bool[Array, ""] | bool
 
     @classmethod
     def of(cls, k: Kernel, centres: Points, rows: int, precision: Array) -> "CentreBasis":
@@ -39,12 +42,20 @@ class CentreBasis(Basis):
         triangle = CholeskyFactors(gram + jnp.diag(_jitter(jax.lax.stop_gradient(gram)))).triangle
         m, leading = len(gram), len(gram) // _CENTRES_PER_LEADING
         if rows < 8 * m or rows * m * m < _SHORTCUT_WORK or not leading:
-            return cls(m, centres, triangle, None)
+            return cls(m, centres, triangle, False)
         tail = jax.lax.stop_gradient(triangle.upper[leading:, leading:])
         squares = jnp.mean(dot(tail.T, tail) ** 2, axis=0)
         gains = jnp.sum(Triangle(tail).whiten(jnp.eye(len(tail), dtype=tail.dtype)) ** 2, axis=0)
         error = float(jnp.finfo(gram.dtype).eps) * precision * jnp.sum(squares * gains)
         return cls(m, centres, triangle, jax.lax.stop_gradient(error) < _SHORTCUT_ERROR)
+
+    def summed(self, over_rows: Callable[[Basis], Sums]) -> Sums:
+        """An accelerator waits for the host at a branch, so it takes one for all the blocks."""
+        if isinstance(applies := self.takes_shortcut, bool):
+            return over_rows(self)
+        side = lambda is_taken: lambda: over_rows(replace(self, takes_shortcut=is_taken))
+        once = lambda: jax.lax.cond(applies, side(True), side(False))
+        return by_platform(cpu=lambda: over_rows(self), accelerator=once)
 
     def panels(self, block: System) -> list[Float[Array, "panel b"]]:
         values = entries(block.kernel, self.centres, block.points, block.dtype)
@@ -62,12 +73,12 @@ class CentreBasis(Basis):
             first, *rest = (cross[panel] - dot(top[:, panel].T, head) for panel in slices)
             return [jnp.concatenate([head, first[leading:]]), *rest]
 
-        if self.takes_shortcut is None:
-            return whiten()
+        if isinstance(self.takes_shortcut, bool):
+            return deflate() if self.takes_shortcut else whiten()
         return jax.lax.cond(self.takes_shortcut, deflate, whiten)
 
     def finish(self, sums: Float[Array, "m q"]) -> Float[Array, "m q"]:
-        if self.takes_shortcut is None:
+        if self.takes_shortcut is False:
             return sums
         leading = self.size // _CENTRES_PER_LEADING
         tail = Triangle(self.triangle.upper[leading:, leading:]).whiten(sums[leading:])

@@ -39,7 +39,7 @@ from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._report import Report
 
-_MATRICES = 8  # How many m × m arrays a solve holds at once.
+_MATRICES, _GRADIENT_MATRICES = 8, 20  # How many m × m arrays are held at once.
 _DOUBTFUL_EXCESS = 0.01  # In log likelihood, for each row.
 _ROWS_PER_CHUNK = 2**15
 
@@ -134,6 +134,7 @@ class Nystrom(Solver):
         basis = CentreBasis.of(
             system.kernel, cast(self._points, system.dtype), system.rows, precision
         )
+        basis = replace(basis, triangle=_if_gradient_fits(basis.triangle))
         sums = sum_rows(with_one_penalty(system), basis, self._devices)
         return NystromFactor.of(system, basis, sums, self._devices, exact=False)
 
@@ -184,6 +185,23 @@ class Nystrom(Solver):
             f"penalty{or_use_float64(problem.dtype)}, or use fewer centres. The likelihood, and "
             f"penalties given row by row, need a penalty above 0. {NOT_A_KERNEL}"
         )
+
+
+@jax.custom_jvp
+def _if_gradient_fits(triangle: Triangle) -> Triangle:
+    """The identity. Only its derivative rule can tell that a gradient is being taken."""
+    return triangle
+
+
+@_if_gradient_fits.defjvp
+def _require_gradient_memory(primals: Any, tangents: Any) -> tuple[Triangle, Triangle]:
+    upper = primals[0].upper
+    require_memory(
+        _GRADIENT_MATRICES * upper.size * upper.dtype.itemsize,
+        f"The gradient of Nystrom with {len(upper):,} centres",
+        "Learn with fewer centres, and then solve with all of them.",
+    )
+    return primals[0], tangents[0]
 
 
 def _draw(problem: Problem, number: int, key: PRNGKeyArray | None) -> Points:
@@ -252,7 +270,7 @@ _add = compiled(Sums.plus)
 @compiled
 def _updated(solver: Nystrom, old: NystromPosterior, problem: Problem) -> Posterior:
     system, upper = problem.system(), old.posterior.upper
-    basis = CentreBasis(len(upper), old.points, old.prior, None)
+    basis = CentreBasis(len(upper), old.points, old.prior, False)
     new, matrix = sum_rows(system, basis, solver._devices), dot(upper.T, upper)
     moments = matrix - old.penalty * jnp.eye(len(upper), dtype=upper.dtype) + new.moments(basis)
     sums = Sums([[moments]], dot(matrix, dot(old.prior.upper, old.coefficients)) + new.targets)

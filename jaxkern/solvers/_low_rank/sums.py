@@ -1,6 +1,7 @@
 """All that ridge on p features needs of the rows: sums of a fixed size, gathered block by block."""
 
 import abc
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -32,6 +33,10 @@ class Basis(eqx.Module):
     @abc.abstractmethod
     def panels(self, block: System) -> list[Float[Array, "panel b"]]:
         """The features of some rows times the roots of their weights, cut by `panel_slices`."""
+
+    def summed(self, over_rows: Callable[["Basis"], "Sums"]) -> "Sums":
+        """`over_rows(self)`. A basis may first make a choice that all blocks of rows share."""
+        return over_rows(self)
 
     def finish(self, sums: Float[Array, "p q"]) -> Float[Array, "p q"]:
         """Any linear map that `panels` leaves out, as it costs less on the sums."""
@@ -93,12 +98,12 @@ def sum_rows(system: System, basis: Basis, devices: Devices) -> Sums:
         own = lambda part: part[rows] if is_point_set(part) else part
         whole = jax.tree.map(own, whole, is_leaf=is_point_set)
         shard = System(kernel, *eqx.combine(split, whole, is_leaf=is_point_set))
-        return devices.sum(_sum_shard(shard, basis, devices.count))
+        return devices.sum(basis.summed(functools.partial(_sum_shard, shard, devices.count)))
 
     return devices.run(sum_shard, (system.kernel, basis, whole), split)
 
 
-def _sum_shard(system: System, basis: Basis, devices: int) -> Sums:
+def _sum_shard(system: System, devices: int, basis: Basis) -> Sums:
     def normal_equations(block: System, _: Array | int) -> Sums:
         panels, b = basis.panels(block), block.right_side()
         lower = [[dot(own, other.T) for other in panels[: i + 1]] for i, own in enumerate(panels)]
