@@ -122,7 +122,7 @@ def solvers():
     limits = {"launches": 20_000, "waits": 10, "sorted/n²": 0.02}
     yield "conjugate gradients: set-up, one step", 200_000, iterative, limits
     low_rank = lambda: solve(jk.solvers.Nystrom(10_000), 10**6)
-    yield "Nyström, 10,000 centres", 10**6, low_rank, {"waits": 2}
+    yield "Nyström, 10,000 centres", 10**6, low_rank, {"launches": 30_000, "waits": 2}
 
 
 def spaces():

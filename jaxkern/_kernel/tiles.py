@@ -46,9 +46,11 @@ class _Tiling(NamedTuple):
         return cls(Blocks.of(n, max(side, area // m)), Blocks.of(m, max(side, area // n)))
 
 
-def assemble(entries: Entries, n: int, m: int, *, is_costly: bool = False) -> Float[Array, "n m"]:
+def assemble(
+    entries: Entries, n: int, m: int, *, is_costly: bool = False, fewest_tiles: int = _FEWEST_TILES
+) -> Float[Array, "n m"]:
     """The whole matrix. If one entry `is_costly` in memory, even a small matrix may need tiles."""
-    cpu, accelerator = _tilings(entries, n, m, n * m // _FEWEST_TILES, is_costly)
+    cpu, accelerator = _tilings(entries, n, m, n * m // fewest_tiles, is_costly)
     return sized(
         lambda tiling: _assemble(entries, False, *tiling), cpu=cpu, accelerator=accelerator
     )

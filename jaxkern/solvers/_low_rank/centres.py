@@ -60,7 +60,9 @@ class CentreBasis(Basis):
     def panels(self, block: System) -> list[Float[Array, "panel b"]]:
         values = entries(block.kernel, self.centres, block.points, block.dtype)
         roots, slices = block.root_weights(), panel_slices(self.size)
-        cross = tiles.assemble(lambda i, j: values(i, j) * roots[None, j], self.size, block.rows)
+        weighted = lambda i, j: values(i, j) * roots[None, j]
+        # The block is already bounded, so an accelerator may fill it with its largest tiles.
+        cross = tiles.assemble(weighted, self.size, block.rows, fewest_tiles=1)
 
         def whiten() -> list[Array]:
             white = self.triangle.whiten(cross)
