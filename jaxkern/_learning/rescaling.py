@@ -31,9 +31,12 @@ from jaxkern.solvers._problem import System
 
 # Factors on the lengthscales, the amplitude and the penalty. A lengthscale that is too long is what
 # most often hides the fit, and within a factor of 3 the gradient finds it. If none is free, only a
-# larger amplitude can make the function bend.
-_WITH_LENGTHSCALES = (1, 1, 1), (0.3, 1, 1), (0.1, 1, 1), (0.03, 1, 1)
-_WITHOUT_LENGTHSCALES = (1, 1, 1), (1, 1e2, 1), (1, 1e4, 0.3), (1, 1e6, 0.1)
+# larger amplitude can make the function bend. The last of each is for a wave on a steep trend,
+# whose noise is a far smaller part of the variance.
+_WITH_LENGTHSCALES = (1, 1, 1), (0.3, 1, 1), (0.1, 1, 1), (0.03, 1, 1), (0.3, 1, 0.01)
+_WITHOUT_LENGTHSCALES = (1, 1, 1), (1, 1e2, 1), (1, 1e4, 0.3), (1, 1e6, 0.1), (1, 1e4, 0.01)
+_WITH_PERIODS = (1, 1, 1), (1, 1, 0.01)  # These take their periods from the periodogram.
+OTHER_STARTS = len(_WITH_LENGTHSCALES)
 _SHORTEST = 0.01  # Of the spread of its column. Below this a lengthscale may link no two rows.
 FAR_OFF = 1e3  # A lengthscale that differs so much from that spread has next to no gradient.
 _FREQUENCIES = 2048
@@ -143,7 +146,10 @@ def other_starts(
         _WITH_LENGTHSCALES if survey.has_lengthscale else _WITHOUT_LENGTHSCALES, float
     )
     positions = jax.vmap(candidate)(table)
-    return jnp.vstack([positions, candidate(table[0], True)]) if survey.has_period else positions
+    if not survey.has_period:
+        return positions
+    tuned = jax.vmap(lambda factors: candidate(factors, True))(jnp.array(_WITH_PERIODS, float))
+    return jnp.vstack([positions, tuned])
 
 
 def step_scales(objective: Objective, system: System) -> Float[Array, " size"]:

@@ -17,7 +17,7 @@ from jaxkern._learning.batches import Batches, on_device, prepared
 from jaxkern._learning.lbfgs import LBFGS
 from jaxkern._learning.objective import Objective, Setting
 from jaxkern._learning.optimizers import Optax
-from jaxkern._learning.rescaling import FAR_OFF, Survey, other_starts, step_scales
+from jaxkern._learning.rescaling import FAR_OFF, OTHER_STARTS, Survey, other_starts, step_scales
 from jaxkern._learning.restarts import Candidates, Restarted
 from jaxkern._learning.state import Method, State, Status, advance
 from jaxkern._learning.verdict import Baseline
@@ -36,6 +36,7 @@ MOST_STEPS = 1000
 _BATCH_STEPS, _BATCH_LEARNING_RATE = 200, 0.1
 _JUDGING_BATCHES = 8
 _TOLERANCE = {4: 1e-6, 8: 1e-8}  # The least relative gain that counts, by the size of a float.
+_FEW_ROWS = 500  # Up to here other starts cost milliseconds, so even a good fit is compared.
 _ROWS_SAMPLED = 10_000  # They are enough for the variances of the targets and of the columns.
 
 
@@ -194,11 +195,13 @@ def _begin(
     method: Method
     if optimizer is None:
         never = jnp.full((), jnp.inf, position.dtype)
-        candidates = Candidates(jnp.tile(position, (4, 1)), never, never, jnp.asarray(False))
+        unused = jnp.tile(position, (OTHER_STARTS, 1))  # All searches then share one program.
+        candidates = Candidates(unused, never, never, jnp.asarray(False))
         if is_default:
             found = Survey.of(k, system)
             positions = other_starts(objective, system, variances, found)
-            doubtful = -never if found.has_period else baseline.doubtful
+            always_tries = found.has_period | (system.rows_present() <= _FEW_ROWS)
+            doubtful = jnp.where(always_tries, -never, baseline.doubtful)
             candidates = Candidates(positions, doubtful, baseline.noise, found.mismatch > FAR_OFF)
             baseline = baseline._replace(unevenness=found.unevenness)
         descent = LBFGS(tolerance, step_scales(objective, system))

@@ -21,7 +21,7 @@ def rmse(found, truth):
 
 
 @pytest.mark.parametrize("width", [2, 1e-3, 1e5])
-@pytest.mark.parametrize("trend", [0, 3])
+@pytest.mark.parametrize("trend", [0, 3, 20])
 def test_a_fast_wave_in_any_units(width, trend):
     truth = lambda u: np.sin(20 * u[:, 0]) + trend * u[:, 0]
     model = jk.learn(1.0 * jk.gaussian(), width * U[:, 0], truth(U) + NOISE)
@@ -60,10 +60,11 @@ def test_estimators_with_a_kernel_that_is_too_smooth():
     assert classifier.score(new, np.sin(new[:, 0]) > 0) > 0.85
 
 
-def test_a_right_period_is_kept():
+@pytest.mark.parametrize("period", [1.0, 0.7])
+def test_the_seasons_are_found_under_a_trend(period):
     monthly = co2.load().data["co2"].resample("MS").mean().dropna()[:461]
     t, y = np.asarray(monthly.index.year + monthly.index.month / 12) - 1980, monthly.to_numpy()
-    k = 1.0 * jk.periodic(1.0) + 1.0 * jk.linear() + 1.0 * jk.gaussian(10.0)
+    k = 1.0 * jk.periodic(period) + 1.0 * jk.linear() + 1.0 * jk.gaussian(10.0)
     model = jk.learn(k, t, y, mean=y.mean())
     assert round(float(model.history.min())) <= 196
     assert abs(model.kernel.terms[0].kernel.period - 1) < 1e-3
