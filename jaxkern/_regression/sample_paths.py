@@ -85,7 +85,7 @@ def draw(
     k, dtype, outputs = cast(k, posterior.dtype), posterior.dtype, len(units)
     features_key, weights_key, noise_key = jax.random.split(key, 3)
     first = take(example_points(posterior.points), jnp.arange(1))
-    prior = _with_features(k, first, features, features_key)
+    prior = cast(_with_features(k, first, features, features_key), dtype)
     size = jax.eval_shape(lambda: feature_matrix(prior, first, dtype)).shape[1]
     weights = jax.random.normal(weights_key, (size, draws * outputs), dtype)
 

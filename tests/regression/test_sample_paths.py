@@ -36,6 +36,13 @@ def test_paths_are_fixed_functions_of_the_key():
     assert (model.sample_paths(3, features=64, key=jax.random.key(1))(Z[2]) != paths(Z[2])).all()
 
 
+def test_float32_stays_float32():
+    model = jk.ridge(jk.matern(2.5, [1.0, 2.0]), X.astype("f"), Y.astype("f"), 0.1)
+    assert {leaf.dtype for leaf in jax.tree.leaves(model.sample_paths(2, features=8)._prior)} == {
+        np.dtype("f")
+    }
+
+
 def test_a_kernel_without_a_spectrum_points_to_sample():
     own = jk.kernel(lambda x, y: jnp.exp(-jnp.sum((x - y) ** 2)))
     with pytest.raises(jk.InputError, match=r"model\.sample draws"):
