@@ -70,8 +70,11 @@ class _Program:
 
     def whole(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
         """Run it outside any trace, where it can have options of its own."""
+        # The options are a CPU's, and the same shapes may come on an accelerator later.
+        if device_in_use(arrays).is_accelerator:
+            return self.part(arrays)
         if self.tuned is None:
-            if device_in_use(arrays).is_accelerator or jax.config.values["jax_disable_jit"]:
+            if jax.config.values["jax_disable_jit"]:
                 return self.part(arrays)
             options = compiler_options(self.part.trace(arrays).jaxpr)
             self.tuned = jax.jit(self.function, compiler_options=options)
