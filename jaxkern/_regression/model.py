@@ -32,7 +32,7 @@ from jaxkern._regression.history import History
 from jaxkern._regression.queries import answer
 from jaxkern._regression.sample_paths import SamplePaths, draw
 from jaxkern._runtime.memory import require_memory
-from jaxkern._runtime.padding import to_device
+from jaxkern._runtime.padding import resized, to_device
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._dense import require_eigh
@@ -159,10 +159,13 @@ class Model(Natural):
         self._require_memory(numbers + features * rows, f"Drawing {draws:,} paths")
         posterior, k = queries.padded(self)._posterior, self.kernel
         drawn = draw(posterior, self.solver, k, self._units, draws, features, or_default(key))
-        if is_concrete(drawn) and self.report.ok and not all_finite((drawn[0], drawn[2])):
+        coefficients, prior, weights = drawn
+        if is_concrete(drawn) and self.report.ok and not all_finite((coefficients, weights)):
             raise SolveError(f"The paths of {k} are NaN. {self.solver._variance_failure}")
-        points, mean = to_device(posterior.points), vars(self)["mean"]
-        return SamplePaths(k, mean, points, *drawn, self._outputs, self._columns)
+        coefficients, mean = to_device(resized(coefficients, rows)), vars(self)["mean"]
+        return SamplePaths(
+            k, mean, self.points, coefficients, prior, weights, self._outputs, self._columns
+        )
 
     def update(self, X: Any, y: Any, *, weights: Any = None) -> "Model":
         """What `ridge` would give with these rows added, and the same kernel, penalty and solver.

@@ -24,12 +24,15 @@ from jaxkern._points.conversion import as_row
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.frames import ColumnNames
 from jaxkern._points.precision import cast
-from jaxkern._points.sets import Point, Points, conform, take
+from jaxkern._points.sets import Point, Points, conform, count, take
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.padding import resized
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.features import fourier
 from jaxkern.features._explicit import without_features
+from jaxkern.solvers._dense import Cholesky
 from jaxkern.solvers._low_rank.feature_basis import feature_matrix
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import mean_values
@@ -53,10 +56,19 @@ class SamplePaths(Natural):
         X = conform(
             as_row(x, self._columns), example_points(self._points), "x", "the training data"
         )
-        return finite(_values(self, X), self._kernel, x=X)
+        return finite(_values(self._padded(), X), self._kernel, x=X)
 
     def __repr__(self) -> str:
         return f"SamplePaths({self._kernel}, {self._weights.shape[1]:,} paths)"
+
+    def _padded(self) -> "SamplePaths":
+        """With as many rows as a dense model is padded to, so that sizes share programs."""
+        if not is_concrete((self._points, self._coefficients)):
+            return self
+        if (rows := Cholesky()._padded_rows(self._points)) == count(self._points):
+            return self
+        points, coefficients = resized(self._points, rows), resized(self._coefficients, rows, 0)
+        return replace(self, _points=points, _coefficients=coefficients)
 
 
 @compiled

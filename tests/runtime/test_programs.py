@@ -11,6 +11,7 @@ import pytest
 
 import jaxkern as jk
 from jaxkern._runtime import compilation
+from jaxkern._runtime.device import Device, imitating
 from tests.truth import close, noisy_table
 
 
@@ -60,6 +61,27 @@ def test_padding_is_unseen(options):
         assert jax.typeof(found) == jax.typeof(expected)
         np.testing.assert_allclose(found, expected, atol=1e-12)
     close(padded.sample(X[:3], 2), jax.jit(lambda model: model.sample(X[:3], 2))(exact))
+
+
+def test_paths_keep_the_true_rows_and_share_programs():
+    def work(rows):
+        X, y = noisy_table(rows)
+        paths = jk.ridge(jk.gaussian(), X, y, 0.1).sample_paths(2, features=8)
+        return paths(X[0]), len(paths._points), len(paths._coefficients)
+
+    work(11)
+    with compilations() as seen:
+        assert work(13)[1:] == (13, 13)
+    assert seen == []
+
+
+def test_an_accelerator_never_takes_the_options_of_a_cpu():
+    one = np.ones(1)
+    program = compilation._Program(jax.numpy.sin, compilation._Skeleton.split(((one,), {}))[0], ())
+    program.whole([one])
+    program.tuned = pytest.fail
+    with imitating(Device("gpu", 8e9)):
+        close(program.whole([one])[1][0], np.sin(one))
 
 
 @pytest.mark.skipif(not pathlib.Path("/proc/self/maps").exists(), reason="it reads Linux's maps")
