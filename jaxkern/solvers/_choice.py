@@ -38,9 +38,14 @@ def is_dense_affordable(problem: Problem) -> bool:
 
 
 def _suits_primal(problem: Problem) -> bool:
-    """Among penalties by row, a 0 makes its row a constraint, which only a dense solve takes."""
-    penalty = problem.penalty
-    may_constrain = penalty.ndim and not (is_concrete(penalty) and np.asarray(penalty).all())
+    """A penalty of 0 makes a row a constraint, which only a dense solve takes.
+
+    If all rows have it, and those present outnumber the features, it is least squares instead.
+    """
+    penalty, rows = problem.penalty, problem.rows
+    may_constrain = not np.asarray(penalty).all() if is_concrete(penalty) else penalty.ndim > 0
     if may_constrain and is_dense_affordable(problem):
-        return False
-    return has_at_most(problem, problem.rows - 1)
+        if penalty.ndim:
+            return False
+        rows = len(problem.present_rows())
+    return has_at_most(problem, rows - 1)

@@ -100,6 +100,11 @@ def test_failures():
         jk.ridge(jk.linear(), X[:, [0, 0]], Y[:, 0], 0.0, solver=Primal())
 
 
+def test_fewer_present_rows_than_features_are_interpolated():
+    model = jk.ridge(jk.polynomial(2), [0.0, 1, 2, 3], [1.0, 5, 0, 0], 0, weights=[1, 1, 0, 0])
+    assert_allclose(model.predict([0.0, 1]), [1, 5])
+
+
 def test_a_penalty_of_zero_gives_one_answer_traced_or_not():
     solve = lambda penalty: jk.ridge(jk.linear(), [1.0, 2, 3], [2.0, 4, 6], penalty)(1.0)
     assert_allclose([solve(0.0), jax.jit(solve)(0.0)], 2)
