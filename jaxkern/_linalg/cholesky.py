@@ -34,6 +34,8 @@ class Triangle(InverseForm):
 
 
 class CholeskyFactors(Factorization):
+    """A matrix and its triangle, which is NaN unless the matrix is positive definite."""
+
     triangle: Triangle
 
     def __init__(self, matrix: Float[Array, "n n"]):

@@ -25,6 +25,8 @@ class InverseForm(eqx.Module):
 
 
 class Factorization(InverseForm):
+    """A symmetric matrix, with factors from which it is solved and inverted."""
+
     matrix: Float[Array, "n n"]
 
     @abc.abstractmethod

@@ -119,6 +119,15 @@ def test_it_is_stable_in_float32_with_crowded_and_repeated_centres():
     assert 0 <= single.variance(Z).min() <= single.variance(Z).max() < 1e-3
 
 
+@pytest.mark.parametrize("n", [101, 33_000], ids=["whole", "streamed"])
+def test_a_huge_penalty_drops_its_row_in_float32(n):
+    rows, targets = (part.astype("f") for part in noisy_table(n))
+    is_kept, solver = np.arange(n) % 2 == 0, Nystrom(X[:5])
+    model = jk.ridge(K, rows, targets, np.where(is_kept, 0.1, 1e37), solver=solver)
+    truth = jk.ridge(K, rows[is_kept], targets[is_kept], 0.1, solver=solver)
+    close(model.predict(Z), truth.predict(Z), 1e-3)
+
+
 def test_centres_move_only_when_asked():
     held, moved = (
         jk.learn(K, X, y, solver=Nystrom(6, learn_centers=learn), steps=25)

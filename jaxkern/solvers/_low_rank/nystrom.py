@@ -33,7 +33,7 @@ from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._low_rank.centres import CentreBasis, usual_jitter
 from jaxkern.solvers._low_rank.factor import LowRankFactor
-from jaxkern.solvers._low_rank.sums import Sums, sum_rows, with_one_penalty
+from jaxkern.solvers._low_rank.sums import Sums, least_positive, sum_rows, with_one_penalty
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
@@ -144,10 +144,14 @@ class Nystrom(Solver):
         if chunks.number == 1 or not is_concrete((self, problem)):
             return super()._posterior(problem)
         penalties = np.asarray(problem.penalty, problem.dtype)
-        total = problem.rows if problem.weights is None else np.sum(problem.weights)
+        total = (
+            problem.rows
+            if problem.weights is None
+            else np.asarray(problem.weights).sum(dtype=float)
+        )
         with np.errstate(divide="ignore"):
             precision = np.asarray(total / penalties.min(), problem.dtype)
-        first = replace(problem.take(np.arange(1)), penalty=np.asarray(penalties.max()))
+        first = replace(problem.take(np.arange(1)), penalty=np.asarray(least_positive(penalties)))
         basis, sums = _basis(self, first, problem.rows, precision), None
         with progress_bar("solving", problem.rows, "row") as bar:
             for start in range(0, problem.rows, chunks.size):

@@ -125,14 +125,19 @@ def sum_over(fn: Callable[[System, Any], PyTree], system: System, blocks: Blocks
     return sum_blocks(jax.checkpoint(lambda index: fn(rows(index), index)), blocks.number)
 
 
+def least_positive(penalties: Any) -> Any:
+    """Or 0 if none is positive. Against it no weight grows, so a huge penalty overflows nothing."""
+    return penalties.min(where=penalties > 0, initial=penalties.max())
+
+
 def with_one_penalty(system: System, penalty: Array | None = None) -> System:
     """The same problem, with penalties by row moved into the weights.
 
-    `penalty` is the one to keep, by default the largest. A 0 among others gives infinite sums.
+    `penalty` is the one to keep, by default `least_positive`. A 0 among others gives infinite sums.
     """
     if not system.penalty.ndim:
         return system
     if penalty is None:
-        penalty = jax.lax.stop_gradient(jnp.max(system.penalties(0.0)))
+        penalty = jax.lax.stop_gradient(least_positive(system.penalties(0.0)))
     ratios = jnp.where(penalty > 0, penalty / jnp.where(penalty > 0, system.penalties(), 1), 1)
     return replace(system, penalty=penalty, weights=system.root_weights() ** 2 * ratios)
