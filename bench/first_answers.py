@@ -1,13 +1,15 @@
 """What a user waits for in a notebook: first calls and new sizes, in float64, imports apart."""
 
+import itertools
+
 import numpy as np
 
 from bench.harness import Result, compare, jax_in_float64, rmse, timed
 
 
-def table(rows, seed=0):
+def table(rows, seed=0, columns=2):
     generator = np.random.default_rng(seed)
-    X = generator.uniform(-2, 2, (rows, 2))
+    X = generator.uniform(-2, 2, (rows, columns))
     return X, np.sin(X.sum(axis=1)) + 0.1 * generator.normal(size=rows)
 
 
@@ -83,10 +85,10 @@ def many_fits():
     import jaxkern as jk
 
     def work():
-        for rows in range(20, 1020):
-            model = jk.fit(*table(rows), progress=False)
-            for queries in range(5 * rows, 5 * rows + 5):
-                model.predict(np.zeros((queries, 2)))
+        for number, (columns, rows) in enumerate(itertools.product(range(1, 6), range(20, 220))):
+            model = jk.fit(*table(rows, columns=columns), progress=False)
+            for queries in range(5 * number + 1, 5 * number + 6):
+                model.predict(np.zeros((queries, columns)))
 
     return timed(work, repeats=0)
 

@@ -13,7 +13,7 @@ from jaxkern._points.precision import is_floating
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.randomness import or_default
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.solvers._problem import Problem
 
 
@@ -25,7 +25,7 @@ class Batches:
         self.order: Any = None  # The rows, with those of weight 0 last.
         self.pool: Any = np.asarray(problem.rows)
         if (weights := problem.weights) is not None:
-            xp: Any = np if is_concrete(weights) else jnp
+            xp = array_module(weights)
             is_absent = xp.asarray(weights) == 0
             self.order = xp.argsort(is_absent, stable=True)
             self.pool = xp.asarray(xp.maximum(xp.sum(~is_absent), size))
@@ -33,7 +33,7 @@ class Batches:
     def __getitem__(self, number: Any) -> Problem:
         number = np.int32(number) if isinstance(number, int) else number
         places = _draw(self.key, number, self.pool, self.size)
-        xp: Any = np if is_concrete(places) else jnp
+        xp = array_module(places)
         rows = xp.asarray(places) if self.order is None else xp.asarray(self.order)[places]
         return on_device(self.problem.take(rows))
 

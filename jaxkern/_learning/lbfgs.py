@@ -14,6 +14,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern._kernel.base import Scalar
 from jaxkern._learning.state import Evaluation, Method, Move, Status, select
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import array_module
 
 _CURVATURES = optax.scale_by_lbfgs(memory_size=30)  # Few kernels have more parameters.
 _TRIALS = 20
@@ -37,26 +39,35 @@ class _Line(NamedTuple):
 
     @classmethod
     def along(cls, origin: Evaluation, direction: Array, length: Array) -> "_Line":
-        no = jnp.zeros((), bool)
-        return cls(origin, direction, length, origin, jnp.zeros_like(length), jnp.int32(0), no, no)
+        xp = array_module(origin)
+        no = xp.zeros((), bool)
+        return cls(origin, direction, length, origin, xp.zeros_like(length), xp.int32(0), no, no)
+
+    @classmethod
+    def before(cls, position: Float[Array, " size"]) -> "_Line":
+        """A line of no length, which the first evaluation ends, as that is lower than infinity."""
+        xp = array_module(position)
+        zeros, one = xp.zeros_like(position), xp.ones((), position.dtype)
+        return cls.along(Evaluation(position, xp.inf * one, zeros), zeros, one)
 
     def after(self, trial: Evaluation, least_gain: Scalar) -> tuple["_Line", Bool[Array, ""]]:
         """The line with its next trial, and whether that is to be taken."""
-        length, derivative = self.length, jnp.sum(self.origin.gradient * self.direction)
+        xp = array_module(trial)
+        length, derivative = self.length, xp.sum(self.origin.gradient * self.direction)
         ceiling = self.best.value + _DECREASE * (length - self.best_length) * derivative
         is_lower = trial.is_finite & (trial.value < ceiling)
-        is_steep = jnp.sum(trial.gradient * self.direction) < _CURVATURE * derivative
+        is_steep = xp.sum(trial.gradient * self.direction) < _CURVATURE * derivative
         extends = is_lower & is_steep & ~self.has_shrunk
         shrinks = ~is_lower & (self.best_length == 0) & (-derivative * length > least_gain)
         # The least of the parabola through the two values, kept from shrinking too far.
         excess = trial.value - self.origin.value - derivative * length
-        fraction = jnp.where(
+        fraction = xp.where(
             trial.is_finite & (excess > 0), -derivative * length / (2 * excess), 0.25
         )
         return self._replace(
-            length=length * jnp.where(extends, 3, jnp.clip(fraction, 0.1, 0.5)),
+            length=length * xp.where(extends, 3, xp.clip(fraction, 0.1, 0.5)),
             best=select(is_lower, trial, self.best),
-            best_length=jnp.where(is_lower, length, self.best_length),
+            best_length=xp.where(is_lower, length, self.best_length),
             trials=self.trials + 1,
             has_shrunk=self.has_shrunk | shrinks,
             has_failed=self.has_failed | ~trial.is_finite,
@@ -69,6 +80,7 @@ class _State(NamedTuple):
     line: _Line
     memory: Any
     quiet: Int[Array, ""]  # How many steps in a row have gained less than the tolerance.
+    is_steepest: Bool[Array, ""]  # Whether the line goes straight down.
 
 
 class LBFGS(Method):
@@ -78,35 +90,48 @@ class LBFGS(Method):
     scales: Float[Array, " size"]  # How far each coordinate can move before the objective is new.
 
     def start(self, position: Float[Array, " size"]) -> _State:
-        """The first evaluation ends a line of no length, as it is lower than infinity."""
-        zeros = jnp.zeros_like(position)
-        origin = Evaluation(position, jnp.full((), jnp.inf, position.dtype), zeros)
-        line = _Line.along(origin, zeros, jnp.ones((), position.dtype))
-        return _State(line, _CURVATURES.init(position), jnp.int32(0))
+        return _State(
+            _Line.before(position), _CURVATURES.init(position), jnp.int32(0), jnp.bool(True)
+        )
+
+    def restarted(self, state: _State, position: Array, condition: Bool[Array, ""]) -> _State:
+        """If `condition`, a new descent. Its first line has no curvature, so the memory clears."""
+        line, quiet = select(condition, (_Line.before(position), 0), (state.line, state.quiet))
+        return state._replace(line=line, quiet=quiet)
 
     def advance(self, state: _State, evaluation: Evaluation) -> tuple[_State, Move]:
-        origin = state.line.origin
-        least_gain = self.tolerance * jnp.abs(origin.value)
+        xp, origin = array_module(evaluation), state.line.origin
+        least_gain = self.tolerance * xp.abs(origin.value)
         line, goes_on = state.line.after(evaluation, least_gain)
         here, has_moved = line.best, line.best_length > 0
-        is_quiet = jnp.isfinite(origin.value) & (origin.value - here.value <= least_gain)
-        quiet = jnp.where(has_moved, jnp.where(is_quiet, state.quiet + 1, 0), state.quiet)
+        is_quiet = xp.isfinite(origin.value) & (origin.value - here.value <= least_gain)
+        quiet = xp.where(has_moved, xp.where(is_quiet, state.quiet + 1, 0), state.quiet)
 
         # Without a positive curvature the memory misleads, so the next line goes straight down.
-        curvature = jnp.sum((here.position - origin.position) * (here.gradient - origin.gradient))
-        memory = select(curvature > 0, state.memory, _CURVATURES.init(here.position))
-        gradient = here.gradient * self.scales
-        newton, memory = _CURVATURES.update(gradient, memory, here.position / self.scales)
-        steepest = gradient / jnp.max(jnp.abs(gradient))
-        step = jnp.where(curvature > 0, newton, steepest / jnp.linalg.norm(steepest))
-        length = jnp.minimum(1, _LONGEST_FIRST_TRIAL / jnp.max(jnp.abs(step)))
-        turned = _State(_Line.along(here, -step * self.scales, length), memory, quiet)
+        curvature = xp.sum((here.position - origin.position) * (here.gradient - origin.gradient))
+        is_steepest, gradient = ~(curvature > 0), here.gradient * self.scales
+        newton, memory = _remember(
+            state.memory, here.position / self.scales, gradient, is_steepest, goes_on
+        )
+        steepest = gradient / xp.max(xp.abs(gradient))
+        step = xp.where(is_steepest, steepest / xp.linalg.norm(steepest), xp.asarray(newton))
+        length = xp.minimum(1, _LONGEST_FIRST_TRIAL / xp.max(xp.abs(step)))
+        turned = _Line.along(here, -step * self.scales, length), quiet, is_steepest
 
-        was_steepest = state.memory.count <= 1
-        is_over = (quiet >= _QUIET_STEPS) | (~has_moved & was_steepest) | ~gradient.any()
-        is_blocked = line.has_failed & (jnp.linalg.norm(gradient) > _STEEP * jnp.abs(here.value))
-        ending = jnp.where(is_blocked, Status.BLOCKED, Status.CONVERGED)
-        state = select(goes_on, state._replace(line=line), turned)
-        trial = state.line.origin.position + state.line.length * state.line.direction
-        status = jnp.where(is_over & ~goes_on, ending, Status.RUNNING)
-        return state, Move(trial, status, has_moved & ~goes_on, here)
+        is_over = (quiet >= _QUIET_STEPS) | (~has_moved & state.is_steepest) | ~gradient.any()
+        is_blocked = line.has_failed & (xp.linalg.norm(gradient) > _STEEP * xp.abs(here.value))
+        ending = xp.where(is_blocked, Status.BLOCKED, Status.CONVERGED)
+        line, quiet, is_steepest = select(goes_on, (line, state.quiet, state.is_steepest), turned)
+        trial = line.origin.position + line.length * line.direction
+        status = xp.where(is_over & ~goes_on, ending, Status.RUNNING)
+        return _State(line, memory, quiet, is_steepest), Move(
+            trial, status, has_moved & ~goes_on, here
+        )
+
+
+@compiled
+def _remember(memory: Any, position: Array, gradient: Array, forgets: Array, skips: Array) -> Any:
+    """The quasi-Newton step at a new point, and the memory with that point unless it `skips` it."""
+    earlier = select(forgets, _CURVATURES.init(position), memory)
+    step, later = _CURVATURES.update(gradient, earlier, position)
+    return step, select(skips, memory, later)

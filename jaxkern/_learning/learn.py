@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
@@ -25,7 +24,7 @@ from jaxkern._regression.history import History
 from jaxkern._regression.model import Model
 from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.progress import showing_progress
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.objectives import _scores
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import choose
@@ -151,7 +150,7 @@ def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
     best, state = search.best(), search.state
 
     def solve(attempt: Any) -> tuple[Any, Model]:
-        xp: Any = np if is_concrete(attempt) else jnp
+        xp = array_module(attempt)
         found, learned = search.result(best, xp.asarray(_RETREATS)[attempt])
         problem = replace(rows, kernel=found.kernel, penalty=found.penalty, mean=found.mean)
         own = solver or learned
@@ -174,7 +173,7 @@ def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
             "start are returned. Bound the penalty from below with jk.bounded.",
             ConvergenceWarning,
         )
-    xp: Any = np if is_concrete(state) else jnp
+    xp = array_module(state)
     values = xp.asarray(state.history)[: search.limit].astype(rows.dtype)
     return replace(
         model, _history=History(*jax.device_put((values, xp.asarray(state.steps).astype(int))))

@@ -1,5 +1,6 @@
 """The default search: L-BFGS, started again where it ends badly."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -7,7 +8,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern._kernel.base import Scalar
 from jaxkern._learning.lbfgs import LBFGS
-from jaxkern._learning.state import Evaluation, Method, Move, Status, select
+from jaxkern._learning.state import Evaluation, Method, Move, Status
+from jaxkern._runtime.tracing import array_module
 
 # Cholesky can fail up to a penalty of n eps / 2, which is within 4³ of the floor for 60,000 rows.
 _FLOOR_FACTOR, _FLOOR_RAISES = 4.0, 3
@@ -21,9 +23,7 @@ class Candidates(NamedTuple):
     positions: Float[Array, "count size"]
     doubtful: Scalar  # If the search ends above this, each is evaluated.
     noise: Scalar  # If it ends above this, it explains nothing, and the best of them is searched.
-    is_far_off: Bool[
-        Array, ""
-    ]  # If the start is in other units than the data, that is in any case.
+    is_far_off: Bool[Array, ""]  # So is it if the start is in other units than the data.
 
 
 class _State(NamedTuple):
@@ -34,9 +34,7 @@ class _State(NamedTuple):
     ending: Int[Array, ""]  # The status of the descent that reached `least`.
     has_gained: Bool[Array, ""]  # Whether that is the present one.
     raises: Int[Array, ""]
-    probe: Int[
-        Array, ""
-    ]  # The candidate that is being evaluated: −1 before, and their count after.
+    probe: Int[Array, ""]  # The candidate in hand: −1 before the first, and their count after.
     values: Float[Array, " count"]  # Infinite for a candidate that failed or has been searched.
     restarts: Int[Array, ""]
     evaluations: Int[Array, ""]
@@ -60,46 +58,48 @@ class Restarted(Method):
         return _State(descent, infinity, zero, no, zero, zero - 1, values, zero, zero)
 
     def advance(self, state: _State, evaluation: Evaluation) -> tuple[_State, Move]:
+        xp = array_module(evaluation)
         positions, doubtful, noise, is_far_off = self.candidates
-        numbers = jnp.arange(count := len(positions), dtype=jnp.int32)
+        numbers = xp.arange(count := len(positions), dtype=xp.int32)
         is_probing = (state.probe >= 0) & (state.probe < count)
         descent, move = self.descent.advance(state.descent, evaluation)
         is_step = ~is_probing & move.is_step & (move.reached.value < state.least)
-        least = jnp.where(is_step, move.reached.value, state.least)
+        least = xp.where(is_step, move.reached.value, state.least)
         has_ended, has_gained = (
             ~is_probing & (move.status != Status.RUNNING),
             state.has_gained | is_step,
         )
-        ending = jnp.where(has_ended & has_gained, move.status, state.ending).astype(jnp.int32)
+        ending = xp.where(has_ended & has_gained, move.status, state.ending).astype(xp.int32)
         raises = has_ended & (move.status == Status.BLOCKED) & self.has_floor
         raises &= state.raises < _FLOOR_RAISES
 
         is_recorded = (numbers == state.probe) & evaluation.is_finite
-        values = jnp.where(is_recorded, evaluation.value, state.values)
+        values = xp.where(is_recorded, evaluation.value, state.values)
         is_idle = is_probing | (has_ended & ~raises)
         is_in_doubt = (state.probe >= 0) | (least > doubtful) | is_far_off
-        probe = jnp.where(is_idle & is_in_doubt, jnp.minimum(state.probe + 1, count), state.probe)
+        probe = xp.where(is_idle & is_in_doubt, xp.minimum(state.probe + 1, count), state.probe)
         probes = is_idle & (probe >= 0) & (probe < count)
-        pick = jnp.argmin(values).astype(jnp.int32)
+        pick = xp.argmin(values).astype(xp.int32)
         is_wanted = (values[pick] < least) | (least > noise) | (is_far_off & (state.restarts == 0))
-        restarts = is_idle & ~probes & is_wanted & (values[pick] < jnp.inf)
+        restarts = is_idle & ~probes & is_wanted & (values[pick] < xp.inf)
         restarts &= state.restarts < _RESTARTS
 
-        raised = move.reached.position.at[0].add(jnp.log(_FLOOR_FACTOR).astype(least.dtype))
-        other = jnp.where(raises, raised, positions[jnp.where(probes, probe, pick)])
+        here = move.reached.position
+        raised = xp.where(xp.arange(len(here)) == 0, here + math.log(_FLOOR_FACTOR), here)
+        other = xp.where(raises, raised, positions[xp.where(probes, probe, pick)])
         starts_anew = raises | restarts
         is_over = (is_idle & ~probes & ~restarts) | (state.evaluations >= _MOST_EVALUATIONS)
         state = _State(
-            descent=select(starts_anew, self.descent.start(other), descent),
+            descent=self.descent.restarted(descent, other, starts_anew),
             least=least,
             ending=ending,
             has_gained=has_gained & ~restarts,
-            raises=jnp.where(restarts, 0, state.raises + raises.astype(jnp.int32)),
+            raises=xp.where(restarts, 0, state.raises + raises.astype(xp.int32)),
             probe=probe,
-            values=jnp.where(restarts & (numbers == pick), jnp.inf, values),
-            restarts=state.restarts + restarts.astype(jnp.int32),
+            values=xp.where(restarts & (numbers == pick), xp.inf, values),
+            restarts=state.restarts + restarts.astype(xp.int32),
             evaluations=state.evaluations + 1,
         )
-        status = jnp.where(ending == Status.RUNNING, Status.OUT_OF_STEPS, ending)
-        trial = jnp.where(starts_anew | probes, other, move.trial)
-        return state, Move(trial, jnp.where(is_over, status, Status.RUNNING), is_step, move.reached)
+        status = xp.where(ending == Status.RUNNING, Status.OUT_OF_STEPS, ending)
+        trial = xp.where(starts_anew | probes, other, move.trial)
+        return state, Move(trial, xp.where(is_over, status, Status.RUNNING), is_step, move.reached)

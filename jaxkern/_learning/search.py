@@ -25,7 +25,7 @@ from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.iteration import iterate
-from jaxkern._runtime.padding import may_use_host
+from jaxkern._runtime.padding import may_use_host, to_host
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.objectives import _scores
@@ -92,6 +92,8 @@ class Search:
         begun = _begin(given, sample, optimizer, self.is_own_limit, may_raise, limit, capacity)
         start, least, self.method, self.state, self.baseline = begun
         self.objective = replace(given, start=start, floor=least)
+        if optimizer is None:
+            self.method, self.state = to_host((self.method, self.state))
 
     def step(self, state: State) -> State:
         """One evaluation of the objective and its gradient, and the method's answer to it."""
@@ -99,9 +101,11 @@ class Search:
         if self.batches is not None:  # Values on different batches would not compare.
             judged = _value(objective, state.trial)
             objective = replace(objective, rows=self.batches[state.steps])
+        found = _value_and_gradient(objective, state.trial)
         if isinstance(method, Optax):
-            method = replace(method, objective=objective)
-        return advance(method, state, *_value_and_gradient(objective, state.trial), judged)
+            return compiled(advance)(replace(method, objective=objective), state, *found, judged)
+        with np.errstate(all="ignore"):
+            return advance(method, state, *to_host(found), judged)
 
     def run(self) -> "Search":
         """Step to the end. If Ctrl-C interrupts that, `state` is the last one reached."""

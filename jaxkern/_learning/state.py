@@ -1,4 +1,8 @@
-"""What a search is made of: evaluations, the methods that answer them, and its state."""
+"""What a search is made of: evaluations, the methods that answer them, and its state.
+
+The arithmetic of a step is slight, and would take far longer to compile than to do. So where its
+numbers are concrete NumPy does it, from the same source.
+"""
 
 import abc
 import enum
@@ -10,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern._kernel.base import Scalar
-from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import array_module
 
 _Tree = TypeVar("_Tree")
 
@@ -36,7 +40,8 @@ class Evaluation(NamedTuple):
 
     @property
     def is_finite(self) -> Bool[Array, ""]:
-        return jnp.isfinite(self.value) & jnp.isfinite(self.gradient).all()
+        xp = array_module(self)
+        return xp.isfinite(self.value) & xp.isfinite(self.gradient).all()
 
 
 class Move(NamedTuple):
@@ -82,25 +87,25 @@ class State(NamedTuple):
         return cls(position, position, least, history, steps, limit, status, limit <= 0, own)
 
 
-@compiled
 def advance(
     method: Method, state: State, value: Scalar, gradient: Array, judged: Scalar | None
 ) -> State:
     """The state after an evaluation at its trial. A `judged` value is recorded in its place."""
+    xp = array_module(value)
     evaluation = Evaluation(state.trial, value, gradient)
     own, move = method.advance(state.method, evaluation)
     value = move.reached.value if judged is None else judged
     is_best = move.is_step & (value < state.least)
     steps = state.steps + move.is_step.astype(state.steps.dtype)
     is_spent = (move.status == Status.RUNNING) & (steps >= state.limit)
-    status = jnp.where(is_spent, Status.OUT_OF_STEPS, move.status)
-    status = jnp.where((state.steps == 0) & ~evaluation.is_finite, Status.BAD_START, status)
-    is_slot = move.is_step & (jnp.arange(len(state.history)) == state.steps)
+    status = xp.where(is_spent, Status.OUT_OF_STEPS, move.status)
+    status = xp.where((state.steps == 0) & ~evaluation.is_finite, Status.BAD_START, status)
+    is_slot = move.is_step & (xp.arange(len(state.history)) == state.steps)
     return state._replace(
         trial=move.trial,
-        best=jnp.where(is_best, move.reached.position, state.best),
-        least=jnp.where(is_best, value, state.least),
-        history=jnp.where(is_slot, value, state.history),
+        best=xp.where(is_best, move.reached.position, state.best),
+        least=xp.where(is_best, value, state.least),
+        history=xp.where(is_slot, value, state.history),
         steps=steps,
         status=status.astype(steps.dtype),
         is_done=status != Status.RUNNING,
@@ -109,5 +114,6 @@ def advance(
 
 
 def select(condition: Bool[Array, ""], first: _Tree, second: _Tree) -> _Tree:
-    """`jnp.where` on two trees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+    """`where` on two trees."""
+    where = array_module((condition, first, second)).where
+    return jax.tree.map(lambda a, b: where(condition, a, b), first, second)

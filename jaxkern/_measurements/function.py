@@ -22,7 +22,7 @@ from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.precision import cast, is_floating, owned, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import Point, Points, conform, count, is_point_set, parts
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.measures import Measure
 
 Piece = tuple[Points, Float[Array, "n ..."]]
@@ -180,7 +180,7 @@ def _equal(first: Any, second: Any, roundings: int = 32) -> Any:
     for a, b in zip(left, right, strict=True):
         if a is b:
             continue
-        xp: Any = np if is_concrete((a, b)) else jnp
+        xp = array_module((a, b))
         a, b = xp.asarray(a), xp.asarray(b)
         if is_floating(a) and is_floating(b):
             tolerance = roundings * max(float(jnp.finfo(part.dtype).eps) for part in (a, b))

@@ -16,7 +16,7 @@ from jaxkern._parameters.stored import Stored
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import is_floating, owned
 from jaxkern._runtime.padding import may_use_host, to_device
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module, is_concrete
 
 
 class Parameter(Stored):
@@ -75,7 +75,7 @@ def constrained(
         return value
 
     values: Any = as_numbers(value, name)
-    xp: Any = np if is_concrete(values) else jnp
+    xp = array_module(values)
     values = xp.array(values, dtype=float)  # A copy, since the caller may change the original.
     if xp is np and not np.all((low < values) & (values < high)):
         raise InputError(f"{name} must be {_describe(low, high)}, but is {show(values)}.")

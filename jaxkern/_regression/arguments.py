@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._errors import InputError
@@ -16,7 +15,7 @@ from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import count
 from jaxkern._runtime.placement import without_explicit_axes
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.solvers._problem import Problem
 
 
@@ -44,7 +43,7 @@ def as_problem(
     if weights is not None:
         weights = per_row(weights, "weights", rows)
         if not weights.ndim:
-            weights = (np if is_concrete(weights) else jnp).broadcast_to(weights, (rows,))
+            weights = array_module(weights).broadcast_to(weights, (rows,))
         if not may_be_absent and is_concrete(weights) and not np.any(np.asarray(weights)):
             raise InputError("All weights are zero, so there is no row to fit.")
     penalty = per_row(penalty, "penalty", rows)

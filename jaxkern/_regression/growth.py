@@ -17,7 +17,7 @@ from jaxkern._points.ragged import RaggedSet
 from jaxkern._points.sets import Points, count, is_point_set, parts
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.padding import may_use_host, resized, to_device
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.solvers._low_rank.nystrom import Nystrom, NystromPosterior
 from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._problem import Problem
@@ -139,7 +139,7 @@ def _joined(X: Points, Z: Points, dtype: np.dtype) -> Points:
     def join(first: Any, second: Any) -> Any:
         if isinstance(first, RaggedSet):
             return first.followed_by(second)
-        xp: Any = np if is_concrete((first, second)) else jnp
+        xp = array_module((first, second))
         common = dtype if is_floating(first) or is_floating(second) else jnp.result_type(int)
         return xp.concatenate([xp.asarray(part, common) for part in (first, second)])
 

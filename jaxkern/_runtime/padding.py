@@ -7,11 +7,10 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxkern._runtime.tracing import is_concrete, is_tracing
+from jaxkern._runtime.tracing import array_module, is_concrete, is_tracing
 
 _FINE_STEPS = 8  # Lengths to an octave, once arithmetic matters. They add an eighth at most.
 
@@ -35,7 +34,7 @@ def resized(tree: PyTree, length: int, fill: Any = None) -> PyTree:
     def resize(array: Any) -> Any:
         if not eqx.is_array(array) or not array.ndim or len(array) == length:
             return array
-        xp: Any = np if is_concrete(array) else jnp
+        xp = array_module(array)
         kept = xp.asarray(array)[:length]
         extra = xp.repeat(kept[-1:], length - len(kept), axis=0)
         return xp.concatenate([kept, extra if fill is None else xp.full_like(extra, fill)])
@@ -49,3 +48,8 @@ def to_device(tree: PyTree) -> PyTree:
     return jax.tree.map(
         lambda leaf: jax.device_put(np.array(leaf)) if is_host(leaf) else leaf, tree
     )
+
+
+def to_host(tree: PyTree) -> PyTree:
+    """A tree of arrays as one of NumPy arrays, if it is concrete."""
+    return jax.tree.map(np.asarray, tree) if is_concrete(tree) else tree

@@ -1,14 +1,22 @@
 """Telling values from tracers, and holding values constant under a derivative."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.extend.core
+import numpy as np
 from jaxtyping import PyTree
 
 
 def is_concrete(tree: PyTree) -> bool:
     """Whether Python can read every value in `tree` now."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def array_module(tree: PyTree) -> Any:
+    """NumPy if `tree` is concrete, since it compiles nothing, and otherwise `jax.numpy`."""
+    return np if is_concrete(tree) else jax.numpy
 
 
 def stop_gradient(tree: PyTree) -> PyTree:

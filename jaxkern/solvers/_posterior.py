@@ -26,7 +26,7 @@ from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.padding import may_use_host, resized, to_device
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module
 from jaxkern.solvers._problem import System
 from jaxkern.solvers._report import Report
 
@@ -152,7 +152,7 @@ class ExactPosterior(Posterior):
         if isinstance(
             self.inverse, Triangle
         ):  # The factor of an absent row is a 1 on the diagonal.
-            xp: Any = np if is_concrete(self.inverse) else jnp
+            xp = array_module(self.inverse)
             upper = xp.asarray(self.inverse.upper)[:rows, :rows]
             is_new = np.arange(rows) >= len(upper)
             inverse = Triangle(

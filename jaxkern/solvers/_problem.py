@@ -18,7 +18,7 @@ from jaxkern._points.precision import cast
 from jaxkern._points.sets import Point, Points, count, take
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
 from jaxkern._runtime.padding import resized
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module, is_concrete
 
 
 class _Rows(eqx.Module):
@@ -45,7 +45,7 @@ class _Rows(eqx.Module):
 
     def take_padded(self, rows: Any) -> Self:
         """As `take`, where a row past the end is a copy of the last one, with weight 0."""
-        xp: Any = np if is_concrete(rows) else jnp
+        xp = array_module(rows)
         taken, is_real = self.take(xp.minimum(rows, self.rows - 1)), rows < self.rows
         weights = is_real.astype(self.dtype)  # type: ignore[attr-defined]
         if taken.weights is not None:

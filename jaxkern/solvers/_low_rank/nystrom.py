@@ -29,7 +29,7 @@ from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.mesh import checked_mesh
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.randomness import or_default
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._low_rank.centres import CentreBasis, usual_jitter
 from jaxkern.solvers._low_rank.factor import LowRankFactor
@@ -216,7 +216,7 @@ def _draw(problem: Problem, number: int, key: PRNGKeyArray | None) -> Points:
     edges = np.arange(number + 1, dtype=np.int64) * pool // number
     with jax.ensure_compile_time_eval():
         rows: Any = jax.random.randint(or_default(key), (number,), edges[:-1], edges[1:], jnp.int32)
-    xp: Any = np if is_concrete(rows) else jnp
+    xp = array_module(rows)
     return problem.take(xp.asarray(rows) if present is None else xp.asarray(present)[rows]).points
 
 
