@@ -131,6 +131,7 @@ def _with_features(k: Kernel, X: Points, features: int, key: PRNGKeyArray) -> Ke
         return from_features(fourier(k, features, as_matrix(X, float).shape[1], key=key))  # type: ignore[arg-type]
     except InputError as error:
         raise InputError(
-            f"sample_paths needs a kernel with a spectrum or explicit features, and {k} has "
-            "neither. model.sample draws at given points under any kernel."
+            "sample_paths needs a kernel with a spectrum or explicit features, and its "
+            f"{k._name or type(k).__name__.lower()} term has neither. model.sample draws at given points "
+            "under any kernel."
         ) from error

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import equinox as eqx
 import jax
 
-from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.device import device_in_use, on_route
 from jaxkern._runtime.effort import compiler_options
 from jaxkern._runtime.tracing import is_tracing
 
@@ -69,13 +69,13 @@ class _Program:
         self.tuned: Any = None
 
     def whole(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
-        """Run it outside any trace, where it can have options of its own."""
-        # The options are a CPU's, and the same shapes may come on an accelerator later.
-        if device_in_use(arrays).is_accelerator:
-            return self.part(arrays)
+        """Run it outside any trace. There the platform is known, so only its routes are traced."""
+        is_accelerator = device_in_use(arrays).is_accelerator
+        run = self.part if is_accelerator or jax.config.values["jax_disable_jit"] else self._on_cpu
+        return on_route(is_accelerator, lambda: run(arrays))
+
+    def _on_cpu(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
         if self.tuned is None:
-            if jax.config.values["jax_disable_jit"]:
-                return self.part(arrays)
             options = compiler_options(self.part.trace(arrays).jaxpr)
             self.tuned = jax.jit(self.function, compiler_options=options)
         return self.tuned(arrays)
