@@ -96,7 +96,8 @@ class LBFGS(Method):
 
     def restarted(self, state: _State, position: Array, condition: Bool[Array, ""]) -> _State:
         """If `condition`, a new descent. Its first line has no curvature, so the memory clears."""
-        line, quiet = select(condition, (_Line.before(position), 0), (state.line, state.quiet))
+        fresh = _Line.before(position), 0 * state.quiet
+        line, quiet = select(condition, fresh, (state.line, state.quiet))
         return state._replace(line=line, quiet=quiet)
 
     def advance(self, state: _State, evaluation: Evaluation) -> tuple[_State, Move]:

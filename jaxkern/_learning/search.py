@@ -101,11 +101,13 @@ class Search:
         if self.batches is not None:  # Values on different batches would not compare.
             judged = _value(objective, state.trial)
             objective = replace(objective, rows=self.batches[state.steps])
-        found = _value_and_gradient(objective, state.trial)
+        value, gradient = _value_and_gradient(objective, state.trial)
         if isinstance(method, Optax):
-            return compiled(advance)(replace(method, objective=objective), state, *found, judged)
+            return compiled(advance)(
+                replace(method, objective=objective), state, value, gradient, judged
+            )
         with np.errstate(all="ignore"):
-            return advance(method, state, *to_host(found), judged)
+            return advance(method, state, to_host(value), to_host(gradient), judged)
 
     def run(self) -> "Search":
         """Step to the end. If Ctrl-C interrupts that, `state` is the last one reached."""

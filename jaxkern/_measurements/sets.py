@@ -60,8 +60,8 @@ class Measurements(PointSet):
     def compacted(self) -> Self:
         """The same rows, without the sites that none of them reads. They must be concrete."""
         kinds: list[Functionals] = []
-        chosen, starts = np.array(self.row_numbers()), [0]
-        old = chosen.copy()
+        old = np.arange(len(self)) if self.chosen is None else np.asarray(self.chosen)
+        chosen, starts = old.copy(), [0]
         for kind in self.kinds:
             is_own = (starts[-1] <= old) & (old < starts[-1] + kind.rows)
             sites, component = np.divmod(old[is_own] - starts[-1], kind.width)

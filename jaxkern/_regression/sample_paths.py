@@ -132,6 +132,6 @@ def _with_features(k: Kernel, X: Points, features: int, key: PRNGKeyArray) -> Ke
     except InputError as error:
         raise InputError(
             "sample_paths needs a kernel with a spectrum or explicit features, and its "
-            f"{k._name or type(k).__name__.lower()} term has neither. model.sample draws at given points "
-            "under any kernel."
+            f"{k._name or type(k).__name__.lower()} term has neither. model.sample draws at "
+            "given points under any kernel."
         ) from error

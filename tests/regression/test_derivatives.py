@@ -118,9 +118,7 @@ def test_everything_lowers_for_accelerators_at_full_precision(solver, x64_off):
 
 def test_routes_for_the_cpu_stay_out_of_the_gpu_program():
     step = jax.value_and_grad(jk.objectives.negative_log_likelihood)
-    small, large = (
-        lowered(step, jk.gaussian(), np.zeros((n, 3)), np.zeros(n), 0.1, platform="cuda")
-        for n in (100, 4000)
-    )
-    assert "stablehlo.while" not in large
-    assert large.count("dot_general") == small.count("dot_general")
+    arguments = jk.gaussian(), np.zeros((4000, 3)), np.zeros(4000), 0.1
+    cpu, gpu = (lowered(step, *arguments, platform=platform) for platform in ("cpu", "cuda"))
+    tile = "tensor<500x500xf64>"  # It fits the cache of a CPU.
+    assert tile in cpu and tile not in gpu

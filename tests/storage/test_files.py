@@ -206,8 +206,8 @@ def test_float64_needs_x64(model, path):
 
 def test_newer_version(model, path):
     jk.save(path, model)
-    rewrite(path, lambda description, _: description.update(version=2))
-    assert "version 2" in refusal(path)
+    rewrite(path, lambda description, _: description.update(version=99))
+    assert "version 99" in refusal(path)
 
 
 @pytest.mark.parametrize(
