@@ -39,7 +39,7 @@ class _Line(NamedTuple):
 
     @classmethod
     def along(cls, origin: Evaluation, direction: Array, length: Array) -> "_Line":
-        xp = array_module(origin)
+        xp = array_module(origin.value)
         no = xp.zeros((), bool)
         return cls(origin, direction, length, origin, xp.zeros_like(length), xp.int32(0), no, no)
 
@@ -52,7 +52,7 @@ class _Line(NamedTuple):
 
     def after(self, trial: Evaluation, least_gain: Scalar) -> tuple["_Line", Bool[Array, ""]]:
         """The line with its next trial, and whether that is to be taken."""
-        xp = array_module(trial)
+        xp = array_module(trial.value)
         length, derivative = self.length, xp.sum(self.origin.gradient * self.direction)
         ceiling = self.best.value + _DECREASE * (length - self.best_length) * derivative
         is_lower = trial.is_finite & (trial.value < ceiling)
@@ -101,7 +101,7 @@ class LBFGS(Method):
         return state._replace(line=line, quiet=quiet)
 
     def advance(self, state: _State, evaluation: Evaluation) -> tuple[_State, Move]:
-        xp, origin = array_module(evaluation), state.line.origin
+        xp, origin = array_module(evaluation.value), state.line.origin
         least_gain = self.tolerance * xp.abs(origin.value)
         line, goes_on = state.line.after(evaluation, least_gain)
         here, has_moved = line.best, line.best_length > 0

@@ -58,7 +58,7 @@ class Restarted(Method):
         return _State(descent, infinity, zero, no, zero, zero - 1, values, zero, zero)
 
     def advance(self, state: _State, evaluation: Evaluation) -> tuple[_State, Move]:
-        xp = array_module(evaluation)
+        xp = array_module(evaluation.value)
         positions, doubtful, noise, is_far_off = self.candidates
         numbers = xp.arange(count := len(positions), dtype=xp.int32)
         is_probing = (state.probe >= 0) & (state.probe < count)

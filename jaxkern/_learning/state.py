@@ -5,7 +5,6 @@ numbers are concrete NumPy does it, from the same source.
 """
 
 import abc
-import enum
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -14,13 +13,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern._kernel.base import Scalar
-from jaxkern._runtime.tracing import array_module
+from jaxkern._runtime.tracing import array_module, is_concrete
 
 _Tree = TypeVar("_Tree")
 
 
-class Status(enum.IntEnum):
-    """Whether a search has ended, and why."""
+class Status:
+    """Whether a search has ended, and why. They are plain integers, which arrays can hold."""
 
     RUNNING = 0
     CONVERGED = 1
@@ -40,7 +39,7 @@ class Evaluation(NamedTuple):
 
     @property
     def is_finite(self) -> Bool[Array, ""]:
-        xp = array_module(self)
+        xp = array_module(self.value)
         return xp.isfinite(self.value) & xp.isfinite(self.gradient).all()
 
 
@@ -115,5 +114,6 @@ def advance(
 
 def select(condition: Bool[Array, ""], first: _Tree, second: _Tree) -> _Tree:
     """`where` on two trees."""
-    where = array_module((condition, first, second)).where
-    return jax.tree.map(lambda a, b: where(condition, a, b), first, second)
+    if is_concrete(condition):
+        return first if condition else second
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

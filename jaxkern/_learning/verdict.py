@@ -74,7 +74,7 @@ class Baseline(NamedTuple):
 
 def warn_of_ending(state: State, *, is_own_limit: bool) -> bool:
     """Warn, and return true, if the search did not converge. A limit that was set is no fault."""
-    status = Status(int(state.status))
+    status = int(state.status)
     if is_told := status in _ENDINGS and (is_own_limit or status == Status.LOST):
         warn(_ENDINGS[status].format(steps=int(state.steps)), ConvergenceWarning)
     return is_told

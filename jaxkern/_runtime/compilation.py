@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import equinox as eqx
 import jax
 
-from jaxkern._runtime.device import device_in_use, on_route
-from jaxkern._runtime.effort import compiler_options
+from jaxkern._runtime.device import is_on_accelerator, on_route
+from jaxkern._runtime.effort import compiler_options, is_small
+from jaxkern._runtime.threads import one_blas_thread
 from jaxkern._runtime.tracing import is_tracing
 
 _Arguments = ParamSpec("_Arguments")
@@ -67,18 +68,23 @@ class _Program:
         precise.__name__ = precise.__qualname__ = fn.__name__
         self.function, self.part = precise, jax.jit(precise)
         self.tuned: Any = None
+        self.is_small = False
 
     def whole(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
         """Run it outside any trace. There the platform is known, so only its routes are traced."""
-        is_accelerator = device_in_use(arrays).is_accelerator
+        is_accelerator = is_on_accelerator(arrays)
         run = self.part if is_accelerator or jax.config.values["jax_disable_jit"] else self._on_cpu
         return on_route(is_accelerator, lambda: run(arrays))
 
     def _on_cpu(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
         if self.tuned is None:
-            options = compiler_options(self.part.trace(arrays).jaxpr)
-            self.tuned = jax.jit(self.function, compiler_options=options)
-        return self.tuned(arrays)
+            self.is_small = is_small(self.part.trace(arrays).jaxpr)
+            self.tuned = jax.jit(self.function, compiler_options=compiler_options(self.is_small))
+        if not self.is_small:
+            return self.tuned(arrays)
+        with one_blas_thread():
+            skeleton, results = self.tuned(arrays)
+            return skeleton, jax.block_until_ready(results)
 
 
 _whole, _part = (functools.lru_cache(_MOST_PROGRAMS)(_Program) for _ in range(2))

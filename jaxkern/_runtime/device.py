@@ -15,8 +15,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 from jaxtyping import Array, Bool, PyTree
 
-from jaxkern._runtime.tracing import is_concrete
-
 _Result = TypeVar("_Result")
 _Size = TypeVar("_Size")
 
@@ -62,6 +60,11 @@ def device_in_use(data: PyTree = None) -> Device:
         return Device("cpu", host_bytes())
     limit = (device.memory_stats() or {}).get("bytes_limit")
     return Device(device.platform, limit or _UNREPORTED_ACCELERATOR_BYTES)
+
+
+def is_on_accelerator(data: PyTree) -> bool:
+    """`device_in_use(data).is_accelerator`, without the time that reading its memory takes."""
+    return (_imitated.value or _committed_device(data) or _default_device()).platform != "cpu"
 
 
 def accelerator_bytes() -> float:
@@ -144,9 +147,14 @@ def _known_route() -> bool | None:
     return imitated.is_accelerator if route is None and imitated is not None else route
 
 
+def is_committed(leaf: Any) -> bool:
+    """Whether `leaf` is a concrete array that has been placed on devices by choice."""
+    return isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) and leaf.committed
+
+
 def _committed_device(data: PyTree) -> Any:
     for leaf in jax.tree.leaves(data):
-        if isinstance(leaf, jax.Array) and is_concrete(leaf) and leaf.committed:
+        if is_committed(leaf):
             return next(iter(leaf.sharding.addressable_devices), None)
     return None
 

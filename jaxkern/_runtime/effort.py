@@ -13,9 +13,13 @@ _UNOPTIMIZED = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_s
 _ALWAYS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
-def compiler_options(program: Any) -> dict[str, Any]:
-    """The options for a traced program."""
-    return _ALWAYS | (_UNOPTIMIZED if _numbers(program) < _FEW_NUMBERS else {})
+def is_small(program: Any) -> bool:
+    """Whether a traced program computes few numbers."""
+    return _numbers(program) < _FEW_NUMBERS
+
+
+def compiler_options(is_small: bool) -> dict[str, Any]:
+    return _ALWAYS | (_UNOPTIMIZED if is_small else {})
 
 
 def _numbers(node: Any) -> float:

@@ -11,8 +11,8 @@ from jaxtyping import Array, PyTree
 
 from jaxkern._errors import InputError
 from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.device import is_committed
 from jaxkern._runtime.placement import with_auto_axes
-from jaxkern._runtime.tracing import is_concrete
 
 
 def checked_mesh(mesh: Any) -> Mesh | None:
@@ -71,8 +71,7 @@ class Devices:
             return tree
 
         def placed(leaf: Any) -> Any:
-            is_committed = isinstance(leaf, jax.Array) and is_concrete(leaf) and leaf.committed
-            if not is_committed or leaf.devices() == set(mesh.devices.flat):
+            if not is_committed(leaf) or leaf.devices() == set(mesh.devices.flat):
                 return leaf
             return jax.device_put(leaf, jax.NamedSharding(with_auto_axes(mesh), PartitionSpec()))
 

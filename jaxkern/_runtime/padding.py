@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from jaxkern._runtime.device import is_committed
 from jaxkern._runtime.tracing import array_module, is_concrete, is_tracing
 
 _FINE_STEPS = 8  # Lengths to an octave, once arithmetic matters. They add an eighth at most.
@@ -24,8 +25,7 @@ def standard_length(length: int, coarse: int) -> int:
 
 def may_use_host(tree: PyTree) -> bool:
     """Whether the arrays of `tree`, and what is computed from them, may pass through the host."""
-    is_placed = lambda leaf: isinstance(leaf, jax.Array) and leaf.committed
-    return not is_tracing() and not any(map(is_placed, jax.tree.leaves(tree)))
+    return not is_tracing() and not any(map(is_committed, jax.tree.leaves(tree)))
 
 
 def resized(tree: PyTree, length: int, fill: Any = None) -> PyTree:
