@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +35,7 @@ class CentreBasis(Basis):
     centres: Points
     triangle: Triangle
     takes_shortcut: Bool[Array, ""] | bool
+    leading_inverse: Any = None  # The corner of U⁻ᵀ that the shortcut applies to each row.
 
     @classmethod
     def of(cls, k: Kernel, centres: Points, rows: int, precision: Array) -> "CentreBasis":
@@ -47,7 +49,10 @@ class CentreBasis(Basis):
         squares = jnp.mean(dot(tail.T, tail) ** 2, axis=0)
         gains = jnp.sum(Triangle(tail).whiten(jnp.eye(len(tail), dtype=tail.dtype)) ** 2, axis=0)
         error = float(jnp.finfo(gram.dtype).eps) * precision * jnp.sum(squares * gains)
-        return cls(m, centres, triangle, jax.lax.stop_gradient(error) < _SHORTCUT_ERROR)
+        corner = Triangle(triangle.upper[:leading, :leading]).whiten(
+            jnp.eye(leading, dtype=gram.dtype)
+        )
+        return cls(m, centres, triangle, jax.lax.stop_gradient(error) < _SHORTCUT_ERROR, corner)
 
     def summed(self, over_rows: Callable[[Basis], Sums]) -> Sums:
         """An accelerator waits for the host at a branch, so it takes one for all the blocks."""
@@ -71,7 +76,10 @@ class CentreBasis(Basis):
         def deflate() -> list[Array]:
             leading = self.size // _CENTRES_PER_LEADING
             top = self.triangle.upper[:leading]
-            head = Triangle(top[:, :leading]).whiten(cross[:leading])
+            # A call of BLAS here would leave its threads spinning, and slow the products. One step
+            # of refinement makes the inverse as accurate as a substitution.
+            head = dot(self.leading_inverse, cross[:leading])
+            head += dot(self.leading_inverse, cross[:leading] - dot(top[:, :leading].T, head))
             first, *rest = (cross[panel] - dot(top[:, panel].T, head) for panel in slices)
             return [jnp.concatenate([head, first[leading:]]), *rest]
 
