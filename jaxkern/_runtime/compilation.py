@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 
 from jaxkern._runtime.device import is_on_accelerator, on_route
-from jaxkern._runtime.effort import compiler_options, is_small
+from jaxkern._runtime.effort import Effort
 from jaxkern._runtime.threads import one_blas_thread
 from jaxkern._runtime.tracing import is_tracing
 
@@ -78,8 +78,8 @@ class _Program:
 
     def _on_cpu(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
         if self.tuned is None:
-            self.is_small = is_small(self.part.trace(arrays).jaxpr)
-            self.tuned = jax.jit(self.function, compiler_options=compiler_options(self.is_small))
+            self.is_small, options = Effort.of(self.part.trace(arrays).jaxpr)
+            self.tuned = jax.jit(self.function, compiler_options=options)
         if not self.is_small:
             return self.tuned(arrays)
         with one_blas_thread():

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
-from jaxkern._runtime import compilation
+from jaxkern._runtime import compilation, threads
 from jaxkern._runtime.device import Device, imitating
+from jaxkern._runtime.effort import Effort
 from tests.truth import close, noisy_table
 
 
@@ -96,3 +97,23 @@ def test_old_programs_are_freed(monkeypatch):
 
     before = maps_after(range(2, 6))
     assert maps_after(range(6, 26)) < before + 20
+
+
+def test_only_programs_that_compute_little_count_as_small():
+    def is_small(k, rows):
+        return Effort.of(jax.make_jaxpr(jk.gram)(k, np.zeros(rows))).is_small
+
+    assert is_small(jk.gaussian(), 300) and not is_small(jk.gaussian(), 3000)
+    assert not is_small(jk.matern(1.3), 300)  # Each entry is an integral.
+    endless = lambda x: jax.lax.while_loop(lambda x: x < 1, lambda x: 2 * x, x)
+    assert not Effort.of(jax.make_jaxpr(endless)(0.1)).is_small
+
+
+def test_blas_has_one_thread_only_during_a_small_program():
+    jk.ridge(jk.gaussian(), [0.0], [1.0], 0.1)
+    counts = lambda: {library["num_threads"] for library in threads._libraries().info()}
+    with threads._libraries().limit(limits=2):
+        with threads.one_blas_thread():
+            assert counts() <= {1}
+        jk.ridge(jk.gaussian(), [0.0], [1.0], 0.1)
+        assert counts() <= {2}
