@@ -39,6 +39,7 @@ class Optax(Method):
 
     def start(self, position: Float[Array, " size"]) -> _State:
         own = jax.tree.map(jnp.asarray, self.optimizer.init(self.objective.free(position)))
+        # A weakly typed number would change its type at the first update.
         own = jax.tree.map(lambda a: a.astype(a.dtype) if eqx.is_inexact_array(a) else a, own)
         zero, infinity = jnp.int32(0), jnp.full((), jnp.inf, position.dtype)
         return _State(own, position, zero, infinity, zero, infinity, infinity)

@@ -36,7 +36,6 @@ from jaxkern.solvers._problem import System
 _WITH_LENGTHSCALES = (1, 1, 1), (0.3, 1, 1), (0.1, 1, 1), (0.03, 1, 1), (0.3, 1, 0.01)
 _WITHOUT_LENGTHSCALES = (1, 1, 1), (1, 1e2, 1), (1, 1e4, 0.3), (1, 1e6, 0.1), (1, 1e4, 0.01)
 _WITH_PERIODS = (1, 1, 1), (1, 1, 0.01)  # These take their periods from the periodogram.
-OTHER_STARTS = len(_WITH_LENGTHSCALES)
 _SHORTEST = 0.01  # Of the spread of its column. Below this a lengthscale may link no two rows.
 FAR_OFF = 1e3  # A lengthscale that differs so much from that spread has next to no gradient.
 _FREQUENCIES = 2048

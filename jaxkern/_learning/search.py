@@ -17,7 +17,7 @@ from jaxkern._learning.batches import Batches, on_device, prepared
 from jaxkern._learning.lbfgs import LBFGS
 from jaxkern._learning.objective import Objective, Setting
 from jaxkern._learning.optimizers import Optax
-from jaxkern._learning.rescaling import FAR_OFF, OTHER_STARTS, Survey, other_starts, step_scales
+from jaxkern._learning.rescaling import FAR_OFF, Survey, other_starts, step_scales
 from jaxkern._learning.restarts import Candidates, Restarted
 from jaxkern._learning.state import Method, State, Status, advance
 from jaxkern._learning.verdict import Baseline
@@ -25,7 +25,7 @@ from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.iteration import iterate
-from jaxkern._runtime.padding import may_use_host, to_host
+from jaxkern._runtime.padding import to_host
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.objectives import _scores
@@ -68,13 +68,8 @@ class Search:
             problem = replace(problem, kernel=jax.tree.map(_narrowed, problem.kernel))
         self.batches = None if batch_size is None else Batches(problem, batch_size, key)
         if self.batches is None:
-            pads &= (
-                solver._pads(problem.points) and not problem.penalty.ndim and may_use_host(problem)
-            )
-            rows = (
-                problem.padded(solver._padded_rows(problem.points)) if pads else prepared(problem)
-            )
-            rows = on_device(rows)
+            pads = pads and not problem.penalty.ndim
+            rows = on_device(solver._padded(prepared(problem)) if pads else prepared(problem))
         else:
             rows, steps = self.batches[-1], _BATCH_STEPS if steps is None else steps
             optimizer = optimizer or _decaying_adam(steps)
@@ -201,7 +196,7 @@ def _begin(
     method: Method
     if optimizer is None:
         never = jnp.full((), jnp.inf, position.dtype)
-        unused = jnp.tile(position, (OTHER_STARTS, 1))  # All searches then share one program.
+        unused = position[None]  # No value exceeds `never`, so it is not tried.
         candidates = Candidates(unused, never, never, jnp.asarray(False))
         if is_default:
             found = Survey.of(k, system)

@@ -12,7 +12,6 @@ from jaxkern._kernel.base import Scalar
 from jaxkern._regression.evidence import LeaveOneOut, Likelihood
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
-from jaxkern._runtime.padding import may_use_host
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
@@ -32,10 +31,7 @@ def _score(formula: Callable[[Solver, System, Key], tuple[Scalar, Report]]) -> S
 
     @functools.wraps(formula)
     def score(solver: Solver, problem: Problem, key: Key) -> Scalar:
-        rows = problem
-        if solver._pads(problem.points) and may_use_host((solver, problem)):
-            rows = problem.padded(solver._padded_rows(problem.points))
-        value, report = evaluate(solver, solver._devices.place(rows), key)
+        value, report = evaluate(solver, solver._devices.place(solver._padded(problem)), key)
         raise_if_failed(solver, problem, report, is_objective=True)
         return value
 

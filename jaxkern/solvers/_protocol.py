@@ -49,9 +49,9 @@ class Solver(eqx.Module):
 
     def _posterior(self, problem: Problem) -> Posterior:
         """Solve from Python. A solver may override this to stream rows or to show progress."""
-        if not (self._pads(problem.points) and may_use_host((self, problem))):
+        if (rows := self._padded(problem)) is problem:
             return _posterior(self, problem)
-        padded: Any = _posterior(self, problem.padded(self._padded_rows(problem.points)))
+        padded: Any = _posterior(self, rows)
         posterior = padded.resized(problem.rows)
         return to_device(replace(posterior, weights=None) if problem.weights is None else posterior)
 
@@ -63,6 +63,12 @@ class Solver(eqx.Module):
         They took the place of absent ones, from `start` on.
         """
         return self._factor(system)
+
+    def _padded(self, problem: Problem) -> Problem:
+        """`problem` with the absent rows that let it share programs, if it can have them."""
+        if not (self._pads(problem.points) and may_use_host((self, problem))):
+            return problem
+        return problem.padded(self._padded_rows(problem.points))
 
     def _pads(self, points: Points) -> bool:
         is_small = count(points) <= _MOST_ROWS_PADDED
