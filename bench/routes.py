@@ -28,15 +28,15 @@ def co2(jk):
 
 def kin40k(jk):
     X, y, X_test, y_test = uci("kin40k", 0)
-    learned = jk.learn(1.0 * jk.matern(1.5, np.ones(8)), X[:2500], y[:2500], steps=12)
+    learned = jk.learn(1.0 * jk.matern(1.5, np.ones(8)), X[:2100], y[:2100], steps=6)
     ridge = lambda solver: jk.ridge(
-        learned.kernel, X[:12_000], y[:12_000], learned.penalty, solver=solver
+        learned.kernel, X[:4000], y[:4000], learned.penalty, solver=solver
     )
     models = {
-        "learn, 2,500 rows": learned,
-        "ridge, iterative, 12,000 rows": ridge(jk.solvers.ConjugateGradient(tolerance=1e-5)),
-        "ridge, Nystrom, 12,000 rows": ridge(jk.solvers.Nystrom(1000)),
-        "fit, 1,200 rows": jk.fit(X[:1200], y[:1200]),
+        "learn, 2,100 rows": learned,
+        "ridge, iterative, 4,000 rows": ridge(jk.solvers.ConjugateGradient(tolerance=1e-5)),
+        "ridge, Nystrom, 4,000 rows": ridge(jk.solvers.Nystrom(600)),
+        "fit, 600 rows": jk.fit(X[:600], y[:600]),
     }
     return models, X_test, y_test
 
