@@ -4,12 +4,13 @@ A file is read by the decoders of its own version. A new version starts from tho
 adds kinds, or replaces those whose records have changed.
 """
 
-from jaxkern._storage import version1, version2
+from jaxkern._storage import version1, version2, version3
 from jaxkern._storage.fields import Decoder
 
 DECODERS: dict[int, dict[str, Decoder]] = {
     1: version1.DECODERS,
     2: version1.DECODERS | version2.DECODERS,
+    3: version1.DECODERS | version2.DECODERS | version3.DECODERS,
 }
 
 

@@ -82,14 +82,14 @@ def test_field_that_no_record_holds_is_not_lost_silently():
 
 
 def test_each_version_is_read_by_its_own_decoders(monkeypatch, tmp_path):
-    """A version 3 whose Gaussian kernel records a frequency, one over the lengthscale."""
+    """A version 4 whose Gaussian kernel records a frequency, one over the lengthscale."""
     jk.save(tmp_path / "old", k := 3.0 * jk.gaussian(4.0))
     changed = {"gaussian": lambda *, frequency: jk.gaussian(1 / frequency)}
-    monkeypatch.setitem(migrations.DECODERS, 3, migrations.DECODERS[2] | changed)
+    monkeypatch.setitem(migrations.DECODERS, 4, migrations.DECODERS[3] | changed)
     encode = lambda k: Record("gaussian", frequency=1 / k.lengthscale)
     monkeypatch.setitem(ENCODERS, type(k.kernel), encode)
     jk.save(tmp_path / "new", k)
 
-    assert '"version": 3' in description(tmp_path / "new")
+    assert '"version": 4' in description(tmp_path / "new")
     assert "frequency" in description(tmp_path / "new")
     assert repr(jk.load(tmp_path / "old")) == repr(jk.load(tmp_path / "new")) == repr(k)
