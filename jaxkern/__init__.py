@@ -19,6 +19,7 @@ from jaxkern._catalogue.custom import kernel
 from jaxkern._catalogue.dot_product import geometric, linear, polynomial
 from jaxkern._catalogue.featured import from_features
 from jaxkern._catalogue.matern import matern
+from jaxkern._catalogue.oscillator import oscillator
 from jaxkern._catalogue.radial import gaussian, rational_quadratic
 from jaxkern._catalogue.sobolev import bessel_potential, sobolev
 from jaxkern._combinators.centering import center
@@ -89,6 +90,7 @@ __all__ = [
     "modulate",
     "normalize",
     "objectives",
+    "oscillator",
     "parameters",
     "pde",
     "penalty_path",

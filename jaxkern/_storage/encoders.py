@@ -8,6 +8,7 @@ from jaxkern._catalogue import (
     dot_product,
     featured,
     matern,
+    oscillator,
     radial,
     sobolev,
 )
@@ -51,6 +52,7 @@ ENCODERS: dict[type, Encoder] = {
     columnwise.Laplace: encoder("laplace", "lengthscale"),
     columnwise.Periodic: encoder("periodic", "period", "lengthscale"),
     columnwise.Cosine: encoder("cosine", "frequency"),
+    oscillator.Oscillator: encoder("oscillator", "period", "quality"),
     dot_product.Linear: encoder("linear"),
     dot_product.Polynomial: encoder("polynomial", "degree", "offset"),
     dot_product.Geometric: encoder("geometric", "degree"),

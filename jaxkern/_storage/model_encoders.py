@@ -10,11 +10,12 @@ from jaxkern._regression.sample_paths import SamplePaths
 from jaxkern._storage.fields import Encoder, Record, encoder
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant
-from jaxkern.solvers import Cholesky, ConjugateGradient, Eigen, Nystrom, Primal
+from jaxkern.solvers import Cholesky, ConjugateGradient, Eigen, Nystrom, Primal, StateSpace
 from jaxkern.solvers._low_rank.nystrom import NystromPosterior
 from jaxkern.solvers._low_rank.primal import PrimalPosterior
 from jaxkern.solvers._posterior import ExactPosterior
 from jaxkern.solvers._report import Report
+from jaxkern.solvers._state_space.solver import StateSpacePosterior
 
 
 def _conjugate_gradient(solver: ConjugateGradient) -> Record:
@@ -47,6 +48,8 @@ def _solution(model: Model) -> Record:
     fields |= {"weights": posterior.weights}
     if isinstance(posterior, PrimalPosterior):
         return Record("solution.primal", **fields, primal=posterior.primal, spread=posterior.spread)
+    if isinstance(posterior, StateSpacePosterior):
+        return Record("solution.state_space", **fields)
     kind = "solution.iterative" if isinstance(model.solver, ConjugateGradient) else "solution.dense"
     return Record(kind, **fields, solver=model.solver)
 
@@ -77,6 +80,7 @@ ENCODERS: dict[type, Encoder] = {
     Cholesky: encoder("solvers.cholesky"),
     Eigen: encoder("solvers.eigen"),
     Primal: encoder("solvers.primal"),
+    StateSpace: encoder("solvers.state_space", "_is_stand_in"),
     ConjugateGradient: _conjugate_gradient,
     Nystrom: _nystrom,
     Triangle: encoder("triangle", "upper"),

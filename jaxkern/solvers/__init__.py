@@ -4,5 +4,6 @@ from jaxkern.solvers._conjugate_gradient import ConjugateGradient
 from jaxkern.solvers._dense import Cholesky, Eigen
 from jaxkern.solvers._low_rank.nystrom import Nystrom
 from jaxkern.solvers._low_rank.primal import Primal
+from jaxkern.solvers._state_space.solver import StateSpace
 
-__all__ = ["Cholesky", "ConjugateGradient", "Eigen", "Nystrom", "Primal"]
+__all__ = ["Cholesky", "ConjugateGradient", "Eigen", "Nystrom", "Primal", "StateSpace"]

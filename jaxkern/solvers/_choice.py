@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxkern._errors import InputError
+from jaxkern._parameters.stored import replace
 from jaxkern._points.frames import ColumnNames
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.placement import without_explicit_axes
@@ -15,14 +16,22 @@ from jaxkern.solvers._dense import Cholesky
 from jaxkern.solvers._low_rank.primal import Primal, has_at_most
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._state_space.solver import StateSpace, count_states
+
+# Below this a dense solve is done, even the few dozen of a search, while the filter still compiles.
+_FEWEST_ROWS_FILTERED = 2000
+_ROWS_PER_STATE = 150
 
 
 def choose(solver: Solver | None, problem: Problem, columns: ColumnNames = ()) -> Solver:
     """`solver`, or an exact one picked from shapes, structure and the device, configured."""
-    if solver is None:
+    if solver is None or is_stand_in(solver):
         if _suits_primal(problem):
             return Primal()
-        solver = Cholesky() if is_dense_affordable(problem) else ConjugateGradient()
+        if suits_state_space(problem):
+            solver = replace(StateSpace(), _is_stand_in=True)
+        else:
+            solver = Cholesky() if is_dense_affordable(problem) else ConjugateGradient()
     return jax.tree.map(without_explicit_axes, matched(solver, columns))._configured(problem)
 
 
@@ -35,6 +44,21 @@ def matched(solver: Any, columns: ColumnNames) -> Any:
 
 def is_dense_affordable(problem: Problem) -> bool:
     return Cholesky()._dense_bytes(problem) < device_in_use(problem).budget
+
+
+def is_stand_in(solver: Any) -> bool:
+    """Whether `solver=None` picked it for one kernel and one line, so that others pick anew."""
+    return isinstance(solver, StateSpace) and solver._is_stand_in
+
+
+def suits_state_space(problem: Problem) -> bool:
+    """Whether `StateSpace` takes the problem, and is the faster."""
+    if problem.rows <= _FEWEST_ROWS_FILTERED:
+        return False
+    try:
+        return problem.rows > _ROWS_PER_STATE * count_states(problem)
+    except InputError:  # Any fault of the input itself is met again by the next solver.
+        return False
 
 
 def _suits_primal(problem: Problem) -> bool:

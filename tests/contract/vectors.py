@@ -50,6 +50,7 @@ CASES = {
     "rational quadratic": lambda: (jk.rational_quadratic(0.8, 1.5), vectors()),
     "periodic": lambda: (jk.periodic([1.3, 0.9, 2.0], 0.8), vectors()),
     "cosine": lambda: (jk.cosine([0.3, -0.2, 0.1]), vectors()),
+    "oscillator": lambda: (jk.oscillator(1.3, 2.0), line()),
     "constant": lambda: (jk.constant(), vectors()),
     "linear": lambda: (jk.linear(), vectors()),
     "polynomial": lambda: (jk.polynomial(3, 0.5), vectors()),

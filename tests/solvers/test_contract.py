@@ -49,7 +49,8 @@ def truths(scale):
 
 
 def test_every_solver_is_under_contract():
-    assert SOLVERS.keys() == {*jk.solvers.__all__, "toy"}
+    on_a_line = "StateSpace"  # It cannot take this kernel, and has the same checks in its own file.
+    assert {*SOLVERS, on_a_line} == {*jk.solvers.__all__, "toy"}
 
 
 @each_solver

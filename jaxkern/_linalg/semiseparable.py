@@ -1,0 +1,367 @@
+"""Semiseparable matrices, which are those of a Markov process on a line, in linear time.
+
+The matrix is B = S K S + diag(penalties), with Kᵢⱼ = hᵀ Aᵢ Aᵢ₋₁ ⋯ Aⱼ₊₁ h for i ≥ j. Each transition
+A is a contraction of a state whose prior covariance is the identity. Forwards, the Kalman filter
+factors B, and backwards the smoother of Bryson and Frazier solves with it (Bierman, 1977).
+
+The rows are cut into chunks, which all take each step at once, as the last axis of every array.
+A first pass sums up each chunk by itself. The summaries compose associatively (Särkkä and
+García-Fernández, 2021), and so give each chunk the state at its two ends.
+"""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxkern._linalg.lanes import (
+    before_and_after,
+    identity_like,
+    inverse,
+    product,
+    product_by_transpose,
+    transposed_product,
+)
+from jaxkern._runtime.arithmetic import log
+from jaxkern._runtime.blocks import Blocks, zero_carry
+from jaxkern._runtime.device import sized
+
+_STEPS = 64  # With fewer in a chunk, joining the summaries would cost more than making them.
+_CPU_NUMBERS = 2**12  # In one matrix for each chunk. A step then stays in the cache.
+
+
+class Process(eqx.Module):
+    """A stationary Markov process. Its leaves are floating arrays."""
+
+    @property
+    @abc.abstractmethod
+    def loadings(self) -> Float[Array, " J"]:
+        """h, which reads the function from the state."""
+
+    @abc.abstractmethod
+    def transitions(self, gaps: Float[Array, " c"]) -> Float[Array, "J J c"]:
+        """A, over each of these lengths of time, which are not negative."""
+
+
+class Rows(NamedTuple):
+    """The rows of a system in the order of time, or one of them from each chunk."""
+
+    gaps: Float[Array, "..."]  # The time since the row before.
+    roots: Float[Array, "..."]  # The diagonal of S.
+    penalties: Float[Array, "..."]
+    right_side: Float[Array, "..."]
+
+
+class Past(NamedTuple):
+    """What earlier rows say of a state."""
+
+    explained: Float[Array, "J J c"]  # The prior covariance less the posterior.
+    mean: Float[Array, "J q c"]
+
+
+class Future(NamedTuple):
+    """With U the loadings of the later rows on a state, and C their covariance given the past:"""
+
+    information: Float[Array, "J J c"]  # Uᵀ C⁻¹ U
+    pull: Float[Array, "J q c"]  # Uᵀ x, for the solution x.
+
+
+class Smoothed(NamedTuple):
+    """What the two passes find for each row. Whatever is not used compiles away."""
+
+    solution: Float[Array, "n q"]
+    inverse_diagonal: Float[Array, " n"]
+    is_sound: Bool[Array, " n"]
+    explained: Float[Array, "n J J"]  # Of the state at the row before, by the rows up to that.
+    information: Float[Array, "n J J"]  # On the state at this row, from the rows from this on.
+
+
+def smooth(process: Process, rows: Rows) -> Smoothed:
+    """Solve for `rows.right_side`, which has a column for each output."""
+
+    def run(chunks: Blocks) -> Smoothed:
+        def keep(past: Past, _: Rows, step: _Filtered, back: _Smoothed) -> Smoothed:
+            return Smoothed(
+                back.solution[0],
+                back.inverse_diagonal[0, 0],
+                step.is_sound,
+                past.explained,
+                back.future.information,
+            )
+
+        kept = _sweep(process, _laid_out(rows, chunks), keep)[1]
+        return jax.tree.map(lambda a: _in_order(a, chunks), kept)
+
+    return _in_chunks(run, process, rows)
+
+
+def likelihood_terms(process: Process, rows: Rows) -> tuple[Float[Array, " 2"], Bool[Array, ""]]:
+    """bᵀB⁻¹b and log det B, and whether B is positive definite to working precision."""
+
+    def run(chunks: Blocks) -> tuple[Array, Array]:
+        terms, unsound = _terms(process, _laid_out(rows, chunks))
+        return terms, unsound == 0
+
+    return _in_chunks(run, process, rows)
+
+
+def running_sums(
+    process: Process, gaps: Float[Array, " n"], v: Float[Array, "n q"], read: Callable[..., Any]
+) -> Any:
+    """`read(earlier, later, A)` for each row i, whose results lead with the axis of rows.
+
+    The sums are of h vⱼ over j < i, carried to row i − 1, and over j ≥ i, carried back to row i.
+    """
+    h = process.loadings[:, None, None]
+
+    def run(chunks: Blocks) -> Any:
+        def total(state: Any, row: Any) -> tuple[Any, None]:
+            (carried, earlier, later), A, own = state, process.transitions(row[0]), h * row[1][None]
+            carried = product(A, carried)
+            return (
+                carried,
+                product(A, earlier) + own,
+                later + transposed_product(carried, own),
+            ), None
+
+        def join(first: Any, second: Any) -> Any:
+            earlier = product(second[0], first[1]) + second[1]
+            later = first[2] + transposed_product(first[0], second[2])
+            return product(second[0], first[0]), earlier, later
+
+        def forwards(earlier: Array, row: Any) -> tuple[Array, Array]:
+            return product(process.transitions(row[0]), earlier) + h * row[1][None], earlier
+
+        def backwards(later: Array, row: Any) -> tuple[Array, Any]:
+            A, later = process.transitions(row[0]), later + h * row[1][None]
+            return transposed_product(A, later), read(row[2], later, A)
+
+        rows = _by_steps(gaps, chunks), _by_steps(v, chunks)
+        square, column = _zeros(process, rows[0][0], rows[1][0])
+        neutral = identity_like(square), column, column
+        before, after = before_and_after(join, _scan(total, neutral, rows)[0], neutral)
+        earlier = _scan(forwards, before[1], rows)[1]
+        found = _scan(backwards, after[2], (*rows, earlier), reverse=True)[1]
+        return jax.tree.map(lambda a: _in_order(a, chunks), found)
+
+    return _in_chunks(run, process, Rows(gaps, gaps, gaps, v))
+
+
+def multiply(process: Process, gaps: Float[Array, " n"], v: Float[Array, "n q"]) -> Array:
+    """K v."""
+    h = process.loadings[:, None, None]
+    read = lambda earlier, later, A: jnp.sum(h * (product(A, earlier) + later), axis=0)
+    return running_sums(process, gaps, v, read)
+
+
+class _Filtered(NamedTuple):
+    """One step of the filter."""
+
+    transition: Float[Array, "J J c"]
+    loadings: Float[Array, "J 1 c"]  # u = s h
+    gain: Float[Array, "J 1 c"]
+    pivot: Float[Array, "1 1 c"]  # The variance of the innovation.
+    innovation: Float[Array, "1 q c"]
+    is_sound: Bool[Array, " c"]
+    past: Past  # With this row.
+
+    @classmethod
+    def of(cls, process: Process, past: Past, row: Rows) -> Self:
+        A, u = (
+            process.transitions(row.gaps),
+            process.loadings[:, None, None] * row.roots[None, None],
+        )
+        explained = product_by_transpose(product(A, past.explained), A)
+        mean = product(A, past.mean)
+        covariance = u - product(explained, u)
+        pivot = row.penalties[None, None] + transposed_product(u, covariance)
+        gain, innovation = covariance / pivot, row.right_side[None] - transposed_product(u, mean)
+        past = Past(explained + product_by_transpose(gain, covariance), mean + gain * innovation)
+        # Without a penalty, rounding can leave a dependent row a small positive pivot.
+        rounding = jnp.where(row.penalties > 0, 1, 64) * float(jnp.finfo(u.dtype).eps)
+        is_sound = pivot[0, 0] > rounding * jnp.sum(u * u, axis=(0, 1))
+        return cls(A, u, gain, pivot, innovation, is_sound, past)
+
+
+class _Smoothed(NamedTuple):
+    """One step of the smoother."""
+
+    solution: Float[Array, "1 q c"]
+    inverse_diagonal: Float[Array, "1 1 c"]
+    informed_gain: Float[Array, "J 1 c"]
+    future: Future  # With this row,
+    carried_information: Float[Array, "J J c"]  # its information times the transition,
+    earlier: Future  # and it for the state at the row before.
+
+    @classmethod
+    def of(cls, future: Future, step: _Filtered) -> Self:
+        A, u, gain = step.transition, step.loadings, step.gain
+        x = step.innovation / step.pivot - transposed_product(gain, future.pull)
+        informed = product(future.information, gain)
+        diagonal = 1 / step.pivot + transposed_product(gain, informed)
+        half = diagonal / 2 * u - informed
+        change = product_by_transpose(u, half) + product_by_transpose(half, u)
+        future = Future(future.information + change, future.pull + u * x)
+        carried = product(future.information, A)
+        earlier = Future(transposed_product(A, carried), transposed_product(A, future.pull))
+        return cls(x, diagonal, informed, future, carried, earlier)
+
+
+class _Summary(NamedTuple):
+    """A run of rows by itself, as the past of the state after it and the future of that before."""
+
+    past: Past
+    future: Future
+    carried: Float[Array, "J J c"]  # What the filter lets through of an earlier mean.
+
+    def with_row(self, step: _Filtered) -> "_Summary":
+        carried = product(step.transition, self.carried)
+        seen = transposed_product(carried, step.loadings)
+        weighted = seen / step.pivot
+        future = Future(
+            self.future.information + product_by_transpose(weighted, seen),
+            self.future.pull + weighted * step.innovation,
+        )
+        return _Summary(step.past, future, carried - product_by_transpose(step.gain, seen))
+
+    def then(self, later: "_Summary") -> "_Summary":
+        (explained, mean), (gain, given) = self.past, _given(self.past, later.future)
+        onward = product_by_transpose(later.carried, gain)
+        more = product_by_transpose(product(onward, explained), later.carried)
+        past = Past(
+            later.past.explained + _symmetric(more),
+            later.past.mean + product(later.carried, mean - product(explained, given.pull)),
+        )
+        more = transposed_product(self.carried, product(given.information, self.carried))
+        future = Future(
+            self.future.information + _symmetric(more),
+            self.future.pull + transposed_product(self.carried, given.pull),
+        )
+        return _Summary(past, future, product(onward, self.carried))
+
+
+def _given(past: Past, alone: Future) -> tuple[Array, Future]:
+    """The future of a state given its past, from that of the later rows `alone`, by Woodbury."""
+    gain = inverse(identity_like(past.explained) - product(alone.information, past.explained))
+    pull = product(gain, alone.pull - product(alone.information, past.mean))
+    return gain, Future(_symmetric(product(gain, alone.information)), pull)
+
+
+def _filter(process: Process, rows: Rows) -> tuple[tuple[Array, Array], Past, Future]:
+    """The likelihood's terms with the count of unsound pivots, each past, and the last futures."""
+
+    def summarise(summary: _Summary, row: Rows) -> tuple[_Summary, None]:
+        return summary.with_row(_Filtered.of(process, summary.past, row)), None
+
+    def advance(state: Any, row: Rows) -> tuple[Any, Past]:
+        past, (misfit, log_det, unsound) = state
+        step = _Filtered.of(process, past, row)
+        misfit += jnp.sum(step.innovation**2 / step.pivot, axis=(0, 1))
+        totals = misfit, log_det + log(step.pivot[0, 0]), jnp.where(step.is_sound, unsound, 1)
+        return (step.past, totals), past
+
+    square, column = _zeros(process, rows.gaps[0], rows.right_side[0], rows.roots, rows.penalties)
+    neutral = _Summary(Past(square, column), Future(square, column), identity_like(square))
+    before, after = before_and_after(_Summary.then, _scan(summarise, neutral, rows)[0], neutral)
+    (last, totals), pasts = _scan(advance, (before.past, (square[0, 0],) * 3), rows)
+    misfit, log_det, unsound = map(jnp.sum, totals)
+    return (jnp.stack([misfit, log_det]), unsound), pasts, _given(last, after.future)[1]
+
+
+def _sweep(process: Process, rows: Rows, keep: Callable[..., Any]) -> tuple[Any, Any]:
+    """Filter and smooth. It gives the likelihood's terms, and what `keep` makes of each step."""
+
+    def retreat(future: Future, step: tuple[Past, Rows]) -> tuple[Future, Any]:
+        filtered = _Filtered.of(process, *step)  # It is quicker to repeat than to store.
+        smoothed = _Smoothed.of(future, filtered)
+        return smoothed.earlier, keep(*step, filtered, smoothed)
+
+    terms, pasts, futures = _filter(process, rows)
+    return terms, _scan(retreat, futures, (pasts, rows), reverse=True)[1]
+
+
+@jax.custom_jvp
+def _terms(process: Process, rows: Rows) -> tuple[Array, Array]:
+    return _filter(process, rows)[0]
+
+
+@_terms.defjvp
+def _terms_jvp(primals: Any, tangents: Any) -> Any:
+    """The smoother gives both gradients in closed form, so no loop is differentiated."""
+    process, h = primals[0], primals[0].loadings[:, None, None]
+
+    def gradients(past: Past, row: Rows, step: _Filtered, back: _Smoothed) -> Any:
+        A, x, pull = step.transition, back.solution, back.future.pull
+        earlier = past.mean - product(past.explained, back.earlier.pull)
+        in_transitions = (
+            -2 * product_by_transpose(pull, earlier),
+            -2 * product(back.carried_information, past.explained),
+        )
+        informed = back.informed_gain
+        explained = product(A, product(past.explained, transposed_product(A, informed)))
+        in_loadings = (
+            -2 * product_by_transpose(product(A, earlier) + pull, x),
+            2 * (back.inverse_diagonal * step.pivot * step.gain - informed + explained),
+        )
+        in_penalties = -jnp.sum(x * x, axis=(0, 1)), back.inverse_diagonal[0, 0]
+        both = lambda process, gaps: (process.transitions(gaps), process.loadings)
+        pull_back = jax.vjp(both, process, row.gaps)[1]
+
+        def one(A: Array, u: Array, penalties: Array, right_side: Array) -> Any:
+            own, gaps = pull_back((A, jnp.sum(u[:, 0] * row.roots[None], axis=1)))
+            return own, Rows(gaps, jnp.sum(u * h, axis=(0, 1)), penalties, right_side)
+
+        return list(map(one, in_transitions, in_loadings, in_penalties, (2 * x[0], 0 * x[0])))
+
+    (terms, unsound), found = _sweep(*primals, gradients)
+    inner = lambda gradient, tangent: jnp.sum(gradient * jnp.broadcast_to(tangent, gradient.shape))
+    changes = [sum(map(inner, jax.tree.leaves(one), jax.tree.leaves(tangents))) for one in found]
+    return (terms, unsound), (jnp.stack(changes), jnp.zeros_like(unsound))
+
+
+def _in_chunks(run: Callable[[Blocks], Any], process: Process, rows: Rows) -> Any:
+    """An accelerator takes as many chunks as pay, and a CPU as many as stay in its cache."""
+    (n, outputs), size = rows.right_side.shape, len(process.loadings)
+    most = math.ceil(n / _STEPS)
+    cached = max(_STEPS, _CPU_NUMBERS // (size * max(size, outputs)))
+    return sized(lambda c: run(Blocks.divided(n, c)), cpu=min(most, cached), accelerator=most)
+
+
+def _by_steps(values: Float[Array, "n ..."], chunks: Blocks) -> Float[Array, "steps ... chunks"]:
+    return jnp.moveaxis(chunks.split(values), 0, -1)
+
+
+def _in_order(values: Float[Array, "steps ... chunks"], chunks: Blocks) -> Float[Array, "n ..."]:
+    return chunks.join(jnp.moveaxis(values, -1, 0))
+
+
+def _laid_out(rows: Rows, chunks: Blocks) -> Rows:
+    """A row of padding is absent, and has a 1 on the diagonal."""
+    laid_out = Rows(*(_by_steps(values, chunks) for values in rows))
+    is_row = _by_steps(jnp.ones(chunks.total, bool), chunks)
+    return laid_out._replace(penalties=jnp.where(is_row, laid_out.penalties, 1))
+
+
+def _zeros(process: Process, gaps: Array, right_side: Array, *others: Array) -> tuple[Array, Array]:
+    """A square matrix and a right side for each chunk, from which a scan can start."""
+
+    def shapes(process: Process, gaps: Array, right_side: Array, *others: Array) -> Any:
+        column = process.loadings[:, None, None] * right_side[None] * sum(map(jnp.sum, others), 1)
+        column = product(process.transitions(gaps), column)
+        return product_by_transpose(column, column), column
+
+    return zero_carry(shapes, process, gaps, right_side, *others)
+
+
+def _scan(step: Callable[..., Any], start: Any, rows: Any, reverse: bool = False) -> Any:
+    """A gradient keeps only the state of each step."""
+    return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), start, rows, reverse=reverse)
+
+
+def _symmetric(a: Float[Array, "J J c"]) -> Float[Array, "J J c"]:
+    return (a + a.swapaxes(0, 1)) / 2

@@ -1,0 +1,206 @@
+"""The solver, its factor and its posterior."""
+
+import math
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxkern._errors import InputError, PrecisionWarning, warn
+from jaxkern._kernel.base import Kernel
+from jaxkern._linalg.factorization import InverseForm, relative_residual
+from jaxkern._linalg.semiseparable import Smoothed, likelihood_terms, smooth
+from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product
+from jaxkern._measurements.sets import Measurements
+from jaxkern._parameters.stored import replace
+from jaxkern._points.precision import cast, or_use_float64
+from jaxkern._points.sets import Points, count, take
+from jaxkern._runtime.blocks import map_blocks, zero_carry
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.memory import require_memory
+from jaxkern.solvers._dense import _DOUBTFUL_RESIDUAL, LARGEST_RESIDUAL
+from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._posterior import ExactPosterior, Posterior
+from jaxkern.solvers._problem import Problem, System
+from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._report import Report, direct_report
+from jaxkern.solvers._state_space.processes import Line
+from jaxkern.solvers._state_space.timeline import Timeline
+
+_NUMBERS_PER_BLOCK = 2**22  # Of the right sides that a covariance solves for at once.
+_MOST_SWEEPS, _SETTLED_RESIDUAL = 4, {4: 1e-4, 8: 1e-11}  # By the size of a float.
+
+
+class StateSpace(Solver):
+    """The exact solver for points on a line, in O(n) time and memory.
+
+    It takes `matern` of a fixed order 0.5, 1.5, 2.5, …, `laplace`, `cosine`, `constant` and
+    `oscillator`, and their sums, products, powers and multiples. A `select` or `warp` around the
+    whole kernel may pick the line. Times may come in any order, and may repeat. Predictions and
+    variances at m points take O(n + m).
+
+    >>> t = np.linspace(0, 100, 500)
+    >>> model = jk.ridge(jk.matern(1.5), t, np.sin(t), 1e-4, solver=jk.solvers.StateSpace())
+    >>> round(float(model(np.pi / 2)), 2)
+    1.0
+    """
+
+    _is_stand_in: bool = eqx.field(static=True, repr=False)  # Whether `solver=None` picked it.
+
+    _has_inverse_diagonal = True
+
+    def __init__(self) -> None:
+        self._is_stand_in = False
+
+    def _configured(self, problem: Problem) -> Self:
+        try:
+            states = count_states(problem)
+        except InputError:  # Outside a trace, the message can show the values of the term.
+            Line.of(problem.kernel, take(problem.points, np.arange(1)), problem.dtype)
+            raise
+        outputs = math.prod(problem.targets.shape[1:])
+        require_memory(
+            3 * (states + 3) * (states + outputs) * problem.rows * problem.dtype.itemsize,
+            f"A state space of {states} states and {problem.rows:,} rows",
+            "Use a kernel of fewer terms, or fewer rows.",
+            problem,
+        )
+        return self
+
+    def _factor(self, system: System) -> "StateSpaceFactor":
+        return StateSpaceFactor(system, Timeline.of(system))
+
+    def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
+        if not is_objective and float(report.residual) > _DOUBTFUL_RESIDUAL:
+            warn(
+                f"Rounding left a relative residual of {float(report.residual):.2g} in the solve. "
+                f"Raise the penalty{or_use_float64(problem.dtype)}.",
+                PrecisionWarning,
+            )
+
+
+def count_states(problem: Problem) -> int:
+    """The size of the state. It raises if there is none, and computes nothing."""
+
+    def loadings(k: Kernel, X: Points) -> Array:
+        return Line.of(*cast((k, X), problem.dtype), problem.dtype).process.loadings
+
+    return eqx.filter_eval_shape(loadings, problem.kernel, problem.points).size
+
+
+class StateSpaceFactor(Factor):
+    """It stores no factor, since filtering again costs about as much as reading one would."""
+
+    timeline: Timeline
+
+    def solve(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+        run = lambda _, b: self._refined(b)
+        x, (is_sound, residual) = jax.lax.custom_linear_solve(
+            self.multiply, b, run, symmetric=True, has_aux=True
+        )
+        return x, direct_report(is_sound & (residual < LARGEST_RESIDUAL), residual)
+
+    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
+        """The filter alone gives it. There is no solution, and so no residual to report."""
+        terms, is_sound = self._likelihood_terms()
+        return terms[0], direct_report(is_sound, jnp.zeros((), terms.dtype))
+
+    def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
+        terms, is_sound = self._likelihood_terms()
+        return poisoned(terms[1], is_sound)
+
+    def inverse_diagonal(self) -> Float[Array, " n"]:
+        smoothed = self.smoothed(self.system.targets[:, :1])
+        return poisoned(self.timeline.unsorted(smoothed.inverse_diagonal), smoothed.is_sound.all())
+
+    def posterior(self) -> Posterior:
+        return StateSpacePosterior.of(self.system, *self.solve(self.system.right_side()), None)
+
+    def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        """B v."""
+        roots = self.system.root_weights()[:, None]
+        return roots * self.timeline.multiply(roots * v) + self.system.penalties()[:, None] * v
+
+    def smoothed(self, b: Float[Array, "n q"]) -> Smoothed:
+        return smooth(self.timeline.process, self.timeline.rows(self.system, b))
+
+    def _refined(self, b: Array) -> tuple[Array, tuple[Bool[Array, ""], Float[Array, ""]]]:
+        """The solution, whether the pivots were sound, and the residual.
+
+        Two chunks round the state between them differently. Under a small penalty that leaves a
+        larger residual than a dense solve would, and iterative refinement removes it.
+        """
+
+        def refine(x: Array, product: Array, *_: Array) -> tuple[Array, ...]:
+            smoothed = self.smoothed(b - product)
+            x = x + self.timeline.unsorted(smoothed.solution)
+            product = self.multiply(x)
+            return x, product, smoothed.is_sound.all(), relative_residual(product, b)
+
+        def step(state: Any, _: None) -> tuple[Any, None]:
+            is_done = state[-1] < _SETTLED_RESIDUAL[b.dtype.itemsize]
+            return jax.lax.cond(is_done, lambda *same: same, refine, *state), None
+
+        zeros = zero_carry(lambda b: b * self.system.prior_variances()[:, None], b)
+        start = zeros, zeros, zeros[0, 0] == 0, zeros[0, 0] + 1
+        x, _, is_sound, residual = jax.lax.scan(step, start, length=_MOST_SWEEPS)[0]
+        return x, (is_sound, residual)
+
+    def _likelihood_terms(self) -> tuple[Array, Array]:
+        rows = self.timeline.rows(self.system, self.system.right_side())
+        return likelihood_terms(self.timeline.process, rows)
+
+
+class _States(InverseForm):
+    """A factor, and what the smoother found at each row."""
+
+    factor: StateSpaceFactor
+    smoothed: Smoothed
+
+    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
+        return self.factor.halves(u)
+
+
+class StateSpacePosterior(ExactPosterior):
+    """A new point needs only the states at the rows on either side. Measurements need all rows."""
+
+    @property
+    def numbers_per_query(self) -> int:
+        return 256
+
+    def prepared(self, solver: Solver, k: Kernel) -> Self:
+        factor = StateSpace()._factor(self.system(k))
+        return replace(self, inverse=_States(factor, factor.smoothed(self.targets[:, :1])))
+
+    def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
+        return self._expansion(Timeline.of(self.system(k)), k, Z, self.coefficients)
+
+    def variance(self, k: Kernel, Z: Points) -> Float[Array, " m"]:
+        states: Any = self.inverse
+        if isinstance(Z, Measurements):
+            explained = lambda rows: jnp.sum(math.prod(self.explained(k, take(Z, rows))), axis=0)
+            return gram_diagonal(k, Z, self.dtype) - self._in_blocks(explained, Z)
+        times = Line.of(k, Z, self.dtype).times
+        values = states.factor.timeline.variance(states.smoothed, times)
+        return poisoned(values, states.smoothed.is_sound.all())
+
+    def covariance(self, k: Kernel, Z: Points) -> Float[Array, "m m"]:
+        states: Any = self.inverse
+        roots = states.factor.system.root_weights()[:, None]
+
+        def explained(rows: Array) -> Array:
+            coefficients = roots * self.explained(k, take(Z, rows))[1]
+            return self._expansion(states.factor.timeline, k, Z, coefficients).T
+
+        return gram_matrix(k, Z, None, self.dtype) - self._in_blocks(explained, Z)
+
+    def _expansion(self, timeline: Timeline, k: Kernel, Z: Points, v: Array) -> Array:
+        if isinstance(Z, Measurements):
+            return gram_product(k, Z, self.points, v)
+        return timeline.expansion(v, Line.of(k, Z, self.dtype).times)
+
+    def _in_blocks(self, fn: Any, Z: Points) -> Array:
+        return map_blocks(fn, count(Z), _NUMBERS_PER_BLOCK // count(self.points))

@@ -1,0 +1,90 @@
+"""The rows of a problem in the order of time, and new points among them."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxkern._linalg import semiseparable
+from jaxkern._linalg.lanes import product, product_by_transpose, transposed_product
+from jaxkern._linalg.semiseparable import Process, Rows, Smoothed
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.device import cpu_shortcut
+from jaxkern.solvers._problem import System
+from jaxkern.solvers._state_space.processes import Line
+
+_QUERIES_PER_BLOCK = 2**14
+
+
+class Timeline(eqx.Module):
+    """A process, and the sorted times of the rows.
+
+    One more row follows the last, at the same time. It is absent, and gives later points a state.
+    """
+
+    process: Process
+    order: Int[Array, " n"]
+    times: Float[Array, " n+1"]
+
+    @classmethod
+    def of(cls, system: System) -> "Timeline":
+        process, times = Line.of(system.kernel, system.points, system.dtype)
+        keys, rows = jax.lax.stop_gradient(times), jnp.arange(len(times), dtype=jnp.int32)
+        order = cpu_shortcut(
+            jnp.all(keys[1:] >= keys[:-1]),
+            lambda: rows,
+            lambda: jax.lax.sort_key_val(keys, rows)[1],
+        )
+        return cls(process, order, times[jnp.append(order, order[-1])])
+
+    @property
+    def gaps(self) -> Float[Array, " n+1"]:
+        """Only differences of times enter the arithmetic, so an offset costs no digits."""
+        return jnp.diff(self.times, prepend=self.times[:1])
+
+    def sorted(self, values: Float[Array, "n ..."], last: float = 0.0) -> Float[Array, "n+1 ..."]:
+        padding = [(0, 1)] + [(0, 0)] * (values.ndim - 1)
+        return jnp.pad(values[self.order], padding, constant_values=last)
+
+    def unsorted(self, values: Float[Array, "n+1 ..."]) -> Float[Array, "n ..."]:
+        return jnp.zeros_like(values[:-1]).at[self.order].set(values[:-1], unique_indices=True)
+
+    def rows(self, system: System, b: Float[Array, "n q"]) -> Rows:
+        roots, penalties = self.sorted(system.root_weights()), self.sorted(system.penalties(), 1.0)
+        return Rows(self.gaps, roots, penalties, self.sorted(b))
+
+    def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        """K v."""
+        return self.unsorted(semiseparable.multiply(self.process, self.gaps, self.sorted(v)))
+
+    def expansion(self, v: Float[Array, "n q"], at: Float[Array, " m"]) -> Float[Array, "m q"]:
+        """Σᵢ vᵢ k(tᵢ, ·) at new times."""
+        keep = lambda earlier, later, _: (earlier, later)
+        sums = semiseparable.running_sums(self.process, self.gaps, self.sorted(v), keep)
+        h = self.process.loadings[:, None, None]
+
+        def values(rows: Array) -> Array:
+            since, until, (earlier, later) = self._between(at[rows], sums)
+            return jnp.sum(h * (product(since, earlier) + transposed_product(until, later)), 0).T
+
+        return map_blocks(values, len(at), _QUERIES_PER_BLOCK)
+
+    def variance(self, smoothed: Smoothed, at: Float[Array, " m"]) -> Float[Array, " m"]:
+        """What the past leaves of the prior variance at new times, less what the future tells."""
+        states = smoothed.explained, smoothed.information
+        since, until, (explained, information) = self._between(at, states)
+        h = self.process.loadings[:, None, None]
+        covariance = h - product(product_by_transpose(product(since, explained), since), h)
+        onward = product(until, covariance)
+        return jnp.sum(h * covariance - onward * product(information, onward), axis=(0, 1))
+
+    def _between(self, at: Float[Array, " m"], states: Any) -> tuple[Array, Array, Any]:
+        """The transitions from the row before each time and to the next, and that row's states."""
+        following = jnp.searchsorted(self.times[:-1], at, side="right")
+        since = jnp.where(following > 0, at - self.times[following - 1], 0)
+        until = jnp.where(following < len(self.order), self.times[following] - at, 0)
+        both = self.process.transitions(jnp.concatenate([since, until]))
+        own = jax.tree.map(lambda a: jnp.moveaxis(a[following], 0, -1), states)
+        return both[..., : len(at)], both[..., len(at) :], own
