@@ -7,6 +7,7 @@ from jaxkern import (
     manifolds,
     measures,
     objectives,
+    outputs,
     pde,
     plot,
     rkhs,
@@ -24,6 +25,7 @@ from jaxkern._catalogue.radial import gaussian, rational_quadratic
 from jaxkern._catalogue.sobolev import bessel_potential, sobolev
 from jaxkern._combinators.centering import center
 from jaxkern._combinators.inputs import select, tensor, warp
+from jaxkern._combinators.invariance import invariant
 from jaxkern._combinators.normalization import normalize
 from jaxkern._combinators.series import exp, power_series
 from jaxkern._combinators.weighting import modulate, restrict
@@ -78,6 +80,7 @@ __all__ = [
     "gram",
     "graphs",
     "integral",
+    "invariant",
     "kernel",
     "laplace",
     "learn",
@@ -91,6 +94,7 @@ __all__ = [
     "normalize",
     "objectives",
     "oscillator",
+    "outputs",
     "parameters",
     "pde",
     "penalty_path",

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
+from jaxkern._kernel.base import Entries, Kernel, Scalar, require_scalar_kernel
 from jaxkern._measurements.evaluation import cancelled, entries, gram_diagonal, gram_product
 from jaxkern._parameters.parameter import fixed
 from jaxkern._points.precision import working_dtype
@@ -76,4 +76,4 @@ def center(k: Kernel, measure: Measure) -> Kernel:
     >>> float(jk.center(jk.linear(), jk.measures.empirical([1.0, 3.0]))(5.0, 4.0))
     6.0
     """
-    return Centered(require_kernel(k), fixed(require_positive_measure(measure)))
+    return Centered(require_scalar_kernel(k, "center"), fixed(require_positive_measure(measure)))

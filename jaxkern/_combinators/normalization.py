@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from jaxkern._catalogue.dot_product import Polynomial
 from jaxkern._combinators.series import Exponential
 from jaxkern._kernel.algebra import Power, Product, Scaled, Sum
-from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
+from jaxkern._kernel.base import Entries, Kernel, Scalar, require_scalar_kernel
 from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped, Weighted
 from jaxkern._parameters.stored import Split, replace
@@ -134,4 +134,4 @@ def normalize(k: Kernel) -> Kernel:
     >>> float(jk.normalize(jk.exp(jk.linear()))(100.0, 100.0))
     1.0
     """
-    return Normalized(require_kernel(k))
+    return Normalized(require_scalar_kernel(k, "normalize"))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxkern._errors import InputError
 from jaxkern._kernel.base import Entries, Kernel, Scalar
 from jaxkern._parameters.parameter import nonnegative, scalar
 from jaxkern._parameters.printing import call, show
@@ -65,7 +66,7 @@ class Sum(Pointwise):
     _binding = 0
 
     def _combine(self, *values: Array) -> Array:
-        return functools.reduce(operator.add, values)
+        return functools.reduce(operator.add, _aligned(self, values))
 
     def __repr__(self) -> str:
         return " + ".join(map(self._operand, self.terms))
@@ -78,7 +79,7 @@ class Product(Pointwise):
     _binding = 1
 
     def _combine(self, *values: Array) -> Array:
-        return functools.reduce(operator.mul, values)
+        return functools.reduce(operator.mul, _aligned(self, values))
 
     def __repr__(self) -> str:
         return " * ".join(map(self._operand, self.factors))
@@ -145,6 +146,12 @@ def add(*operands: Any) -> Kernel:
             terms += operand.terms if isinstance(operand, Sum) else [operand]
         elif not _is_literal_zero(operand):
             terms.append(Scaled(_weight(operand, "A number added to a kernel"), Constant()))
+    if len({term._is_matrix for term in terms}) > 1:
+        scalar_term = next(term for term in terms if not term._is_matrix)
+        raise InputError(
+            f"A matrix kernel adds only to another, but {scalar_term} has one output. Give it "
+            "several with jk.outputs.independent or jk.outputs.coregional."
+        )
     return terms[0] if len(terms) == 1 else Sum(tuple(terms))
 
 
@@ -157,6 +164,15 @@ def multiply(k: Kernel, other: Any) -> Kernel:
 
 def power(k: Kernel, exponent: Any) -> Kernel:
     return Power(k, whole_number(exponent, "The power of a kernel"))
+
+
+def _aligned(k: Kernel, values: tuple[Array, ...]) -> list[Array]:
+    """Beside the values of a matrix kernel, those of a scalar one get two axes of length 1."""
+    rank = max(value.ndim for value in values)
+    if len(sizes := {value.shape[-1:] for value in values if value.ndim == rank}) > 1:
+        counts = " and ".join(str(size[0]) for size in sorted(sizes))
+        raise InputError(f"The parts of {k} have {counts} outputs, but all need the same number.")
+    return [value if value.ndim == rank else value[..., None, None] for value in values]
 
 
 def _weight(value: Any, name: str) -> Any:

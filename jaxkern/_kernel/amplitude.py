@@ -1,5 +1,6 @@
 """Multiplying a kernel by a number, without a new parameter."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jaxkern._kernel.algebra import Power, Product, Scaled, Sum
 from jaxkern._kernel.base import Kernel
 from jaxkern._kernel.fold import Reading
+from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
 
 Rescale: TypeAlias = Callable[[Any], Kernel] | None  # It takes the logarithm of the factor.
@@ -17,15 +19,26 @@ Rescale: TypeAlias = Callable[[Any], Kernel] | None  # It takes the logarithm of
 def rescaled(k: Kernel, factor: Any) -> Kernel | None:
     """`factor * k` by a change of free amplitudes alone, or `None` if its structure has no way.
 
-    The factor is positive, and may be traced. The result has the structure and dtypes of `k`.
+    The factor is positive, and may be traced. The result has the structure and dtypes of `k`. For
+    a matrix kernel it may be one for each output; an amplitude that outputs share takes their mean.
     """
-    rescale = _Amplitudes()(k)
+    rescale = Amplitudes()(k)
     return rescale(jnp.log(factor)) if rescale else None
 
 
-class _Amplitudes(Reading[Rescale]):
+def is_free_amplitude(parameter: Parameter) -> bool:
+    return not parameter.frozen and (parameter.low, parameter.high) == (0, math.inf)
+
+
+def shifted(amplitude: Parameter, shift: Any) -> Parameter:
+    """A free amplitude times exp(shift). It holds a logarithm."""
+    return replace(amplitude, raw=(amplitude.raw + shift).astype(amplitude.raw.dtype))
+
+
+class Amplitudes(Reading[Rescale]):
     """Every term of a sum needs a free amplitude, but only one factor of a product."""
 
+    @functools.singledispatchmethod
     def leaf(self, k: Kernel) -> Rescale:
         return None
 
@@ -42,11 +55,15 @@ class _Amplitudes(Reading[Rescale]):
         return lambda shift: replace(k, factors=(*before, factors[i](shift), *after))
 
     def scaled(self, k: Scaled, inner: Rescale) -> Rescale:
-        scale = vars(k)["scale"]
-        if scale.frozen or (scale.low, scale.high) != (0, math.inf):
+        if not is_free_amplitude(scale := vars(k)["scale"]):
             return self.mapped(k, inner)
-        shifted = lambda shift: (scale.raw + shift).astype(scale.raw.dtype)  # It holds a logarithm.
-        return lambda shift: replace(k, scale=replace(scale, raw=shifted(shift)))
+
+        def rescale(shift: Any) -> Kernel:
+            if inner and jnp.ndim(shift) and k._is_matrix:
+                return replace(k, kernel=inner(shift))
+            return replace(k, scale=shifted(scale, jnp.mean(shift)))
+
+        return rescale
 
     def power(self, k: Power, inner: Rescale) -> Rescale:
         if not inner or not k.exponent:

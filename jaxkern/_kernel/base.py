@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeAlias
 
 import jax
@@ -17,14 +17,17 @@ from jaxkern._parameters.stored import Natural, detached, is_unit
 from jaxkern._parameters.user_functions import call_on_points, one_number
 from jaxkern._points.conversion import as_point
 from jaxkern._points.frames import is_series
-from jaxkern._points.precision import cast, working_dtype
+from jaxkern._points.precision import all_finite, cast, working_dtype
 from jaxkern._points.sets import Point, Points, conform, map_points, singleton, take
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.tracing import is_concrete
 
 Scalar: TypeAlias = Float[Array, ""]
 Entries: TypeAlias = Callable[[Int[Array, " b"], Int[Array, " c"]], Float[Array, "b c"]]
-"""Any block of a Gram matrix, from its row and column numbers, which may be traced or repeat."""
+"""Any block of a Gram matrix, from its row and column numbers, which may be traced or repeat.
+
+From the hooks of a matrix kernel, each entry is a q × q block, on two further axes.
+"""
 
 # Levels of nesting. Past the first, some calls overflow Python's stack of 1,000 frames. Past the
 # second, JAX's flattening does too, and every later call in the process then fails.
@@ -48,6 +51,7 @@ class Kernel(Natural):
 
     _name: ClassVar[str | None] = None
     _binding: ClassVar[int] = 3  # Precedence when printed: 0 for a sum, 1 a product, 2 a power.
+    _makes_matrix: ClassVar[bool] = False  # Whether its values are q × q, whatever its parts.
     __array_ufunc__ = None  # NumPy numbers then defer to the operators below.
 
     @abc.abstractmethod
@@ -124,6 +128,20 @@ class Kernel(Natural):
         """
         return order <= self._smoothness
 
+    @property
+    def _is_matrix(self) -> bool:
+        """Whether it has several outputs, or a part that has."""
+        return any(type(k)._makes_matrix for level in _levels(self) for k in level)
+
+    def _allows_outputs(self, X: Points, orders: tuple[int, ...], by_column: Points | None) -> bool:
+        """`_allows`, given the highest derivative of each output, at a few points `X`.
+
+        A kernel that holds an operator also checks that here, and raises if it is bad.
+        """
+        if not self._is_matrix:
+            return self._allows(max(orders), by_column)
+        return all(child._allows_outputs(X, orders, by_column) for child in self._children())
+
     def __repr__(self) -> str:
         names = [field.name for field in dataclasses.fields(self) if not field.name.startswith("_")]
         values = {name: getattr(self, name) for name in names}
@@ -154,10 +172,39 @@ def require_kernel(k: Any, name: str = "k") -> Kernel:
     return k
 
 
+def require_scalar_kernel(k: Any, user: str, name: str = "k") -> Kernel:
+    if require_kernel(k, name)._is_matrix:
+        raise InputError(
+            f"{user} needs a kernel with one output, but {k} is a matrix kernel. Apply it to the "
+            "scalar kernels, and then join those with jk.outputs."
+        )
+    return k
+
+
+def output_shape(k: Kernel, X: Points) -> tuple[int, ...]:
+    """The shape of the value of a function of `k` at a point of `X`: `()`, or `(q,)`."""
+    if not k._is_matrix:
+        return ()
+    first = jax.tree.map(jnp.asarray, take(X, slice(1)))
+    return jax.eval_shape(lambda: _first_entry(k, first)).shape[2:3]
+
+
+@compiled
+def _first_entry(k: Kernel, X: Points) -> Array:
+    k, X = cast((k, X), working_dtype(X, k))
+    return k._entries(X, X)(jnp.zeros(1, int), jnp.zeros(1, int))
+
+
+def _levels(k: Kernel) -> Iterator[list[Kernel]]:
+    """`k`, its children, theirs, and so on. Recursion would overflow on a deep kernel."""
+    level = [k]
+    while level:
+        yield level
+        level = [child for parent in level for child in parent._children()]
+
+
 def _require_shallow(k: Kernel) -> None:
-    level, depth = [k], 0
-    while level := [child for parent in level for child in parent._children()]:
-        depth += 1
+    depth = len(list(_levels(k))) - 1
     cure = "If a loop builds it, give each term its own scale, and take sum(terms)."
     if depth > _DEEPEST:
         raise InputError(f"A kernel may be nested at most {_DEEPEST} deep. {cure}")
@@ -190,7 +237,9 @@ def _accepting_any_points(formula: Callable[..., Any]) -> Callable[..., Scalar]:
         if not is_concrete((x, y)):
             return _evaluate(formula, self, x, y)
         value = _evaluate_compiled(formula, self, x, y)
-        if is_concrete(value) and not math.isfinite(value):
+        if value.ndim:
+            self._allows_outputs(singleton(x), (0,) * len(value), None)
+        if is_concrete(value) and not all_finite(value):
             self._check_domain(singleton(x), "x")
             self._check_domain(singleton(y), "y")
             raise InputError(f"The kernel {self} is {value} at these points. Rescale them.")
@@ -205,6 +254,8 @@ def _evaluate(formula: Callable[..., Any], k: Kernel, x: Point, y: Point) -> Sca
         y = take(conform(singleton(y), singleton(x), "y", "x"), 0)
     with jax.default_matmul_precision("highest"):
         value = call_on_points(functools.partial(formula, cast(k, dtype)), dtype, x, y)
+    if jnp.ndim(value) == 2 and len(set(jnp.shape(value))) == 1 and k._is_matrix:
+        return jnp.asarray(value, dtype)
     return one_number(value, dtype, "A kernel")
 
 

@@ -6,6 +6,7 @@ column it does not, so this module rewrites the traced program of any kernel in 
 
 import functools
 import math
+import operator
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -42,6 +43,35 @@ def entry_size(entries: Entries) -> tuple[int, int]:
     program = _probe(entries)
     sizes = (size for _, size in _pairwise_steps(program))
     return program.out_avals[0].dtype.itemsize, max(sizes, default=1)
+
+
+def pair_footprint(entry: Callable[[Array, Array], Array]) -> int:
+    """The size of the largest array that depends on both indices of `entry`.
+
+    For a long program that is quicker to find than `entry_size`, which traces it for whole blocks.
+    """
+    largest = 1
+
+    def walk(jaxpr: Any, inputs: list[int]) -> list[int]:
+        """Each variable has one bit for each index that it depends on."""
+        nonlocal largest
+        bits = dict(zip(jaxpr.invars, inputs, strict=True))
+        read = lambda atoms: [0 if isinstance(a, Literal) else bits.get(a, 0) for a in atoms]
+        for step in jaxpr.eqns:
+            given, inner = read(step.invars), list(jaxprs_in_params(step.params))
+            if step.primitive.name in _CALLS:
+                bits.update(zip(step.outvars, walk(inner[0], given), strict=True))
+                continue
+            union = functools.reduce(operator.or_, given, 0)
+            for part in inner:
+                walk(part, [union] * len(part.invars))
+            bits.update(dict.fromkeys(step.outvars, union))
+            if union == 0b11:
+                largest = max([largest, *(getattr(v.aval, "size", 1) for v in step.outvars)])
+        return read(jaxpr.outvars)
+
+    walk(jax.make_jaxpr(entry)(jnp.zeros((), int), jnp.zeros((), int)).jaxpr, [0b01, 0b10])
+    return largest
 
 
 def fuses(entries: Entries) -> bool:

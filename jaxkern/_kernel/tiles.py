@@ -7,6 +7,7 @@ For one right side an accelerator stores no tile at all: each entry is multiplie
 pass that computes it, as in KeOps (Charlier et al., 2021).
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -34,6 +35,34 @@ _LARGEST_FUSED_TILE = 2**31
 _FUSED_WIDTH = 2**13  # XLA sums a longer row in two launches.
 
 
+@dataclasses.dataclass(frozen=True)
+class Structured:
+    """Entries that come in small dense blocks, as those of gradients and of matrix kernels do.
+
+    Called, it serves any rows and columns, one entry at a time. The rows of a tile are consecutive,
+    so this module takes the route that computes each block once.
+    """
+
+    scattered: Entries
+    consecutive: Entries  # It reads only the first of the rows, and of the columns.
+    size: Callable[[], tuple[int, int]]  # The `entry_size` of `consecutive`.
+
+    def __call__(self, rows: Array, columns: Array) -> Array:
+        return self.scattered(rows, columns)
+
+
+def adjusted(entries: Entries, change: Callable[[Array, Array, Array], Array]) -> Entries:
+    """The entries `change(block, rows, columns)`, with any structure kept."""
+    changed = lambda route: lambda rows, columns: change(route(rows, columns), rows, columns)
+    if isinstance(entries, Structured):
+        return Structured(changed(entries.scattered), changed(entries.consecutive), entries.size)
+    return changed(entries)
+
+
+def _for_tiles(entries: Entries) -> Entries:
+    return entries.consecutive if isinstance(entries, Structured) else entries
+
+
 class _Tiling(NamedTuple):
     """The blocks of rows and of columns that cut a matrix into tiles."""
 
@@ -51,15 +80,15 @@ def assemble(
 ) -> Float[Array, "n m"]:
     """The whole matrix. If one entry `is_costly` in memory, even a small matrix may need tiles."""
     cpu, accelerator = _tilings(entries, n, m, n * m // fewest_tiles, is_costly)
-    return sized(
-        lambda tiling: _assemble(entries, False, *tiling), cpu=cpu, accelerator=accelerator
-    )
+    block = _for_tiles(entries)
+    return sized(lambda tiling: _assemble(block, False, *tiling), cpu=cpu, accelerator=accelerator)
 
 
 def assemble_symmetric(entries: Entries, n: int) -> Float[Array, "n n"]:
     """The whole of a symmetric matrix, from the tiles on and below its diagonal."""
     cpu, accelerator = _tilings(entries, n, n, n * n // _FEWEST_TILES)
-    return sized(lambda tiling: _assemble(entries, True, *tiling), cpu=cpu, accelerator=accelerator)
+    block = _for_tiles(entries)
+    return sized(lambda tiling: _assemble(block, True, *tiling), cpu=cpu, accelerator=accelerator)
 
 
 def multiply(entries: Entries, n: int, v: Float[Array, "m q"]) -> Float[Array, "n q"]:
@@ -94,10 +123,11 @@ def _tilings(
     cpu = whole = _Tiling.of(n, m, max(n * m, 1))
     if n * m <= _ALWAYS_ONE_TILE and not is_costly:
         return whole, whole
-    itemsize, footprint = entry_size(entries)
+    size = entries.size if isinstance(entries, Structured) else lambda: entry_size(entries)
+    itemsize, footprint = size()
     if n * m > 2 * Area.of(itemsize, 2 * footprint).cpu:  # Two tiles would gain nothing.
         cpu = _Tiling.of(n, m, Area.of(itemsize, footprint).cpu)
-        footprint = on_route(True, lambda: entry_size(entries))[1]
+        footprint = on_route(True, size)[1]
     return cpu, _Tiling.of(n, m, _tile_area(itemsize, footprint, largest))
 
 
@@ -114,8 +144,10 @@ def _product(
     fused: Callable[[Entries], Array],
 ) -> Array:
     cpu, accelerator = _tilings(entries, n, len(v), n * len(v))
-    if accelerator.rows.number == accelerator.columns.number == 1:
-        return sized(functools.partial(stored, entries), cpu=cpu, accelerator=accelerator)
+    is_one_tile = accelerator.rows.number == accelerator.columns.number == 1
+    if is_one_tile or isinstance(entries, Structured):  # Blocks that share work cannot fuse.
+        multiply_tiles = functools.partial(stored, _for_tiles(entries))
+        return sized(multiply_tiles, cpu=cpu, accelerator=accelerator)
 
     def on_accelerator() -> Array:
         plain, flat = lambda: stored(entries, accelerator), unrolled(entries)

@@ -39,6 +39,11 @@ class Mapped(Kernel):
     def _check_domain(self, X: Points, name: str) -> None:
         self.kernel._check_domain(self._map(X), name)
 
+    def _allows_outputs(self, X: Points, orders: tuple[int, ...], by_column: Points | None) -> bool:
+        if not self._is_matrix:
+            return self._allows(max(orders), by_column)
+        return self.kernel._allows_outputs(self._map(X), orders, None)
+
     def _prepare(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
@@ -70,11 +75,12 @@ class Weighted(Kernel):
 
     def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
         size = self.kernel._cancelled(X)
-        return None if size is None else size * self._weights(X) ** 2
+        return None if size is None else _weighted(weights := self._weights(X), size, weights)
 
     def _children(self) -> list[Kernel]:
         return [self.kernel]
 
 
 def _weighted(left: Array, values: Array, right: Array) -> Array:
-    return left * values.astype(left.dtype) * right
+    blocks = (..., *[None] * (values.ndim - left.ndim))  # Those of a matrix kernel.
+    return left[blocks] * values.astype(left.dtype) * right[blocks]

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from jaxkern._errors import InputError
 from jaxkern._measurements.functionals import Functionals
-from jaxkern._measurements.probing import column_orders, require_linear, width_and_order
+from jaxkern._measurements.outputs import with_any_outputs
+from jaxkern._measurements.probing import linear
 from jaxkern._measurements.sets import Measurements
 from jaxkern._measurements.snapshot import as_of_now
 from jaxkern._parameters.stored import replace
@@ -24,7 +25,7 @@ def at(X: Any, op: Callable[..., Any] | None = None, *, data: Any = None) -> Mea
 
     They go wherever points go. `op` must be linear in `u`; `None` reads the value. It returns a
     scalar, or q numbers that become q consecutive rows. With `data`, which has a row for each
-    point, it is called as `op(u, x, data[i])`.
+    point, it is called as `op(u, x, data[i])`. Under a matrix kernel `u(x)` is a vector.
 
     >>> derivative = lambda u, x: jax.grad(u)(x)
     >>> known = jk.stack(jk.at([0.0]), jk.at([0.0], derivative))
@@ -32,7 +33,7 @@ def at(X: Any, op: Callable[..., Any] | None = None, *, data: Any = None) -> Mea
     7.0
     """
     kind = sites(X, op, data, "op")
-    return Measurements((_checked(kind),), None, column_names(X)[0])
+    return Measurements((linear(kind),), None, column_names(X)[0])
 
 
 def integral(measure: Measure, op: Callable[..., Any] | None = None) -> Measurements:
@@ -45,7 +46,7 @@ def integral(measure: Measure, op: Callable[..., Any] | None = None) -> Measurem
     if not isinstance(measure, Measure):
         raise InputError(f"integral needs one from jk.measures, not a {type(measure).__name__}.")
     names = measure._columns[0] if len(measure._columns) == 1 else None
-    kind = _checked(sites(measure.nodes, op, None, "op"))
+    kind = linear(sites(measure.nodes, op, None, "op"))
     return Measurements((replace(kind, weights=jnp.asarray(measure.weights)[None]),), None, names)
 
 
@@ -89,14 +90,4 @@ def sites(X: Any, op: Callable[..., Any] | None, data: Any, name: str) -> Functi
     points, data = owned(cast((points, data), dtype))
     if op is None:
         return Functionals(points, None, None, None)
-    kind = Functionals(points, None, data, hold_function(as_of_now(op), name))
-    width, order = width_and_order(kind, dtype)
-    return replace(kind, width=width, order=order)
-
-
-def _checked(kind: Functionals) -> Functionals:
-    if kind.op is None:
-        return kind
-    dtype = working_dtype(kind.points)
-    require_linear(kind, dtype)
-    return replace(kind, column_orders=column_orders(kind, dtype))
+    return with_any_outputs(Functionals(points, None, data, hold_function(as_of_now(op), name)))

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float
 
 from jaxkern._kernel import tiles
 from jaxkern._kernel.base import Entries, Kernel
-from jaxkern._measurements.sets import Measurements, measured_entries
+from jaxkern._measurements.pairs import measured_diagonal, measured_entries
+from jaxkern._measurements.sets import Measurements, as_given, rows_per_point
 from jaxkern._parameters.user_functions import call_on_points
 from jaxkern._points.sets import Point, Points, count, map_points
 
@@ -33,7 +34,9 @@ def gram_matrix(k: Kernel, X: Points, Z: Points | None, dtype: np.dtype) -> Floa
 
 
 def gram_diagonal(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
-    return X.diagonal(k, dtype) if isinstance(X, Measurements) else k._diagonal(X).astype(dtype)
+    if isinstance(X, Measurements):
+        return measured_diagonal(k, X, dtype)
+    return k._diagonal(X).astype(dtype)
 
 
 def cancelled(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
@@ -48,6 +51,8 @@ def cancelled(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
 
 
 def gram_product(k: Kernel, X: Points, Z: Points, v: Float[Array, "m q"]) -> Float[Array, "n q"]:
+    if isinstance(Z, Measurements) and v.shape[1] == 1:
+        Z, v = Z.combined(v)
     return tiles.multiply(entries(k, X, Z, v.dtype), count(X), v)
 
 
@@ -61,10 +66,12 @@ def measure(fn: Callable[[Point], Array], X: Points, dtype: np.dtype) -> Float[A
 def measure_one(X: Points, dtype: np.dtype) -> Float[Array, " n"]:
     """What each row reads from the constant 1. Points need not be visited for that."""
     if isinstance(X, Measurements):
-        return X.read(lambda _: jnp.ones((), dtype), dtype)
+        return X.read(lambda _: jnp.ones(X.outputs, dtype), dtype)
     return jnp.ones(count(X), dtype)
 
 
 def prepare(k: Kernel, X: Points, is_reused: bool = True) -> Points:
     """The concrete set `X`, with any work attached that no parameter of `k` affects."""
+    if outputs := rows_per_point(X):
+        return Measurements.of_points(k._prepare(as_given(X), is_reused), outputs)
     return X if isinstance(X, Measurements) else k._prepare(X, is_reused)

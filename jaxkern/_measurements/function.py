@@ -14,7 +14,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.constructors import stack
 from jaxkern._measurements.gram import checked_sets, compiled_matvec, finite, match_nodes
-from jaxkern._measurements.sets import Measurements
+from jaxkern._measurements.sets import Measurements, as_given, by_point, outputs_of, rows_per_point
 from jaxkern._parameters.parameter import Parameter, is_parameter
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_numbers, as_row
@@ -33,6 +33,7 @@ class Function(Natural):
 
     `coefficients` has shape `(n,)`, or `(n, outputs)` for several functions at once. Functions of
     one kernel form a vector space: `f + g`, `f - g`, `c * f`. Mixing kernels is an error.
+    Under a matrix kernel the coefficients of points are `(n, q)`, and f(x) is a vector.
 
     >>> f = jk.Function(jk.linear(), [1.0, 2.0], [1.0, 1.0])
     >>> float(f(2.0)), float((f + f).norm()), float(f.inner(2 * f))
@@ -48,6 +49,13 @@ class Function(Natural):
         coefficients = as_numbers(coefficients, "coefficients")
         self._columns = column_names(points)
         kernel, points, _, dtype = checked_sets(kernel, points, None, coefficients)
+        if outputs := rows_per_point(points):
+            if coefficients.shape != (shape := (count(as_given(points)), *outputs)):
+                raise InputError(
+                    f"{kernel} has {outputs[0]} outputs, so the coefficients of {shape[0]} points "
+                    f"must have shape {shape}, not {coefficients.shape}."
+                )
+            coefficients = coefficients.ravel()
         if coefficients.ndim not in (1, 2) or len(coefficients) != count(points):
             raise InputError(
                 f"There are {count(points)} points, but the coefficients have shape "
@@ -64,20 +72,20 @@ class Function(Natural):
                 "This function is a sum over sets that were encoded apart, so it has no one set of "
                 "points. Encode them together, and give each function coefficients for all."
             )
-        return self._pieces[0][0]
+        return as_given(self._pieces[0][0])
 
     @property
     def coefficients(self) -> Float[Array, "n ..."]:
         """The coefficient, or the row of them, of each point."""
-        blocks = [coefficients for _, coefficients in self._pieces]
+        blocks = [by_point(coefficients, X) for X, coefficients in self._pieces]
         return blocks[0] if len(blocks) == 1 else jnp.concatenate(blocks)
 
     def __call__(self, x: Point) -> Float[Array, "..."]:
         """The value at one point."""
-        points, coefficients = self._pieces[0]
+        points, coefficients = as_given(self._pieces[0][0]), self._pieces[0][1]
         X = conform(as_row(x, self._columns), points, "x", "the function's points")
         warn_of_lost_digits(X, coefficients.dtype, "x", training=points)
-        return self._read_by(cast(X, coefficients.dtype))[0]
+        return self._at_points(cast(X, coefficients.dtype))[0]
 
     def inner(self, other: "Function") -> Float[Array, "..."]:
         """⟨f, g⟩ = Σᵢⱼ aᵢ bⱼ k(xᵢ, zⱼ), one for each output, in O(n + m) memory."""
@@ -135,6 +143,10 @@ class Function(Natural):
         pieces = tuple((match(X), a) for X, a in other._pieces)
         return replace(other, kernel=match_nodes(other.kernel, self._columns), _pieces=pieces)
 
+    def _at_points(self, X: Points) -> Float[Array, "m ..."]:
+        rows = Measurements.of_points(X, outputs_of(self._pieces[0][0]))
+        return by_point(self._read_by(rows), rows)
+
     def _read_by(self, X: Points) -> Float[Array, "m ..."]:
         """What each row of the converted set `X` reads from this function."""
 
@@ -146,7 +158,7 @@ class Function(Natural):
 
     def _shares_space(self, other: Any) -> Bool[Array, ""]:
         """Whether the kernels are equal. It raises if they are known not to be."""
-        shapes = [f.coefficients.shape[1:] for f in (self, other)]
+        shapes = [f._pieces[0][1].shape[1:] for f in (self, other)]
         if shapes[0] != shapes[1]:
             raise InputError(f"The functions have outputs of shapes {shapes[0]} and {shapes[1]}.")
         is_same = _equal(_unconstrained(self.kernel), _unconstrained(other.kernel))
@@ -194,6 +206,9 @@ def _joined(first: Piece, second: Piece) -> Piece | None:
     (X, a), (Z, b) = first, second
     if is_concrete((X, Z)) and _equal(X, Z, roundings=0):
         return X, a + b  # Then f − g cancels in its coefficients, and its norm loses no digits.
+    if (outputs := rows_per_point(X)) and rows_per_point(Z):
+        joined = _joined((as_given(X), a), (as_given(Z), b))
+        return joined and (Measurements.of_points(joined[0], outputs), joined[1])
     if isinstance(X, Measurements) or isinstance(Z, Measurements):
         return stack(X, Z), jnp.concatenate([a, b])
     if any(map(is_point_set, parts((X, Z)))):

@@ -11,6 +11,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._kernel.transforms import Mapped
 from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product, prepare
+from jaxkern._measurements.outputs import for_kernel
 from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_numbers, as_points
@@ -32,6 +33,8 @@ _Holder = TypeVar("_Holder")
 
 def gram(k: Kernel, X: Any, Z: Any = None) -> Float[Array, "n m"]:
     """The matrix of k(X[i], Z[j]). Without `Z` it is the symmetric matrix of `X` with itself.
+
+    Under a matrix kernel each point has q consecutive rows, here and in `diagonal` and `matvec`.
 
     >>> jk.gram(jk.linear(), [1, 2], [1, 2, 3]).tolist()
     [[1.0, 2.0, 3.0], [2.0, 4.0, 6.0]]
@@ -81,12 +84,10 @@ def checked_sets(k: Kernel, X: Any, Z: Any, *data: Any) -> tuple[Kernel, Points,
     names, X = column_names(X), as_points(X)
     if Z is not None:
         Z = conform(match_columns(as_points(Z, "Z"), column_names(Z), names, "Z"), X, "Z", "X")
-    for points in (X,) if Z is None else (X, Z):
-        Measurements.of(points).require_smoothness(k)  # A learnable order can be read only here.
     dtype = working_dtype((X, Z, data))
     warn_of_lost_digits(X, dtype, "X")
     warn_of_lost_digits(Z, dtype, "Z")
-    return match_nodes(k, names), X, Z, dtype
+    return match_nodes(k, names), for_kernel(k, X), None if Z is None else for_kernel(k, Z), dtype
 
 
 def match_nodes(k: _Holder, columns: ColumnNames) -> _Holder:

@@ -1,5 +1,6 @@
 """What an operator does to a function, found by handing it test functions."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ from jaxtyping import Array, Bool
 
 from jaxkern._errors import InputError
 from jaxkern._measurements.functionals import Functionals
-from jaxkern._points.precision import cast, is_floating
+from jaxkern._parameters.stored import replace
+from jaxkern._points.precision import cast, is_floating, working_dtype
 from jaxkern._points.sets import Point, count, is_point_set, parts, take
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
@@ -22,7 +24,23 @@ _MOST_COLUMNS_PROBED = (
 )
 
 
-def width_and_order(kind: Functionals, dtype: np.dtype) -> tuple[int, int]:
+def probed(kind: Functionals, outputs: tuple[int, ...], dtype: np.dtype) -> Functionals:
+    """`kind`, with the width and the order that it has on functions with these outputs."""
+    kind = replace(kind, outputs=outputs, column_orders=None)
+    width, order = (math.prod(outputs), 0) if kind.op is None else _width_and_order(kind, dtype)
+    return replace(kind, width=width, order=order)
+
+
+def linear(kind: Functionals) -> Functionals:
+    """`kind`, checked to be linear, and with its orders by column."""
+    if kind.op is None:
+        return kind
+    dtype = working_dtype(kind.points)
+    _require_linear(kind, dtype)
+    return replace(kind, column_orders=_column_orders(kind, dtype))
+
+
+def _width_and_order(kind: Functionals, dtype: np.dtype) -> tuple[int, int]:
     """How many numbers the operator returns, and the highest derivative that it takes."""
     orders = [0]
 
@@ -33,12 +51,12 @@ def width_and_order(kind: Functionals, dtype: np.dtype) -> tuple[int, int]:
         fn.defjvps(lambda tangent, _, t: tangent * wave(order + 1)(t))
         return fn
 
-    u = lambda x: wave(0)(_phase(x, 1.0, dtype))
+    u = lambda x: jnp.broadcast_to(wave(0)(_phase(x, 1.0, dtype)), kind.outputs)
     values = jax.eval_shape(lambda: kind.at_point(u, 0, dtype))
     return values.size, max(orders)
 
 
-def require_linear(kind: Functionals, dtype: np.dtype) -> None:
+def _require_linear(kind: Functionals, dtype: np.dtype) -> None:
     with jax.ensure_compile_time_eval():
         faults = _faults(kind, dtype)
     if not is_concrete(faults):
@@ -55,7 +73,7 @@ def require_linear(kind: Functionals, dtype: np.dtype) -> None:
         raise InputError(f"op is NaN or infinite at point {point}: it is singular, or not linear.")
 
 
-def column_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...] | None:
+def _column_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...] | None:
     """The highest derivative in each column, if that can be known now."""
     leaves = parts(kind.points)
     if not kind.order or not all(map(is_floating, leaves)):
@@ -69,6 +87,38 @@ def column_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...] | None:
     return tuple((np.asarray(is_nonzero) * np.arange(1, kind.order + 1)).max(axis=1).tolist())
 
 
+def output_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...]:
+    """The highest derivative of each output, or where that cannot be known now, of any."""
+    if kind.order and all(map(is_floating, parts(kind.points))):
+        with jax.ensure_compile_time_eval():
+            is_nonzero = _outputs_respond(kind, dtype)
+        if is_concrete(is_nonzero):
+            return tuple((np.asarray(is_nonzero) * np.arange(1, kind.order + 1)).max(1).tolist())
+    return (kind.order,) * kind.outputs[0]
+
+
+@compiled
+def _outputs_respond(kind: Functionals, dtype: np.dtype) -> Bool[Array, "q order"]:
+    """At a zero of order j in one output, only its derivatives of order j or more are not 0."""
+    choices = jnp.eye(kind.outputs[0], dtype=dtype)
+
+    def at_point(index: Array) -> Array:
+        here = ravel_pytree(take(kind.points, index))[0]
+        rates = jnp.log(jnp.arange(len(here), dtype=dtype) + np.pi)  # No operator cancels these.
+
+        def responds(choice: Array, power: Array) -> Array:
+            def u(x: Point) -> Array:
+                offset = jnp.sum(rates * (ravel_pytree(cast(x, dtype))[0] - here))
+                zero = jnp.stack([offset**j for j in range(1, kind.order + 1)])[power]
+                return choice * zero * (2 + jnp.sin(_phase(x, 0.7, dtype)))
+
+            return jnp.any(kind.at_point(u, index, dtype) != 0)
+
+        return jax.vmap(jax.vmap(responds, (None, 0)), (0, None))(choices, jnp.arange(kind.order))
+
+    return map_blocks(jax.vmap(at_point), count(kind.points), 256).any(axis=0)
+
+
 @compiled
 def _responds_to_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns order"]:
     """At a zero of order j in one column, only derivatives of order j or more in it are not 0."""
@@ -80,7 +130,7 @@ def _responds_to_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "colu
             def u(x: Point) -> Array:
                 offset = ravel_pytree(cast(x, dtype))[0][column] - here[column]
                 zero = jnp.stack([offset**j for j in range(1, kind.order + 1)])[power]
-                return zero * (2 + jnp.sin(_phase(x, 0.7, dtype)))
+                return zero * (2 + jnp.sin(_phase(x, 0.7, dtype) + _shifts(kind, dtype)))
 
             return jnp.any(kind.at_point(u, index, dtype) != 0)
 
@@ -97,7 +147,8 @@ def _faults(kind: Functionals, dtype: np.dtype) -> tuple[Array, Array]:
     def generic(x: Point, frequency: float) -> Array:
         """A wave along each axis and one across, so that no usual operator annihilates it."""
         phases = _phases(x, frequency, dtype)
-        return jnp.sum(jnp.sin(1.1 * phases + 0.4)) + jnp.cos(jnp.sum(phases))
+        wave = lambda shift: jnp.sum(jnp.sin(1.1 * phases + 0.4 + shift)) + jnp.cos(jnp.sum(phases))
+        return (jax.vmap(wave) if kind.outputs else wave)(_shifts(kind, dtype))
 
     def at_point(index: Array) -> tuple[Array, Array, Array]:
         def applied(mix: Array) -> Array:
@@ -117,6 +168,11 @@ def _faults(kind: Functionals, dtype: np.dtype) -> tuple[Array, Array]:
     eps, sizes = float(jnp.finfo(dtype).eps), jnp.nanmax(sizes, axis=0, keepdims=True)
     is_nonlinear = (errors > eps**0.3 * sizes + 1000 * eps * sizes.max()) | (jnp.abs(at_zero) > 0)
     return ~jnp.isfinite(errors).all(axis=1), is_nonlinear.any(axis=1)
+
+
+def _shifts(kind: Functionals, dtype: np.dtype) -> np.ndarray:
+    """A different phase for each output, so that their differences do not vanish."""
+    return np.arange(np.prod(kind.outputs), dtype=dtype).reshape(kind.outputs)
 
 
 def _phase(x: Point, frequency: float, dtype: np.dtype) -> Array:

@@ -1,8 +1,8 @@
-"""Sets of linear measurements, and their Gram matrices Lᵢ Lⱼ k."""
+"""Sets of linear measurements."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
@@ -12,14 +12,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern._errors import InputError
-from jaxkern._kernel import tiles
-from jaxkern._kernel.base import Entries, Kernel
+from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.functionals import Functionals
 from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import call_on_points
-from jaxkern._points.sets import Point, Points, PointSet, conform, take
+from jaxkern._points.sets import Point, Points, PointSet, take
 from jaxkern._runtime.blocks import map_blocks
-from jaxkern._runtime.device import cpu_shortcut
 from jaxkern._runtime.tracing import is_concrete
 
 _ROWS_PER_BLOCK = 256
@@ -31,10 +29,25 @@ class Measurements(PointSet):
     kinds: tuple[Functionals, ...]
     chosen: Int[Array, " n"] | None = None  # Among the rows of all kinds; `None` is all in order.
     columns: tuple[str, ...] | None = eqx.field(static=True, default=None)
+    # Whether it stands for plain points under a matrix kernel, so that a user's arrays are (n, q).
+    are_points: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def of(cls, X: Points) -> "Measurements":
         return X if isinstance(X, Measurements) else cls((Functionals(X, None, None, None),))
+
+    @classmethod
+    def of_points(cls, X: Points, outputs: tuple[int, ...]) -> Points:
+        """A row for each output at each point. With no axis of outputs, that is `X` itself."""
+        if not outputs:
+            return X
+        values = Functionals(X, None, None, None, width=outputs[0], outputs=outputs)
+        return cls((values,), are_points=True)
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The shape of the value of a function that it measures."""
+        return self.kinds[0].outputs
 
     def __len__(self) -> int:
         return sum(kind.rows for kind in self.kinds) if self.chosen is None else len(self.chosen)
@@ -42,8 +55,8 @@ class Measurements(PointSet):
     def __getitem__(self, rows: Any) -> Self:
         if is_concrete((rows, self.chosen)):  # NumPy takes lists, and refuses a row out of range.
             numbers = np.arange(len(self)) if self.chosen is None else np.asarray(self.chosen)
-            return replace(self, chosen=jnp.atleast_1d(numbers[rows]))
-        return replace(self, chosen=jnp.atleast_1d(self.row_numbers()[rows]))
+            return replace(self, chosen=jnp.atleast_1d(numbers[rows]), are_points=False)
+        return replace(self, chosen=jnp.atleast_1d(self.row_numbers()[rows]), are_points=False)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))
@@ -59,8 +72,10 @@ class Measurements(PointSet):
 
     def compacted(self) -> Self:
         """The same rows, without the sites that none of them reads. They must be concrete."""
+        if self.chosen is None:
+            return self
         kinds: list[Functionals] = []
-        old = np.arange(len(self)) if self.chosen is None else np.asarray(self.chosen)
+        old = np.asarray(self.chosen)
         chosen, starts = old.copy(), [0]
         for kind in self.kinds:
             is_own = (starts[-1] <= old) & (old < starts[-1] + kind.rows)
@@ -72,27 +87,51 @@ class Measurements(PointSet):
                 kinds.append(kind.at_sites(kept))
         return replace(self, kinds=tuple(kinds), chosen=jnp.asarray(chosen))
 
+    def combined(self, v: Float[Array, "n 1"]) -> tuple[Self, Float[Array, "m 1"]]:
+        """Fewer rows, with coefficients, that have the same weighted sum as these have under `v`.
+
+        An operator on that sum then runs once for each site, and not for each of its rows.
+        """
+        is_wide = lambda kind: kind.width > 1 and kind.op is not None and kind.weights is None
+        if self.chosen is not None or not any(map(is_wide, self.kinds)):
+            return self, v
+        pieces = jnp.split(v, np.cumsum([kind.rows for kind in self.kinds])[:-1])
+        pairs = [
+            (kind.combined(own), jnp.ones_like(own[: kind.sites])) if is_wide(kind) else (kind, own)
+            for kind, own in zip(self.kinds, pieces, strict=True)
+        ]
+        kinds, coefficients = zip(*pairs, strict=True)
+        return replace(self, kinds=kinds), jnp.concatenate(coefficients)
+
     def row_numbers(self) -> Int[Array, " n"]:
         return jnp.arange(len(self)) if self.chosen is None else self.chosen
 
-    def locate(self, rows: Int[Array, " b"]) -> list[tuple[Int[Array, " b"], Bool[Array, " b"]]]:
-        """For each kind, its nearest row to each of `rows`, and whether that is the row."""
+    def offsets(self, rows: Int[Array, " b"]) -> list[tuple[Int[Array, " b"], Bool[Array, " b"]]]:
+        """For each kind, `rows` counted from its start, and which of them lie in it."""
         rows = rows if self.chosen is None else self.chosen[rows]
         starts = itertools.accumulate((kind.rows for kind in self.kinds), initial=0)
         return [
-            (own := jnp.clip(rows - start, 0, kind.rows - 1), own == rows - start)
+            (rows - start, (start <= rows) & (rows < start + kind.rows))
             for kind, start in zip(self.kinds, starts, strict=False)
         ]
 
+    def locate(self, rows: Int[Array, " b"]) -> list[tuple[Int[Array, " b"], Bool[Array, " b"]]]:
+        """For each kind, its nearest row to each of `rows`, and whether that is the row."""
+        pairs = zip(self.kinds, self.offsets(rows), strict=True)
+        return [(jnp.clip(own, 0, kind.rows - 1), is_own) for kind, (own, is_own) in pairs]
+
     def each_row(self, fn: Callable[[Functionals, Int[Array, ""]], Array]) -> Float[Array, "n ..."]:
-        """`fn(kind, row)` for every row, with `row` counted within its kind."""
+        """All rows, from the `fn(kind, site)` that gives those of one site."""
 
         def for_kind(kind: Functionals, own: Array) -> Array:
-            block = _ROWS_PER_BLOCK if kind.weights is None else 1
-            in_kind = jax.vmap(lambda row: fn(kind, row))
-            if kind.rows <= len(own):
-                return map_blocks(in_kind, kind.rows, block)[own]
-            return map_blocks(lambda rows: in_kind(own[rows]), len(own), block)
+            block = math.ceil(_ROWS_PER_BLOCK / kind.width) if kind.weights is None else 1
+            at_sites = jax.vmap(lambda site: fn(kind, site))
+            if kind.sites <= len(own):
+                values = map_blocks(at_sites, kind.sites, block)
+                return values.reshape(kind.rows, *values.shape[2:])[own]
+            sites, components = jnp.divmod(own, kind.width)
+            picked = lambda rows: at_sites(sites[rows])[jnp.arange(len(rows)), components[rows]]
+            return map_blocks(picked, len(own), block)
 
         result = None
         for kind, (own, is_own) in zip(self.kinds, self.locate(jnp.arange(len(self))), strict=True):
@@ -102,73 +141,48 @@ class Measurements(PointSet):
         return jnp.asarray(result)
 
     def require_smoothness(self, k: Kernel) -> None:
-        for kind in self.kinds:
-            if kind.order and not k._allows(kind.order, kind.order_by_column()):
-                raise InputError(
-                    f"The operator takes derivatives of order {kind.order}, but {k} is too rough: "
-                    f"its functions have them only up to order {k._smoothness:g}. Use a smoother "
-                    f"kernel, such as jk.gaussian() or jk.matern({kind.order + 0.5})."
-                )
-
-    def diagonal(self, k: Kernel, dtype: np.dtype) -> Float[Array, " n"]:
-        self.require_smoothness(k)
-        return self.each_row(lambda kind, row: _entry(k, kind, kind, dtype)(row, row))
+        for kind in self.kinds:  # Under a matrix kernel, `for_kernel` judges output by output.
+            if kind.order and not (kind.outputs or k._allows(kind.order, kind.order_by_column())):
+                raise too_rough(k, kind.order)
 
     def read(self, fn: Callable[[Point], Array], dtype: np.dtype) -> Float[Array, "n ..."]:
-        """What each row reads from `fn`. An operator sees one of its outputs at a time."""
+        """What each row reads from `fn`, whose values have any further axes after `outputs`."""
         at_point = lambda x: call_on_points(fn, dtype, x)
         shape = jax.eval_shape(lambda X: at_point(take(X, 0)), self.kinds[0].points).shape
-
-        def all_outputs(kind: Functionals, row: Array) -> Array:
-            one = lambda output: kind.read(lambda x: jnp.ravel(at_point(x))[output], row, dtype)
-            return jax.vmap(one)(jnp.arange(np.prod(shape, dtype=int))).reshape(shape)
-
-        return self.each_row(all_outputs)
+        rest = shape[len(self.outputs) :]
+        several = lambda x: at_point(x).reshape(*self.outputs, math.prod(rest))
+        values = self.each_row(lambda kind, i: kind.read_site(several, i, math.prod(rest), dtype))
+        return values.reshape(len(self), *rest)
 
 
-def measured_entries(k: Kernel, X: Measurements, Z: Measurements, dtype: np.dtype) -> Entries:
-    """Any block of the Gram matrix. A CPU computes only the pairs of kinds that a block holds."""
-    X.require_smoothness(k)
-    Z.require_smoothness(k)
-    pairs = [_pair_entries(k, *pair, dtype) for pair in itertools.product(X.kinds, Z.kinds)]
-
-    def block(rows: Array, columns: Array) -> Array:
-        places = list(itertools.product(X.locate(rows), Z.locate(columns)))
-        if len(pairs) == 1:
-            return pairs[0](places[0][0][0], places[0][1][0])
-        total = zero = jnp.zeros((len(rows), len(columns)), dtype)
-        for pair, ((own_rows, in_rows), (own_columns, in_columns)) in zip(
-            pairs, places, strict=True
-        ):
-            is_absent = ~(in_rows.any() & in_columns.any())
-            values = cpu_shortcut(is_absent, lambda: zero, partial(pair, own_rows, own_columns))
-            total = jnp.where(in_rows[:, None] & in_columns[None, :], values, total)
-        return total
-
-    return block
+def too_rough(k: Kernel, order: int) -> InputError:
+    return InputError(
+        f"The operator takes derivatives of order {order}, but {k} is too rough: its functions "
+        f"have them only up to order {k._smoothness:g}. Use a smoother kernel, such as "
+        f"jk.gaussian() or jk.matern({order + 0.5})."
+    )
 
 
-def _pair_entries(k: Kernel, left: Functionals, right: Functionals, dtype: np.dtype) -> Entries:
-    alike = conform(left.points, right.points, "X", "the other points")
-    if left.are_values and right.are_values:
-        plain = k._entries(alike, right.points)
-        return lambda rows, columns: plain(rows, columns).astype(dtype)
-    block = jax.vmap(jax.vmap(_entry(k, left, right, dtype), (None, 0)), (0, None))
-    if left.weights is None and right.weights is None:
-        return block
-    # Integrals are few and costly, so their entries are found once, and not for each tile.
-    table = tiles.assemble(block, left.rows, right.rows, is_costly=True)
-    return lambda rows, columns: table[rows[:, None], columns[None, :]]
+def outputs_of(X: Points) -> tuple[int, ...]:
+    """The shape of the value of a function that `X` measures: `()`, or `(q,)`."""
+    return X.outputs if isinstance(X, Measurements) else ()
 
 
-def _entry(
-    k: Kernel, left: Functionals, right: Functionals, dtype: np.dtype
-) -> Callable[..., Array]:
-    def entry(row: Array, column: Array) -> Array:
-        section = lambda x: right.read(lambda y: k(x, y).astype(dtype), column, dtype)
-        return left.read(section, row, dtype)
+def rows_per_point(X: Points) -> tuple[int, ...]:
+    """`(q,)` if `X` stands for points under a matrix kernel, and otherwise `()`."""
+    return X.outputs if isinstance(X, Measurements) and X.are_points else ()
 
-    return entry
+
+def as_given(X: Points) -> Points:
+    """The inverse of `Measurements.of_points`."""
+    return X.kinds[0].points if rows_per_point(X) else X
+
+
+def by_point(values: Any, X: Points, axis: int = 0) -> Any:
+    """`values`, with the axis of the rows of `X` split as a user sees it."""
+    if not rows_per_point(X):
+        return values
+    return values.reshape(*values.shape[:axis], -1, *X.outputs, *values.shape[axis + 1 :])
 
 
 def example_points(X: Points) -> Points:

@@ -12,14 +12,12 @@ from jaxkern._catalogue import (
     radial,
     sobolev,
 )
-from jaxkern._combinators import centering, inputs, normalization, series, weighting
+from jaxkern._combinators import centering, inputs, invariance, normalization, series, weighting
 from jaxkern._kernel import algebra
 from jaxkern._measurements.function import Function
-from jaxkern._measurements.functionals import Functionals
-from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.parameter import Parameter
 from jaxkern._points.ragged import Ragged
-from jaxkern._storage import model_encoders
+from jaxkern._storage import model_encoders, output_encoders
 from jaxkern._storage.fields import Encoder, encoder
 from jaxkern.features._fourier import Fourier
 from jaxkern.features._projections import Mercer, Nystrom
@@ -64,6 +62,7 @@ ENCODERS: dict[type, Encoder] = {
     inputs.Warped: encoder("warp", "kernel", "function"),
     inputs.Selected: encoder("select", "kernel", "columns", "_form"),
     inputs.Tensor: encoder("tensor", "factors"),
+    invariance.Invariant: encoder("invariant", "kernel", "maps"),
     weighting.Restricted: encoder("restrict", "kernel", "function"),
     weighting.Modulated: encoder("modulate", "kernel", "function"),
     normalization.Normalized: encoder("normalize", "kernel"),
@@ -104,11 +103,8 @@ ENCODERS: dict[type, Encoder] = {
     LogEuclidean: encoder("manifolds.spd", "lengthscale"),
     Ragged: encoder("ragged", "values", "starts", "longest"),
     measures.Measure: encoder("measure", "nodes", "weights", unsaved=("_columns",)),
-    Measurements: encoder("measurements", "kinds", "chosen", "columns"),
-    Functionals: encoder(
-        "functionals", "points", "weights", "data", "op", "width", "order", "column_orders"
-    ),
     Derivatives: encoder("derivatives", "terms"),
     Function: encoder("function", "kernel", "_pieces", "_columns"),
     **model_encoders.ENCODERS,
+    **output_encoders.ENCODERS,
 }

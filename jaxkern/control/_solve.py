@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from jaxkern import pde
 from jaxkern._errors import InputError, SolveError
-from jaxkern._kernel.base import Kernel
+from jaxkern._kernel.base import Kernel, require_scalar_kernel
 from jaxkern._measurements.functionals import ScalarFunction
 from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import or_use_float64, warn_of_lost_digits, working_dtype
@@ -60,6 +60,7 @@ def solve(
     >>> round(float(best.value([0.5])), 2), round(float(best.policy([0.5])[0]), 2)
     (0.25, -0.5)
     """
+    require_scalar_kernel(k, "control.solve")
     states = as_points(X)
     if not eqx.is_array(states) or states.ndim > 2:
         raise InputError("X must be one array of states, of shape (n, d).")

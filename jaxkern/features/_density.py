@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._kernel.base import Kernel, require_scalar_kernel
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import cast, working_dtype
 from jaxkern._runtime.arithmetic import exp, log
@@ -51,7 +51,9 @@ def spectral_density(k: Kernel, omega: Any) -> Float[Array, "..."]:
     if omega.ndim > 2 or not omega.size:
         raise InputError(f"omega must be a number, or of shape (d,) or (m, d), not {omega.shape}.")
     dtype = working_dtype(omega)
-    values, conditions = _density(require_kernel(k), jnp.asarray(omega, dtype))
+    values, conditions = _density(
+        require_scalar_kernel(k, "spectral_density"), jnp.asarray(omega, dtype)
+    )
     if is_concrete(values) and np.isnan(values).any():
         failed = [fault for fault, holds in conditions.items() if not holds]
         short = f"has a periodic part with a lengthscale below {SHORTEST_PERIODIC_LENGTHSCALE}"

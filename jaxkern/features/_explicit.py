@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import math
+from itertools import combinations
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -14,6 +16,7 @@ from jaxkern._catalogue.featured import Featured, Features
 from jaxkern._catalogue.radial import Gaussian
 from jaxkern._combinators.centering import Centered
 from jaxkern._combinators.inputs import Tensor
+from jaxkern._combinators.invariance import Invariant
 from jaxkern._combinators.normalization import Normalized, _UnitExponential
 from jaxkern._combinators.series import Exponential, PowerSeries
 from jaxkern._errors import InputError
@@ -22,11 +25,15 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped, Weighted
 from jaxkern._measurements.evaluation import measure
+from jaxkern._measurements.sets import Measurements
 from jaxkern._points.coordinates import as_vector
 from jaxkern._points.sets import Point, singleton
 from jaxkern._runtime.arithmetic import dot, exp
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern.features._monomials import count_monomials, monomials
+from jaxkern.outputs._coregional import Coregional
+from jaxkern.outputs._independent import Independent
+from jaxkern.outputs._transform import DivergenceFree, Operated
 
 _MOST_FEATURES = 2**22  # The table of monomials is built in Python, and this many take seconds.
 
@@ -50,7 +57,10 @@ def without_features(k: Kernel, *, as_series: bool = False) -> Kernel | None:
 
 @dataclasses.dataclass(frozen=True)
 class Expansion(Reading[Features]):
-    """A φ with k(x, y) = φ(x)·φ(y), for kernels in which `without_features` finds nothing."""
+    """A φ with k(x, y) = φ(x)·φ(y), for kernels in which `without_features` finds nothing.
+
+    That of a matrix kernel has a row of features for each output.
+    """
 
     dtype: np.dtype
     degree: int | None = None  # Where each series is cut.
@@ -59,15 +69,15 @@ class Expansion(Reading[Features]):
     features = Reading.__call__
 
     def sum(self, k: Sum, terms: list[Features]) -> Features:
-        return lambda x: jnp.concatenate([phi(x) for phi in terms])
+        return lambda x: jnp.concatenate([phi(x) for phi in terms], axis=-1)
 
     def product(self, k: Product, factors: list[Features]) -> Features:
         def features(x: Point) -> Array:
             if isinstance(k, Tensor):
                 k._require_parts(singleton(x))
             values = [phi(x) for phi in factors]
-            self._require(math.prod(map(len, values)))
-            return functools.reduce(lambda a, b: (a[:, None] * b[None, :]).ravel(), values)
+            self._require(math.prod(value.shape[-1] for value in values))
+            return functools.reduce(_all_products, values)
 
         return features
 
@@ -152,6 +162,39 @@ class Expansion(Reading[Features]):
         at_nodes = lambda x: measure(phi, k._nodes(singleton(x)), self.dtype)
         return lambda x: phi(x) - dot(k._probabilities(self.dtype), at_nodes(x))
 
+    @leaf.register
+    def _invariant(self, k: Invariant) -> Features:
+        phi = self(k.kernel)
+        return lambda x: jnp.mean(jax.vmap(phi)(k._orbit(x)), axis=0)
+
+    @leaf.register
+    def _coregional(self, k: Coregional) -> Features:
+        phi = self(k.kernel)
+        root = lambda: jnp.hstack([k.factor, jnp.diag(safe_sqrt(k.diagonal))]).astype(self.dtype)
+        return lambda x: _all_products(root(), phi(x))
+
+    @leaf.register
+    def _independent(self, k: Independent) -> Features:
+        parts = list(map(self, k.kernels))
+        return lambda x: jax.scipy.linalg.block_diag(*(phi(x) for phi in parts))
+
+    @leaf.register
+    def _operated(self, k: Operated) -> Features:
+        phi = self(k.kernel)
+        return lambda x: measure(phi, Measurements((k._functionals(singleton(x)),)), self.dtype)
+
+    @leaf.register
+    def _divergence_free(self, k: DivergenceFree) -> Features:
+        """In each plane of two axes, the gradient of each feature turned by a right angle."""
+        gradient = self._operated(k)
+
+        def features(x: Point) -> Array:
+            slopes = gradient(x)
+            turned = lambda a, b: jnp.zeros_like(slopes).at[a].set(slopes[b]).at[b].set(-slopes[a])
+            return jnp.hstack([turned(*plane) for plane in combinations(range(len(slopes)), 2)])
+
+        return features
+
     def _vector(self, x: Point) -> Array:
         return as_vector(x).astype(self.dtype)
 
@@ -162,8 +205,9 @@ class Expansion(Reading[Features]):
         return range(min(d for d in (degree, self.degree) if d is not None) + 1)
 
     def _monomials(self, v: Array, degrees: range, *roots: Any, **options: Any) -> Array:
-        self._require(count_monomials(len(v), degrees))
-        return monomials(v, degrees, *roots, **options)
+        self._require(count_monomials(v.shape[-1], degrees))
+        of_vector = lambda v: monomials(v, degrees, *roots, **options)
+        return (jax.vmap(of_vector) if v.ndim > 1 else of_vector)(v)
 
     def _require(self, size: int) -> None:
         if size > self.most:
@@ -171,6 +215,14 @@ class Expansion(Reading[Features]):
                 f"The kernel has more than {self.most:,} features on these points, too many to "
                 "form. Lower the degree, or approximate it with jk.features.nystrom."
             )
+
+
+def _all_products(a: Array, b: Array) -> Array:
+    """Each feature of one times each of the other, output by output."""
+    rank = max(a.ndim, b.ndim)
+    a, b = (jnp.expand_dims(part, range(rank - part.ndim)) for part in (a, b))
+    products = a[..., :, None] * b[..., None, :]
+    return products.reshape(*products.shape[:-2], -1)
 
 
 class _DryRun(Expansion):

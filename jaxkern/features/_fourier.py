@@ -13,7 +13,7 @@ from jaxkern._catalogue.constructions import phases, waves
 from jaxkern._catalogue.featured import FeatureMap, Features
 from jaxkern._combinators.inputs import Selected
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._kernel.base import Kernel, require_scalar_kernel
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.printing import call
 from jaxkern._points.conversion import whole_number
@@ -119,7 +119,7 @@ def fourier(
     0.6
     """
     count, dimension = whole_number(count, "count", 1), whole_number(dimension, "dimension", 1)
-    draws = _draw(require_kernel(k), count, dimension, or_default(key))
+    draws = _draw(require_scalar_kernel(k, "fourier"), count, dimension, or_default(key))
     if is_concrete(draws) and not all_finite(draws):
         raise InputError(
             f"The spectrum of {k} cannot be sampled: it is 0 or negative, or a periodic kernel has "

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxkern._catalogue.featured import FeatureMap, Features
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._kernel.base import Kernel, require_scalar_kernel
 from jaxkern._linalg.eigenpairs import inverse_root, leading_pairs
 from jaxkern._measurements.evaluation import cancelled, entries, gram_matrix
 from jaxkern._measurements.gram import check_domain, checked_sets
@@ -120,6 +120,7 @@ def nystrom(k: Kernel, centers: Any) -> FeatureMap:
     >>> round(float(phi(0.0) @ phi(1.0)), 4)
     0.6065
     """
+    require_scalar_kernel(k, "features.nystrom")
     return Nystrom(checked_sets(k, centers, None)[0], _held(empirical(centers)))
 
 
@@ -141,7 +142,7 @@ def mercer(k: Kernel, measure: Measure, count: int) -> Mercer:
             f"A measure with {nodes} nodes has at most {nodes} eigenfunctions, but count is "
             f"{count}. Give it more nodes."
         )
-    return Mercer(require_kernel(k), _held(measure), count)
+    return Mercer(require_scalar_kernel(k, "mercer"), _held(measure), count)
 
 
 def _held(measure: Measure) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxkern._catalogue.dot_product import geometric
 from jaxkern._catalogue.featured import FeatureMap, Features
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._kernel.base import Kernel, require_scalar_kernel
 from jaxkern._parameters.printing import call
 from jaxkern._points.conversion import whole_number
 from jaxkern.features._explicit import Expansion, without_features
@@ -35,7 +35,7 @@ def taylor(k: Kernel, degree: int) -> FeatureMap:
     >>> round(float(phi(0.0) @ phi(1.0)), 4)
     0.6065
     """
-    if (part := without_features(require_kernel(k), as_series=True)) is not None:
+    if (part := without_features(require_scalar_kernel(k, "taylor"), as_series=True)) is not None:
         raise InputError(
             f"{part} has no known power series in the points, so it has no Taylor features. "
             "jk.features.nystrom gives features for any kernel."

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from jaxkern._errors import InputError
 from jaxkern._measurements.constructors import sites
 from jaxkern._measurements.functionals import Functionals, ScalarFunction
+from jaxkern._measurements.outputs import with_outputs
 from jaxkern._parameters.stored import Split, replace
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import working_dtype
@@ -38,7 +39,17 @@ class Equation(eqx.Module):
     def __repr__(self) -> str:
         return f"Equation({self.residual.rows:,} rows, of order {self.derivatives.order})"
 
-    def jets(self, u: ScalarFunction) -> Float[Array, "n terms"]:
+    @property
+    def jet_shape(self) -> tuple[int, ...]:
+        return len(self.noise), len(self.derivatives.terms), *self.residual.outputs
+
+    def for_outputs(self, outputs: tuple[int, ...]) -> "Equation":
+        """This equation for an unknown whose values have this shape."""
+        if not outputs and not self.residual.outputs:
+            return self
+        return _reduced(replace(self, residual=with_outputs(self.residual, outputs)).complete())
+
+    def jets(self, u: ScalarFunction) -> Float[Array, "n terms *q"]:
         """The derivatives of `u` that the residual depends on, at each point."""
         X = self.residual.points
         at_rows = lambda rows: jax.vmap(lambda x: self.derivatives.jet(u, x))(X[rows])
@@ -49,7 +60,7 @@ class Equation(eqx.Module):
         dimension = self.residual.points[0].size
         return replace(self, derivatives=Derivatives.up_to(self.residual.order, dimension))
 
-    def misses_a_term(self, u: ScalarFunction, jets: Float[Array, "n terms"]) -> Array | bool:
+    def misses_a_term(self, u: ScalarFunction, jets: Float[Array, "n terms *q"]) -> Array | bool:
         """Whether the residual at `u`, which has these jets, depends on one that they leave out."""
         whole, own = self.complete(), self.derivatives.terms
         others = tuple(term for term in whole.derivatives.terms if term not in own)
@@ -62,20 +73,22 @@ class Equation(eqx.Module):
         rounding = 100 * float(jnp.finfo(true.dtype).eps) * jnp.abs(true).max()
         return jnp.any(jnp.abs(true - assumed) > rounding)
 
-    def residuals(self, jets: Float[Array, "n terms"]) -> Float[Array, "n width"]:
+    def residuals(self, jets: Float[Array, "n terms *q"]) -> Float[Array, "n width"]:
         return jax.vmap(self._at_point)(jets, jnp.arange(len(jets)))
 
-    def jacobians(self, jets: Float[Array, "n terms"]) -> Float[Array, "n width terms"]:
+    def jacobians(self, jets: Float[Array, "n terms *q"]) -> Float[Array, "n width terms *q"]:
         return jax.vmap(jax.jacrev(self._at_point))(jets, jnp.arange(len(jets)))
 
-    def linear(self, jacobians: Float[Array, "n width terms"]) -> Functionals:
+    def linear(self, jacobians: Float[Array, "n width terms *q"]) -> Functionals:
         """The rows of the linearised equation."""
-        points = jnp.repeat(self.residual.points, self.residual.width, axis=0)
-        coefficients = jacobians.reshape(len(points), -1)
         terms, axes = self.derivatives.terms, range(self.residual.points[0].size)
         by_column = tuple(max(term.count(axis) for term in terms) for axis in axes)
-        op = Split(self.derivatives)
-        return Functionals(points, None, coefficients, op, 1, self.derivatives.order, by_column)
+        op, order = Split(self.derivatives), self.derivatives.order
+        rows = replace(self.residual, data=jacobians, op=op, order=order, column_orders=by_column)
+        if rows.outputs:
+            return rows
+        points = jnp.repeat(rows.points, rows.width, axis=0)
+        return replace(rows, points=points, data=jacobians.reshape(len(points), -1), width=1)
 
     def _at_point(
         self, jet: Array, index: Array, extra: Callable[..., Array] | None = None
@@ -98,7 +111,8 @@ def equation(
     The residual may be nonlinear in the function `u`, but must be local: it uses `u` and its
     derivatives only at x. It returns a scalar, or several numbers that must all vanish. With
     `data` it is called as `residual(u, x, data[i])`. `noise` is the variance of the residual, one
-    number or one for each point, which makes observations of the equation.
+    number or one for each point, which makes observations of the equation. Under a matrix kernel
+    `u(x)` is a vector.
 
     >>> jk.pde.equation(lambda u, x: jk.pde.laplacian(u)(x) - u(x) ** 3, np.zeros((5, 2)))
     Equation(5 rows, of order 2)
@@ -114,7 +128,12 @@ def equation(
         jnp.asarray(per_row(noise, "noise", rows), kind.points.dtype), rows
     )
     every = Equation(kind, variances, Derivatives.up_to(kind.order, dimension), column_names(X)[0])
+    # A vector has a length that only the kernel tells, so `solve` does the rest.
+    return every if kind.outputs else _reduced(every)
 
+
+def _reduced(every: Equation) -> Equation:
+    """A complete equation, checked, and with only the derivatives that it uses."""
     is_used, is_distant = map(np.asarray, _probe(every))
     if is_distant.any():
         raise InputError(
@@ -135,12 +154,12 @@ def _probe(equation: Equation) -> tuple[Array, Array]:
     """Which derivatives matter anywhere, and at which points terms of higher order do."""
     X, derivatives = equation.residual.points, equation.derivatives
     # A term may act only past a threshold, or only where a root or a logarithm is defined.
-    sizes = np.array([0.1, 1, 30, 1e3, 1e6, 1e9], X.dtype)[:, None, None]
-    draws = sizes * jax.random.normal(
-        jax.random.key(0), (len(sizes), len(X), len(derivatives.terms)), X.dtype
-    )
+    sizes = np.array([0.1, 1, 30, 1e3, 1e6, 1e9], X.dtype)
+    draws = jax.random.normal(jax.random.key(0), (len(sizes), *equation.jet_shape), X.dtype)
+    draws *= jnp.expand_dims(sizes, range(1, draws.ndim))
     jets = jnp.concatenate([draws, jnp.abs(draws), -jnp.abs(draws)])
     rates = jnp.sqrt(jnp.arange(2, X[0].size + 2, dtype=X.dtype))
+    zero = jnp.zeros(equation.residual.outputs, X.dtype)
 
     def is_distant(jet: Array, index: Array) -> Array:
         rounding = 16 * float(jnp.finfo(X.dtype).eps) * jnp.linalg.norm(jnp.ravel(X[index]))
@@ -150,14 +169,15 @@ def _probe(equation: Equation) -> tuple[Array, Array]:
             return size * jnp.sum(rates * t ** (derivatives.order + 1) * jnp.exp(jnp.tanh(t)))
 
         with_term = lambda size: equation._at_point(jet, index, lambda t: high_order(size, t))
-        return jnp.any(jnp.abs(jax.jacfwd(with_term)(jnp.zeros((), X.dtype))) > 0)
+        return jnp.any(jnp.abs(jax.jacfwd(with_term)(zero)) > 0)
 
     def findings(jets: Array) -> tuple[Array, Array]:
         # Changing a term finds a jump, and its derivative finds what rounding hides.
         flipped = lambda term: equation.residuals(jets.at[:, term].multiply(-0.5))
         changes = jax.lax.map(flipped, jnp.arange(jets.shape[1])) - equation.residuals(jets)[None]
         is_used = jnp.any(jnp.abs(changes) > 0, axis=(1, 2))
-        is_used |= jnp.any(jnp.abs(equation.jacobians(jets)) > 0, axis=(0, 1))
+        slopes = jnp.moveaxis(equation.jacobians(jets), 2, 0).reshape(len(is_used), -1)
+        is_used |= jnp.any(jnp.abs(slopes) > 0, axis=1)
         return is_used, jax.vmap(is_distant)(jets, jnp.arange(len(X)))
 
     used, distant = jax.lax.map(findings, jets)

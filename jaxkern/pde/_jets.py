@@ -20,7 +20,8 @@ _MOST_TERMS_UNROLLED = 2
 class Derivatives(eqx.Module):
     """Partial derivatives, each a sorted tuple of axes, in order of their length.
 
-    Called as an operator, it is their combination with the given coefficients.
+    Called as an operator, it is their combination with the given coefficients. For a vector
+    function those make several rows, which share the derivatives.
     """
 
     terms: tuple[tuple[int, ...], ...] = eqx.field(static=True)
@@ -36,12 +37,14 @@ class Derivatives(eqx.Module):
     def order(self) -> int:
         return len(self.terms[-1])
 
-    def jet(self, u: ScalarFunction, x: Array) -> Float[Array, " terms"]:
+    def jet(self, u: ScalarFunction, x: Array) -> Float[Array, "terms *q"]:
         """Their values at `x`. Those of one order share their program."""
         derivative = jax.vmap(lambda directions: along(u, x, directions))
         return jnp.concatenate([derivative(directions) for directions in self._directions(x)])
 
-    def __call__(self, u: ScalarFunction, x: Array, coefficients: Float[Array, " terms"]) -> Array:
+    def __call__(self, u: ScalarFunction, x: Array, coefficients: Array) -> Array:
+        if coefficients.ndim > 1:
+            return jnp.sum(coefficients * self.jet(u, x)[None], axis=(1, 2))
         total, start = jnp.zeros((), x.dtype), 0
         for directions in self._directions(x):
             count, order = directions.shape[:2]
@@ -54,7 +57,7 @@ class Derivatives(eqx.Module):
                 total += jnp.sum(own * jax.vmap(lambda each: along(u, x, each))(directions))
         return total
 
-    def polynomial(self, jet: Float[Array, " terms"], x: Array) -> ScalarFunction:
+    def polynomial(self, jet: Float[Array, "terms *q"], x: Array) -> ScalarFunction:
         """The Taylor polynomial about `x` that has these derivatives, and no others."""
         axes = np.full((len(self.terms), max(1, self.order)), x.size)
         for row, term in enumerate(self.terms):
@@ -66,9 +69,8 @@ class Derivatives(eqx.Module):
             offsets = jnp.append(
                 jnp.ravel(jnp.asarray(z, x.dtype)) - jnp.ravel(x), jnp.ones((), x.dtype)
             )
-            return jnp.sum(
-                math.prod((offsets[column] for column in axes.T), start=jet / factorials)
-            )
+            monomials = math.prod((offsets[column] for column in axes.T), start=1 / factorials)
+            return jnp.sum(jet * jnp.expand_dims(monomials, range(1, jet.ndim)), axis=0)
 
         return taylor
 

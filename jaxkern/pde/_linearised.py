@@ -12,7 +12,7 @@ from jaxkern._points.precision import cast
 from jaxkern._runtime.compilation import compiled
 from jaxkern.pde._equation import Equation
 
-Jets: TypeAlias = list[Float[Array, "n terms"]]
+Jets: TypeAlias = list[Float[Array, "n terms *q"]]
 
 # Over a row's diagonal entry, by the size of a float: about the least that Cholesky always takes.
 _NUGGET = {4: 1e-5, 8: 1e-12}
@@ -61,7 +61,7 @@ def move(
     """The iterate after a step of `length`, its residuals, and what the linear model misses."""
     jets = [a + length * (b - a) for a, b in zip(old, new, strict=True)]
     jacobians = [
-        kind.data.reshape(len(jet), -1, jet.shape[1])
+        kind.data.reshape(len(jet), -1, *jet.shape[1:])
         for kind, jet in zip(linear.rows.kinds, jets, strict=True)
     ]
     actual = residuals(equations, jets)
@@ -69,7 +69,5 @@ def move(
 
 
 def _applied(jacobians: list[Array], jets: Jets) -> Float[Array, " n"]:
-    pairs = zip(jacobians, jets, strict=True)
-    return jnp.concatenate(
-        [jnp.sum(jacobian * jet[:, None, :], axis=2).ravel() for jacobian, jet in pairs]
-    )
+    terms = (jacobian * jet[:, None] for jacobian, jet in zip(jacobians, jets, strict=True))
+    return jnp.concatenate([jnp.sum(each, axis=range(2, each.ndim)).ravel() for each in terms])

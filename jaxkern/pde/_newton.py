@@ -14,10 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._errors import SolveError
+from jaxkern._errors import InputError, SolveError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.evaluation import gram_product
 from jaxkern._measurements.functionals import ScalarFunction
+from jaxkern._measurements.sets import Measurements, outputs_of
 from jaxkern._parameters.user_functions import one_number
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points
@@ -27,7 +28,7 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.progress import progress_bar
 from jaxkern.pde._equation import Equation
 from jaxkern.pde._linearised import Jets, Linearised, linearise, move
-from jaxkern.solvers import Cholesky
+from jaxkern.solvers._protocol import Solver
 
 _TOLERANCE = {4: 1e-5, 8: 1e-11}  # What the linear model may miss, by the size of a float.
 _HARMLESS = 1e-3  # A step is never damped for missing less than this.
@@ -47,7 +48,12 @@ class Iterate(NamedTuple):
 
 
 def iterate(
-    k: Kernel, equations: list[Equation], jets: Jets, penalty: Array | None, steps: int
+    k: Kernel,
+    equations: list[Equation],
+    jets: Jets,
+    penalty: Array | None,
+    steps: int,
+    solver: Solver,
 ) -> Iterate:
     history: list[float] = []
     recent: collections.deque[Array] = collections.deque(maxlen=3)
@@ -57,8 +63,9 @@ def iterate(
             linear = linearise(equations, jets)
             _require_finite(linear, len(history))
             sizes, penalties = _sizes_and_penalties(k, linear, penalty)
-            model = ridge(k, linear.rows, linear.targets, penalties, solver=Cholesky())
-            new = _jets_of_expansion(equations, k, model.points, model.coefficients)
+            model = ridge(k, linear.rows, linear.targets, penalties, solver=solver)
+            expansion = model._posterior.points, model.coefficients.ravel()
+            new = _jets_of_expansion(equations, k, *expansion)
 
             # Newton's residual may well rise for a step, so only a rise over several is damped.
             recent.append(linear.residuals)
@@ -77,14 +84,14 @@ def iterate(
             history.append(size(residuals))
             bar.set_postfix(residual=f"{history[-1]:.2g}", refresh=False)
             bar.update()
-    if _misses_a_term(equations, k, model.points, model.coefficients, new):
+    if _misses_a_term(equations, k, *expansion, new):
         # Probes can miss a term that acts only in a window, so go on with every derivative.
         equations = [equation.complete() for equation in equations]
-        jets = _jets_of_expansion(equations, k, model.points, model.coefficients)
+        jets = _jets_of_expansion(equations, k, *expansion)
         residuals, is_converged = linearise(equations, jets).residuals, False
         history[-1] = size(residuals)
         if len(history) < steps:
-            rest = iterate(k, equations, jets, penalty, steps - len(history))
+            rest = iterate(k, equations, jets, penalty, steps - len(history), solver)
             return rest._replace(history=history + rest.history)
     misfit = size(np.where(np.asarray(linear.noise) > 0, 0, residuals))
     return Iterate(equations, model, jets, linear, history, misfit, is_converged)
@@ -99,8 +106,18 @@ def _relative_size(linear: Linearised, sizes: Array) -> Callable[[Any], float]:
 
 @compiled
 def jets_of(equations: list[Equation], u: ScalarFunction) -> Jets:
-    dtype = equations[0].noise.dtype
-    return [e.jets(lambda x: one_number(u(x), dtype, "initial")) for e in equations]
+    dtype, outputs = equations[0].noise.dtype, equations[0].residual.outputs
+
+    def checked(x: Array) -> Array:
+        if not outputs:
+            return one_number(u(x), dtype, "initial")
+        if (value := jnp.asarray(u(x), dtype)).shape not in ((), outputs):
+            raise InputError(
+                f"initial must return the kernel's {outputs[0]} outputs, not shape {value.shape}."
+            )
+        return jnp.broadcast_to(value, outputs)
+
+    return [equation.jets(checked) for equation in equations]
 
 
 @compiled
@@ -121,8 +138,9 @@ def _misses_a_term(
 
 
 def _expansion(k: Kernel, rows: Points, coefficients: Array) -> ScalarFunction:
-    k = cast(k, coefficients.dtype)
-    return lambda x: gram_product(k, x[None], rows, coefficients[:, None])[0, 0]
+    k, outputs = cast(k, coefficients.dtype), outputs_of(rows)
+    at = lambda x: Measurements.of_points(x[None], outputs)
+    return lambda x: gram_product(k, at(x), rows, coefficients[:, None]).reshape(outputs)
 
 
 @compiled

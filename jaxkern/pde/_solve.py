@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError, warn
-from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._kernel.base import Kernel, output_shape, require_kernel
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import cast, or_use_float64, working_dtype
@@ -21,6 +21,9 @@ from jaxkern.pde._equation import Equation
 from jaxkern.pde._learning import learn_kernel
 from jaxkern.pde._linearised import linearise
 from jaxkern.pde._newton import Iterate, iterate, jets_of
+from jaxkern.solvers import Cholesky
+from jaxkern.solvers._choice import matched
+from jaxkern.solvers._protocol import Solver
 
 _MOST_STEPS = 50
 _LEARNING_ROUNDS, _LEAST_GAIN = 4, 1.0
@@ -35,6 +38,7 @@ def solve(
     initial: Callable[[Any], Any] | None = None,
     steps: int | None = None,
     learn: bool = False,
+    solver: Solver | None = None,
     progress: bool | None = None,
 ) -> Model:
     """The function of least norm that satisfies the equations at their points, as a `Model`.
@@ -43,13 +47,16 @@ def solve(
     `report.steps` counts them, and `history` holds the relative residual after each.
 
     Args:
-        k: A kernel that is smooth enough for the derivatives that appear.
+        k: A kernel that is smooth enough for the derivatives that appear. One from `jk.outputs`
+            makes the unknown a vector: that of a system, or a solution beside a coefficient.
         equations: From `jk.pde.equation`: the equation itself, boundary conditions, observations.
         penalty: A number or one for each row, added to the noise. `None` is 1e-12 of each row's
             diagonal entry, or 1e-5 in float32. `model.penalty` shows the sum.
         initial: The function to start from, such as an earlier solution; 0 by default.
         steps: The most steps; 50 if `None`.
         learn: Whether to learn the kernel too, by the likelihood of the linearised equations.
+        solver: One from `jk.solvers`, for each step; `Cholesky` if `None`. Learning the kernel
+            always takes `Cholesky`.
         progress: Whether to show a bar. `None` shows it on a terminal or in a notebook.
 
     >>> inside, edge = jk.pde.box(0.0, 1.0, 10, 2)
@@ -64,13 +71,14 @@ def solve(
         raise InputError(
             "pde.solve cannot be traced. For a linear equation, use jk.at and jk.ridge."
         )
+    outputs = output_shape(k, equations[0].residual.points)
+    equations = [equation.for_outputs(outputs) for equation in equations]
+    solver = matched(solver, (equations[0].columns,)) or Cholesky()
     limit = _MOST_STEPS if steps is None else whole_number(steps, "steps", 1)
     if penalty is not None:
         penalty = jnp.asarray(per_row(penalty, "penalty", sum(e.residual.rows for e in equations)))
     if initial is None:
-        jets = [
-            jnp.zeros((len(e.noise), len(e.derivatives.terms)), e.noise.dtype) for e in equations
-        ]
+        jets = [jnp.zeros(e.jet_shape, e.noise.dtype) for e in equations]
     elif callable(initial):
         jets = jets_of(equations, initial)
     else:
@@ -79,10 +87,10 @@ def solve(
     with showing_progress(progress):
         if learn:  # A poor kernel may not converge, so the first one is learned before any step.
             k, _ = learn_kernel(k, linearise(equations, jets), penalty, widely=True)
-        result = iterate(k, equations, jets, penalty, limit)
+        result = iterate(k, equations, jets, penalty, limit, solver)
         for turn in range(_LEARNING_ROUNDS if learn and len(result.history) > 1 else 0):
             k, gain = learn_kernel(k, result.linear, penalty, widely=turn == 0)
-            result = iterate(k, result.equations, result.jets, penalty, limit)
+            result = iterate(k, result.equations, result.jets, penalty, limit, solver)
             if gain < _LEAST_GAIN:
                 break
     _judge(result, is_own_limit=steps is None, has_penalty=penalty is not None)

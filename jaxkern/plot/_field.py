@@ -6,11 +6,13 @@ import numpy as np
 
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
+from jaxkern._measurements.function import Function
 from jaxkern._regression.model import Model
 from jaxkern.plot._axes import axes
 from jaxkern.plot._view import View, values_at
 
 _GRID, _LEVELS = 100, 20
+_BETWEEN_ARROWS = 5  # In steps of the grid.
 
 
 def field(
@@ -18,11 +20,14 @@ def field(
     X: Any = None,
     *,
     columns: Any = None,
-    output: int | None = None,
+    output: int | tuple[int, int] | None = None,
     deviation: bool = False,
     ax: Any = None,
 ) -> Any:
     """Draw the prediction over a plane as filled contours, with a colour bar.
+
+    A vector field gets arrows, over the contours of their length. That is a function, or a model
+    of a matrix kernel, with as many outputs as its points have columns.
 
     Args:
         model: A `Model`; a `Classifier`, for its most probable class; or a JAX function of a point.
@@ -31,7 +36,7 @@ def field(
         columns: For points of more columns, the positions or names of the two to draw over. The
             others are held at their medians.
         output: Which of several outputs to draw; for a classifier, the probability of the class
-            at this position of `classes`.
+            at this position of `classes`. A pair is drawn as arrows.
         deviation: Whether to draw the posterior standard deviation instead.
         ax: Matplotlib axes, or `None` for a new figure.
 
@@ -46,8 +51,19 @@ def field(
         raise InputError(f"Only a Model has a deviation, and this is a {type(model).__name__}.")
     values = values_at(model, grid, deviation=deviation).reshape(*across.shape, -1)
     outputs, is_classifier = values.shape[-1], isinstance(model, Classifier)
-    if output not in range(outputs) and (output is not None or (outputs > 1 and not is_classifier)):
-        raise InputError(f"Choose one of the {outputs} outputs by output=, from 0; not {output}.")
+    is_vector = (
+        model.kernel._is_matrix if isinstance(model, Model | Function) else not is_classifier
+    )
+    chosen = [] if output is None else np.ravel(output).tolist()
+    if output is None and is_vector and outputs == len(view.names):
+        chosen = places
+    counts = (0, 1) if is_classifier or outputs == 1 else (1, 2)
+    if len(chosen) not in counts or not all(number in range(outputs) for number in chosen):
+        pair = ", or a pair of them for arrows" if 2 in counts else ""
+        raise InputError(
+            f"Choose one of the {outputs} outputs by output=, from 0{pair}; not {output}."
+        )
+    chosen = [int(number) for number in chosen]
 
     ax = axes(ax)
     if is_classifier and output is None:
@@ -56,11 +72,22 @@ def field(
             ax.contourf(across, up, lead, [0, 2], colors=[f"C{number}"], alpha=0.5)
             ax.fill([], [], color=f"C{number}", alpha=0.5, label=str(label))
         ax.legend(title="class")
+    elif len(chosen) == 2:
+        image = ax.contourf(across, up, np.linalg.norm(values[..., chosen], axis=-1), _LEVELS)
+        ax.figure.colorbar(image, ax=ax, label="standard deviation" if deviation else "length")
+        vectors = values_at(model, grid).reshape(values.shape) if deviation else values
+        _arrows(ax, across, up, vectors[..., chosen])
     else:
-        image = ax.contourf(across, up, values[..., output or 0], _LEVELS)
+        image = ax.contourf(across, up, values[..., chosen[0] if chosen else 0], _LEVELS)
         quantity = "prediction" if isinstance(model, Model) else "value"
         if is_classifier:
-            quantity = f"probability of {model.classes[output]}"
+            quantity = f"probability of {model.classes[chosen[0]]}"
         ax.figure.colorbar(image, ax=ax, label="standard deviation" if deviation else quantity)
     ax.set(xlabel=view.label(places[0], 2), ylabel=view.names[places[1]])
     return ax
+
+
+def _arrows(ax: Any, across: np.ndarray, up: np.ndarray, vectors: np.ndarray) -> None:
+    some = (slice(_BETWEEN_ARROWS // 2, None, _BETWEEN_ARROWS),) * 2
+    style = {"angles": "xy", "pivot": "middle", "color": "white"}
+    ax.quiver(across[some], up[some], *np.moveaxis(vectors[some], -1, 0), **style)

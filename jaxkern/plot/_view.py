@@ -113,7 +113,7 @@ def values_at(thing: Any, X: Points, *, deviation: bool = False) -> Float[np.nda
         if isinstance(thing, Model):
             values = thing.variance(X) ** 0.5 if deviation else thing.predict(X)
         else:
-            values = thing._read_by(X) if isinstance(thing, Function) else thing.probabilities(X)
+            values = thing._at_points(X) if isinstance(thing, Function) else thing.probabilities(X)
     except InputError as error:
         raise InputError(
             "The model cannot be drawn on an even grid, which may leave its kernel's domain. Pass "

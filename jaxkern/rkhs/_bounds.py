@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Kernel, Scalar, require_kernel
+from jaxkern._kernel.base import Kernel, Scalar, output_shape, require_kernel
 from jaxkern._linalg.eigenpairs import inverse_root
 from jaxkern._linalg.spectral import SpectralFactors
 from jaxkern._measurements.evaluation import cancelled, gram_diagonal, gram_matrix
 from jaxkern._measurements.gram import check_domain, checked_sets, match_nodes
+from jaxkern._measurements.sets import by_point, example_points, outputs_of
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
@@ -40,6 +41,8 @@ def inclusion(k1: Kernel, k2: Kernel, X: Any) -> Scalar:
     """
     k2 = match_nodes(require_kernel(k2, "k2"), column_names(X))
     k1, X, _, dtype = checked_sets(k1, X, None)
+    if output_shape(k2, example_points(X)) != outputs_of(X):
+        raise InputError(f"{k1} and {k2} must have the same number of outputs.")
     _require_memory(X, dtype)
     return _semidefinite(_least_multiple(k1, k2, X, dtype), (k1, k2), X=X)
 
@@ -64,7 +67,7 @@ def _least_multiple(k1: Kernel, k2: Kernel, X: Points, dtype: np.dtype) -> Scala
     return poisoned(jnp.where(above > rounding, ratio, 0), ok)
 
 
-def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, " m"]:
+def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, "m *q"]:
     """P(x) at m new points: the interpolant of any f at `X` errs by at most P(x) ‖f‖.
 
     P² is k(x, x) − kₓᵀK⁺kₓ, the posterior variance at a penalty of 0. K may be singular. P is a
@@ -75,7 +78,7 @@ def power_function(k: Kernel, X: Any, X_new: Any) -> Float[Array, " m"]:
     """
     k, X, Z, dtype = checked_sets(k, X, X_new)
     _require_memory(X, dtype)
-    return _semidefinite(_power_function(k, X, Z, dtype), (k,), X=X, X_new=Z)
+    return by_point(_semidefinite(_power_function(k, X, Z, dtype), (k,), X=X, X_new=Z), Z)
 
 
 @compiled

@@ -7,7 +7,7 @@ import numpy as np
 from jaxkern._combinators import inputs
 from jaxkern._errors import InputError
 from jaxkern._kernel.algebra import Scaled, Sum
-from jaxkern._kernel.base import Kernel
+from jaxkern._kernel.base import Kernel, require_scalar_kernel
 from jaxkern._kernel.fold import Reading
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.sets import Measurements
@@ -26,6 +26,7 @@ def section(k: Kernel, x: Point) -> Function:
     >>> float(f.inner(jk.rkhs.section(jk.linear(), 3.0))), float(f(3.0))
     (6.0, 6.0)
     """
+    require_scalar_kernel(k, "section")
     return replace(Function(k, singleton(as_point(x, "x")), [1]), _columns=row_names(x, ()))
 
 
@@ -65,6 +66,8 @@ def tensor(f: Function, g: Function) -> Function:
     12.0
     """
     a, b = _require_function(f, "f").coefficients, _require_function(g, "g").coefficients
+    for part in f, g:
+        require_scalar_kernel(part.kernel, "rkhs.tensor")
     if a.shape[1:] != b.shape[1:]:
         raise InputError(f"The functions have outputs of shapes {a.shape[1:]} and {b.shape[1:]}.")
     if isinstance(f.points, Measurements) or isinstance(g.points, Measurements):

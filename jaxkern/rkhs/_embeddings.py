@@ -9,7 +9,7 @@ from jaxtyping import Array
 from jaxkern._combinators.centering import centred_entries
 from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel import tiles
-from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._kernel.base import Kernel, Scalar, require_scalar_kernel
 from jaxkern._measurements.evaluation import cancelled, gram_diagonal, gram_product
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.gram import check_domain, checked_sets, finite
@@ -31,6 +31,7 @@ def mean_embedding(k: Kernel, X: Any) -> Function:
     >>> float(jk.rkhs.mean_embedding(jk.linear(), [1.0, 3.0])(5.0))
     10.0
     """
+    require_scalar_kernel(k, "mean_embedding")
     n = count(points := as_points(X))
     return Function(k, X, np.full(n, 1 / n, working_dtype(points)))
 
@@ -44,7 +45,7 @@ def squared_mmd(k: Kernel, X: Any, Z: Any, *, unbiased: bool = False) -> Scalar:
     >>> float(jk.rkhs.squared_mmd(jk.linear(), [0.0, 2.0], [4.0]))
     9.0
     """
-    k, X, Z, dtype = checked_sets(k, X, Z)
+    k, X, Z, dtype = checked_sets(require_scalar_kernel(k, "squared_mmd"), X, Z)
     if unbiased and min(count(X), count(Z)) < 2:
         raise InputError(
             f"The unbiased estimate needs at least 2 points in each sample, but X has {count(X)} "
@@ -85,6 +86,7 @@ def hsic(k1: Kernel, k2: Kernel, X: Any, Y: Any) -> Scalar:
     >>> float(jk.rkhs.hsic(jk.linear(), jk.linear(), [0.0, 2.0], [0.0, 6.0]))  # covariance²
     9.0
     """
+    k1, k2 = require_scalar_kernel(k1, "hsic", "k1"), require_scalar_kernel(k2, "hsic", "k2")
     (k1, X, *_), (k2, Y, *_) = checked_sets(k1, X, None), checked_sets(k2, Y, None)
     if count(X) != count(Y):
         raise InputError(f"X has {count(X)} rows and Y has {count(Y)}, but they must be paired.")

@@ -1,5 +1,7 @@
 """What every kernel promises."""
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxkern as jk
+from jaxkern._kernel.base import output_shape
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count, take
 from tests.contract import CASES
@@ -17,7 +20,8 @@ from tests.truth import strict
 def pairwise(k, X):
     """The Gram matrix from single pairs, under `lax.map` and `vmap`."""
     rows = jnp.arange(count(X))
-    return jax.lax.map(lambda i: jax.vmap(lambda j: k(take(X, i), take(X, j)))(rows), rows)
+    values = jax.lax.map(lambda i: jax.vmap(lambda j: k(take(X, i), take(X, j)))(rows), rows)
+    return values if values.ndim == 2 else jnp.hstack(jnp.hstack(values))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -25,7 +29,8 @@ def pairwise(k, X):
 def test_contract(name, dtype):
     k, X = CASES[name]()
     X = cast(jax.tree.map(jnp.asarray, X), dtype)
-    probe = jnp.asarray(np.random.default_rng(1).normal(size=(count(X), count(X))), dtype)
+    n = count(X) * math.prod(output_shape(k, X))
+    probe = jnp.asarray(np.random.default_rng(1).normal(size=(n, n)), dtype)
     # Points without floats, such as text, take their precision from v.
     product = lambda k, X: jk.matvec(k, X, X, probe)
     score = lambda matrix: jnp.sum(probe * matrix.astype(dtype))
@@ -70,6 +75,6 @@ def test_is_a_plain_pytree_function(name):
     k, X = CASES[name]()
     x, y = take(X, 0), take(X, 1)
     assert all(isinstance(leaf, jax.Array) and not leaf.weak_type for leaf in jax.tree.leaves(k))
-    assert jax.eval_shape(jax.jit(k), x, y).shape == ()
-    assert jax.eval_shape(lambda k: k(x, y), k).shape == ()
+    assert jax.eval_shape(jax.jit(k), x, y).shape == 2 * output_shape(k, X)
+    assert jax.eval_shape(lambda k: k(x, y), k).shape == 2 * output_shape(k, X)
     assert " at 0x" not in repr(k)

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jaxkern as jk
+from jaxkern._kernel.base import output_shape
 from jaxkern._storage.migrations import current_version
 from tests.contract import CASES
 from tests.contract.spaces import texts
@@ -63,9 +64,15 @@ def under(solver, k=None):
 
 def of_kernel(case):
     """The points are encoded anew for the question, so their hashes must not change either."""
+
+    def make():
+        k, points = case()
+        shape = 6, *output_shape(k, points)
+        return jk.Function(k, points, np.arange(np.prod(shape), dtype=float).reshape(shape))
+
     return Specimen(
-        lambda: jk.Function(*case(), np.arange(6.0)),
-        lambda f: [jk.matvec(f.kernel, case()[1], f.points, f.coefficients)],
+        make,
+        lambda f: [jk.matvec(f.kernel, case()[1], f.points, f.coefficients.ravel())],
         lambda: case()[0],
     )
 
@@ -79,6 +86,13 @@ def equation():
     growth = jk.pde.equation(lambda u, x: jax.grad(u)(x) - u(x), X / 3)
     start = jk.pde.equation(lambda u, x: u(x) - 1, [0.0])
     return jk.pde.solve(jk.gaussian(0.5), [growth, start], penalty=1e-4)
+
+
+def system():
+    turning = jk.pde.equation(lambda u, x: jax.jacfwd(u)(x) - jnp.array([u(x)[1], -u(x)[0]]), X / 3)
+    start = jk.pde.equation(lambda u, x: u(x) - jnp.array([0, 1]), [0.0])
+    k = jk.outputs.independent(jk.gaussian(0.5), jk.gaussian(0.6))
+    return jk.pde.solve(k, [turning, start], penalty=1e-4)
 
 
 def controller():
@@ -110,6 +124,7 @@ MODELS = {
     ),
     "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
     "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),
+    "system": Specimen(system, lambda model: [model.function(0.3), model.coefficients]),
     "classifier": Specimen(
         lambda: jk.classify(jk.strings.weighted_degree(2), texts(), list("aébaéa"), steps=2),
         lambda found: [found.probabilities(texts()), found.predict(texts()) == "é"],
