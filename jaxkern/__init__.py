@@ -4,12 +4,14 @@ from jaxkern import (
     control,
     features,
     graphs,
+    losses,
     manifolds,
     measures,
     objectives,
     outputs,
     pde,
     plot,
+    priors,
     rkhs,
     solvers,
     strings,
@@ -21,6 +23,7 @@ from jaxkern._catalogue.dot_product import geometric, linear, polynomial
 from jaxkern._catalogue.featured import from_features
 from jaxkern._catalogue.matern import matern
 from jaxkern._catalogue.oscillator import oscillator
+from jaxkern._catalogue.polyharmonic import polyharmonic
 from jaxkern._catalogue.radial import gaussian, rational_quadratic
 from jaxkern._catalogue.sobolev import bessel_potential, sobolev
 from jaxkern._combinators.centering import center
@@ -40,6 +43,7 @@ from jaxkern._measurements.function import Function
 from jaxkern._measurements.gram import diagonal, gram, matvec
 from jaxkern._parameters.parameter import bounded, fixed, positive, trainable
 from jaxkern._parameters.paths import parameters, with_parameters
+from jaxkern._parameters.prior import log_prior
 from jaxkern._regression.model import Model
 from jaxkern._regression.penalty_path import penalty_path
 from jaxkern._regression.ridge import ridge
@@ -86,6 +90,8 @@ __all__ = [
     "learn",
     "linear",
     "load",
+    "log_prior",
+    "losses",
     "manifolds",
     "matern",
     "matvec",
@@ -100,9 +106,11 @@ __all__ = [
     "penalty_path",
     "periodic",
     "plot",
+    "polyharmonic",
     "polynomial",
     "positive",
     "power_series",
+    "priors",
     "rational_quadratic",
     "restrict",
     "ridge",

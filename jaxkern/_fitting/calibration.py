@@ -1,4 +1,4 @@
-"""From the scores of a least-squares classifier to probabilities."""
+"""From the scores of a classifier to probabilities."""
 
 from typing import Any
 
@@ -8,7 +8,10 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
+from jaxkern._points.precision import cast
 from jaxkern._regression.evidence import LeaveOneOut, has_leave_one_out
+from jaxkern._regression.laplace import evidence as laplace
+from jaxkern._regression.laplace.newton import Mode
 from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import solve
 from jaxkern._runtime.compilation import compiled
@@ -59,7 +62,8 @@ def calibrate(model: Model, problem: Problem, key: Array | None) -> Float[Array,
 def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple[np.ndarray, Array]:
     """Each row left out in turn if the solver can do that, and otherwise a random fifth."""
     present = problem.present_rows()
-    if has_leave_one_out(model.solver):
+    # One Newton step cannot follow a row round a sharp corner.
+    if has_leave_one_out(model.solver) and (problem.loss is None or problem.loss._has_likelihood):
         scores = np.asarray(_leave_one_out_scores(model.solver, problem))[present]
         if np.isfinite(scores).all():
             return present, jnp.asarray(scores)
@@ -71,7 +75,10 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
 
 @compiled
 def _leave_one_out_scores(solver: Solver, problem: Problem) -> Array:
+    if problem.loss is not None:
+        f, report = laplace.left_out(mode := Mode.of(solver, problem))
+        return poisoned(f + mode.observations.mean, report.ok)
     system = problem.system()
-    left_out = LeaveOneOut.of(solver, system)
+    left_out = LeaveOneOut.of(solver, system, cast(problem.trend, problem.dtype))
     errors = left_out.weighted_errors() / system.root_weights()[:, None]
     return jnp.asarray(problem.targets, system.dtype) - poisoned(errors, left_out.report.ok)

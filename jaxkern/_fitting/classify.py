@@ -1,4 +1,4 @@
-"""Classification by least squares on class indicators."""
+"""Classification by regression on class indicators."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._errors import InputError, warn
 from jaxkern._fitting.calibration import calibrate, probabilities
-from jaxkern._fitting.fit import average_target, fit_problem
+from jaxkern._fitting.fit import fit_problem, with_average_mean
 from jaxkern._fitting.kernel_choice import choose_kernel
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
@@ -21,6 +21,7 @@ from jaxkern._points.sets import count
 from jaxkern._regression.arguments import as_problem
 from jaxkern._regression.model import Model
 from jaxkern._runtime.progress import showing_progress
+from jaxkern.losses._own import as_loss
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import matched
 from jaxkern.solvers._problem import Problem
@@ -33,6 +34,7 @@ class Classifier(Natural):
 
     Attributes:
         model: The regression of the class indicators, +1 for a row's class and −1 for the others.
+            Under a loss they are 1 and 0.
 
     >>> classifier = jk.classify(jk.gaussian(), [0, 1, 5, 6], ["low", "low", "high", "high"])
     >>> classifier.classes.tolist(), classifier.probabilities([0.5, 2, 7]).shape
@@ -69,7 +71,8 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     """Learn to tell two or more classes apart. Labels are of any sortable type.
 
     `k=None` chooses a kernel as `fit` does. The options go to `learn`; unless set, `mean` is the
-    average indicator of each class.
+    average indicator of each class. `loss` may be `softmax()`, or `logistic()` or `hinge()` for each
+    class against the rest; then the mean is the log odds of each class, or 0 for the hinge.
 
     >>> classifier = jk.classify(jk.gaussian(), [0, 1, 5, 6], ["low", "low", "high", "high"])
     >>> classifier.predict([0.5, 5.5]).tolist()
@@ -85,9 +88,10 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
         )
     options = dict(options_of_learn)
     if isinstance(objective := options.get("objective"), Holdout) and objective.targets.ndim == 1:
-        options["objective"] = replace(objective, targets=_indicators(objective.targets, classes))
+        indicators = _indicators(objective.targets, classes, options.get("loss"))
+        options["objective"] = replace(objective, targets=indicators)
     weights, key = options.get("weights"), options.get("key")
-    problem = indicator_problem(X, members, len(classes), weights)
+    problem = indicator_problem(X, members, len(classes), weights, options.get("loss"))
     with showing_progress(options.get("progress")):
         if k is None and options.keys() <= {"key", "progress", "solver", "weights"}:
             model = fit_problem(problem, key, matched(options.get("solver"), column_names(X)))
@@ -112,23 +116,26 @@ def sorted_classes(labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     return classes, members
 
 
-def indicator_problem(X: Any, members: np.ndarray, classes: int, weights: Any) -> Problem:
+def indicator_problem(
+    X: Any, members: np.ndarray, classes: int, weights: Any, loss: Any = None
+) -> Problem:
     """The regression of the indicators about their averages, with no kernel chosen yet."""
-    targets = _indicators(members, np.arange(classes)).astype(working_dtype(as_points(X)))
-    problem = as_problem(constant(), X, targets, 0.0, weights)
-    return replace(problem, mean=Split(average_target(problem)))
+    targets = _indicators(members, np.arange(classes), loss).astype(working_dtype(as_points(X)))
+    return with_average_mean(as_problem(constant(), X, targets, 1.0, weights, loss=loss))
 
 
 def calibrated(
     model: Model, problem: Problem, classes: np.ndarray, key: PRNGKeyArray | None
 ) -> Classifier:
     solved = replace(problem, kernel=model.kernel, penalty=model.penalty, mean=Split(model.mean))
+    solved = replace(solved, loss=model._loss, trend=model._trend)
     link = calibrate(model, solved, key)
     return Classifier(model, link, tuple(classes.tolist()), classes.dtype.str)
 
 
-def _indicators(labels: Any, classes: np.ndarray) -> np.ndarray:
-    return np.where(np.asarray(labels)[:, None] == classes[None, :], 1.0, -1.0)
+def _indicators(labels: Any, classes: np.ndarray, loss: Any) -> np.ndarray:
+    other = -1.0 if as_loss(loss) is None else 0.0
+    return np.where(np.asarray(labels)[:, None] == classes[None, :], 1.0, other)
 
 
 def _as_labels(labels: Any, rows: int) -> np.ndarray:

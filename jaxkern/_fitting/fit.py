@@ -19,6 +19,7 @@ from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import is_concrete
+from jaxkern.losses import squared
 from jaxkern.solvers import Cholesky, ConjugateGradient, Nystrom
 from jaxkern.solvers._choice import choose, is_dense_affordable
 from jaxkern.solvers._problem import Problem
@@ -72,6 +73,12 @@ def fit_problem(
         model = solve(replace(problem, penalty=per_row(penalty, "penalty", problem.rows)), solver)
     history, units = History.of(choice.history, problem.dtype), choice.units.astype(problem.dtype)
     return replace(model, _history=history, _units=to_device(units))
+
+
+def with_average_mean(problem: Problem) -> Problem:
+    """`problem` with the constant mean that suits its targets."""
+    average = average_target(problem)
+    return replace(problem, mean=Split((problem.loss or squared())._level(average, problem.rows)))
 
 
 def average_target(problem: Problem) -> np.ndarray:

@@ -58,5 +58,12 @@ def on_device(problem: Problem) -> Problem:
     narrow = lambda a: a.astype(problem.dtype, copy=False) if is_floating(a) else a
     data = jax.tree.map(narrow, (problem.points, problem.targets, problem.weights))
     points, targets, weights = to_device(data)
-    rest = {"kernel": None, "penalty": None, "mean": None}
-    return replace(problem, points=points, targets=targets, weights=weights, **rest)
+    rest = {"kernel": None, "penalty": None, "mean": None, "loss": None}
+    return replace(
+        problem,
+        points=points,
+        targets=targets,
+        weights=weights,
+        trend=to_device(problem.trend),
+        **rest,
+    )

@@ -16,15 +16,19 @@ from jaxkern._learning.search import Search
 from jaxkern._learning.start import given_penalty
 from jaxkern._learning.state import Status
 from jaxkern._learning.verdict import warn_of_ending, warn_of_poor_fit
+from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.frames import column_names
 from jaxkern._regression.arguments import as_problem
+from jaxkern._regression.evidence import has_leave_one_out
 from jaxkern._regression.history import History
 from jaxkern._regression.model import Model
+from jaxkern._regression.solving import posterior_of
 from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import array_module, is_concrete
+from jaxkern.losses._own import as_loss
 from jaxkern.objectives import _scores
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import choose
@@ -50,6 +54,8 @@ def learn(
     batch_size: int | None = None,
     key: PRNGKeyArray | None = None,
     progress: bool | None = None,
+    loss: Any = None,
+    trend: Any = None,
 ) -> Model:
     """Learn the kernel and the penalty, and return the `Model` at the best step.
 
@@ -64,8 +70,11 @@ def learn(
         y: Targets, of shape `(n,)` or `(n, outputs)`.
         penalty: The number to start from; `None` takes it from the data, and the kernel's
             amplitude too if that is over 1,000 times off. `jk.fixed(v)` and 0 are not learned, and
-            `jk.bounded` keeps it in a range.
-        objective: What to minimise; by default `jk.objectives.negative_log_likelihood`.
+            `jk.bounded` keeps it in a range. Under a loss other than squares or Student's t it is
+            not learned, and `None` is 1.
+        objective: What to minimise; by default `jk.objectives.negative_log_likelihood`, less
+            the log of any priors. For a loss with no likelihood it is `leave_one_out`, or under a
+            solver that lacks that, the loss on a held-out fifth of the rows.
         optimizer: Any optax optimizer. The default is L-BFGS, or Adam with a `batch_size`.
         steps: The most steps to take, of which the first evaluates the start. `None` runs to
             convergence and warns at 1,000; with a `batch_size` it is 200.
@@ -76,19 +85,28 @@ def learn(
             on one fixed batch. The model that is returned is solved on all rows.
         key: The source of batches and of stochastic estimates.
         progress: Whether to show a bar. `None` shows it on a terminal or in a notebook.
+        loss: As for `ridge`.
+        trend: As for `ridge`.
 
     >>> X = np.linspace(0, 6, 30)
     >>> model = jk.learn(1.0 * jk.gaussian(0.2), X, np.sin(X), jk.fixed(0.01))
     >>> bool(model.kernel.kernel.lengthscale > 1), bool(model.history[-1] < model.history[0])
     (True, True)
     """
-    problem, columns = as_problem(k, X, y, 0.0, weights, mean), column_names(X)
+    problem, columns = (
+        as_problem(k, X, y, 1.0, weights, mean, loss=loss, trend=trend),
+        column_names(X),
+    )
+    if problem.loss is None:
+        problem = replace(problem, penalty=np.zeros(()))
+    elif penalty is None and not problem.loss._has_scale:
+        penalty = 1.0
     steps = None if steps is None else whole_number(steps, "steps")
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise InputError(f"optimizer must be one such as optax.adam(0.05), not {optimizer!r}.")
     if penalty is not None:
         penalty = given_penalty(penalty, problem)
-        problem = replace(problem, penalty=penalty.value if penalty.raw.ndim else np.zeros(()))
+        problem = replace(problem, penalty=penalty.value if penalty.raw.ndim else problem.penalty)
     if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= problem.rows:
         batch_size = None
     if batch_size is not None and problem.penalty.ndim:
@@ -101,14 +119,21 @@ def learn(
 
     if isinstance(objective, Holdout):
         objective = objective._matched_to(columns)
-    given = {"weights": weights, "solver": solver, "key": key}
+    given = {"weights": weights, "solver": solver, "key": key, "loss": loss, "trend": trend}
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean
     score = _score(objective, tuple(name for name, value in given.items() if value is not None))
+    searched = problem
+    if objective is None and problem.loss is not None and not problem.loss._has_likelihood:
+        score = _scores.leave_one_out if has_leave_one_out(stepping) else _scores.held_out_fifth
+        rows = problem.targets, problem.weights, problem.dtype
+        searched = replace(problem, loss=as_loss(loss)._for_learning(*rows))  # type: ignore[union-attr]
+    if score is not _scores.negative_log_likelihood and with_priors((problem, penalty)):
+        warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)
     options: dict[str, Any] = {"optimizer": optimizer, "steps": steps, "batch_size": batch_size}
     with showing_progress(progress):
         search = Search(
             score,
-            problem,
+            searched,
             penalty,
             stepping,
             key=key,
@@ -153,8 +178,10 @@ def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
         xp = array_module(attempt)
         found, learned = search.result(best, xp.asarray(_RETREATS)[attempt])
         problem = replace(rows, kernel=found.kernel, penalty=found.penalty, mean=found.mean)
+        if rows.loss is not None and rows.loss._has_likelihood:  # No other has learned numbers.
+            problem = replace(problem, loss=found.loss)
         own = solver or learned
-        return attempt + 1, Model(problem, own, own._posterior(own._devices.place(problem)))
+        return attempt + 1, Model(problem, own, posterior_of(own, own._devices.place(problem)))
 
     def is_done(outcome: tuple[Any, Model]) -> Array:
         ok = outcome[1].report.ok

@@ -11,8 +11,11 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._parameters.parameter import Parameter, trainable
+from jaxkern._parameters.prior import log_prior, with_priors
 from jaxkern._parameters.stored import Stored, replace
 from jaxkern._parameters.user_functions import one_number
+from jaxkern.losses._base import Loss
+from jaxkern.losses._own import OwnLoss, as_given
 from jaxkern.objectives._scores import Key, Score
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
@@ -28,6 +31,7 @@ class Setting(NamedTuple):
     penalty: Parameter
     mean: Stored
     solver: Solver
+    loss: Loss | None = None
 
     def movable(self) -> "Setting":
         """The mask of what is learned. A mean that is a number or a plain function is not."""
@@ -35,6 +39,7 @@ class Setting(NamedTuple):
         return mask._replace(
             mean=(mask if isinstance(self.mean.value, eqx.Module) else nothing).mean,
             solver=(mask if self.solver._is_learned else nothing).solver,
+            loss=(nothing if isinstance(self.loss, OwnLoss) else mask).loss,
         )
 
 
@@ -52,16 +57,23 @@ class Objective(eqx.Module):
     floor: (
         Scalar | None
     )  # The least penalty, over the mean prior variance. It is added to the rest.
+    prior_weight: float = eqx.field(static=True, default=0.0)  # The share of the rows in a batch.
 
     def __call__(self, position: Float[Array, " size"]) -> Scalar:
         problem, solver = self.at(position)
         # Line searches in optax need the value in the dtype of the parameters.
-        return one_number(self.score(solver, problem, self.key), position.dtype, "An objective")
+        value = one_number(self.score(solver, problem, self.key), position.dtype, "An objective")
+        if not self.prior_weight:
+            return value
+        total = log_prior((problem.kernel, problem.mean, problem.loss))
+        for penalty in with_priors(self.start.penalty):  # The stored one leaves out the floor.
+            total += penalty.prior.log_density(problem.penalty)  # type: ignore[union-attr]
+        return value - self.prior_weight * total.astype(value.dtype)
 
     def at(self, position: Float[Array, " size"]) -> tuple[Problem, Solver]:
         """The problem and the solver that a position stands for."""
-        kernel, stored, mean, solver = eqx.combine(self.free(position), self.start)
-        problem = replace(self.rows, kernel=kernel, penalty=stored.value, mean=mean)
+        kernel, stored, mean, solver, loss = eqx.combine(self.free(position), self.start)
+        problem = replace(self.rows, kernel=kernel, penalty=stored.value, mean=mean, loss=loss)
         if self.floor is None:
             return problem, solver
         floor = self.floor * jnp.exp(jax.lax.stop_gradient(position[0]))
@@ -89,7 +101,8 @@ class OwnObjective(eqx.Module):
 
     def __call__(self, solver: Solver, problem: Problem, key: Key) -> Scalar:
         known: dict[str, Any] = {"weights": problem.weights, "mean": problem.mean.value}
-        known |= {"solver": solver, "key": key}
+        known |= {"solver": solver, "key": key, "loss": as_given(problem.loss)}
+        known["trend"] = problem.trend and problem.trend.given
         options = {name: known[name] for name in self.options}
         k, X, y = problem.kernel, problem.points, problem.targets
         return self.function(k, X, y, problem.penalty, **options)

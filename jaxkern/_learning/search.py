@@ -22,7 +22,10 @@ from jaxkern._learning.restarts import Candidates, Restarted
 from jaxkern._learning.state import Method, State, Status, advance
 from jaxkern._learning.verdict import Baseline
 from jaxkern._parameters.parameter import Parameter
+from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
+from jaxkern._points.precision import cast
+from jaxkern._regression.trend.posterior import detrended
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.padding import to_host
@@ -81,8 +84,11 @@ class Search:
             )
         may_raise = floor is not None or (steps is None and optimizer is None)
         floor = solver._least_penalty(problem.rows, problem.dtype) if floor is None else floor
-        start: Any = Setting(problem.kernel, penalty, problem.mean, solver)  # type: ignore[arg-type]
-        given = _without_derivative(Objective(score, start, rows, key, np.asarray(floor)))  # type: ignore[arg-type]
+        start: Any = Setting(problem.kernel, penalty, problem.mean, solver, problem.loss)  # type: ignore[arg-type]
+        share = 0.0
+        if score is _scores.negative_log_likelihood and with_priors(start):
+            share = 1.0 if batch_size is None else batch_size / problem.rows
+        given = _without_derivative(Objective(score, start, rows, key, np.asarray(floor), share))  # type: ignore[arg-type]
         limit, capacity = np.int32(self.limit), max(self.limit, MOST_STEPS)
         begun = _begin(given, sample, optimizer, self.is_own_limit, may_raise, limit, capacity)
         start, least, self.method, self.state, self.baseline = begun
@@ -137,10 +143,10 @@ class Search:
     def result(self, position: Array | None = None, retreat: Any = 0.0) -> tuple[Problem, Solver]:
         """What a position, by default the best, stands for, after a retreat towards the start."""
         position = self.best() if position is None else position
-        k, penalty, mean, solver, _ = _result(
+        k, penalty, mean, loss, solver, _ = _result(
             self.objective, position, np.asarray(retreat) if is_concrete(retreat) else retreat
         )
-        return replace(self.objective.rows, kernel=k, penalty=penalty, mean=mean), solver
+        return replace(self.objective.rows, kernel=k, penalty=penalty, mean=mean, loss=loss), solver
 
     def is_at_floor(self) -> bool:
         """Whether most of the penalty at the best position is the floor."""
@@ -179,9 +185,10 @@ def _begin(
     limit: Any,
     capacity: int,
 ) -> _Begun:
-    k, penalty, mean, _ = given.start
+    k, penalty, mean, _, loss = given.start
     rows, is_default = sample or given.rows, is_own_limit and optimizer is None
-    system = replace(rows, kernel=k, penalty=np.zeros(()), mean=mean).system()
+    system = replace(rows, kernel=k, penalty=np.zeros(()), mean=mean, loss=loss).system()
+    system = detrended(system, cast(rows.trend, system.dtype))
     variances = starts.Variances.of(system)
     if penalty is None:
         if given.score is _scores.negative_log_likelihood:  # No other fixes the overall scale.
@@ -192,7 +199,8 @@ def _begin(
     position = objective.position(objective.start)
     tolerance = jnp.asarray(_TOLERANCE[system.dtype.itemsize], position.dtype)
 
-    baseline = Baseline.of(given.score, system, variances, given.rows.rows)
+    is_plain = loss is None and rows.trend is None and not given.prior_weight
+    baseline = Baseline.of(given.score if is_plain else None, system, variances, given.rows.rows)
     method: Method
     if optimizer is None:
         never = jnp.full((), jnp.inf, position.dtype)
@@ -253,7 +261,8 @@ def _result(objective: Objective, position: Array, retreat: Any) -> tuple[Any, .
     position += retreat * (objective.position(objective.start) - position)
     problem, solver = objective.at(position)
     own = eqx.combine(objective.free(position), objective.start).penalty.value
-    return problem.kernel, problem.penalty, problem.mean, solver, jnp.any(own < problem.penalty / 2)
+    is_at_floor = jnp.any(own < problem.penalty / 2)
+    return problem.kernel, problem.penalty, problem.mean, problem.loss, solver, is_at_floor
 
 
 def _narrowed(leaf: Any) -> Any:

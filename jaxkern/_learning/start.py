@@ -11,7 +11,8 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.amplitude import rescaled
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._parameters.parameter import Parameter, constrained, nonnegative
-from jaxkern._regression.arguments import per_row
+from jaxkern._parameters.stored import replace
+from jaxkern._regression.arguments import per_row, require_penalty
 from jaxkern.solvers._problem import Problem, System
 
 NOISE_FRACTION = 0.1  # Enough to keep the first solves well conditioned, and yet not all noise.
@@ -35,7 +36,10 @@ class Variances(NamedTuple):
 
 
 def given_penalty(penalty: Any, problem: Problem) -> Parameter:
-    per_row(penalty, "penalty", problem.rows)
+    values = per_row(penalty, "penalty", problem.rows)
+    require_penalty(problem.loss, values)
+    if problem.loss is not None and not problem.loss._has_scale:  # It would grow without end.
+        return constrained(values, "penalty", 0.0, frozen=True)
     if isinstance(penalty, Parameter) and penalty.frozen:
         return penalty
     if np.ndim(penalty.raw if isinstance(penalty, Parameter) else penalty):
@@ -77,7 +81,7 @@ def moved(parameter: Parameter, value: Array) -> Parameter:
     value = jnp.where(value > low, value, low + (now - low) / 20) if low > -math.inf else value
     value = jnp.where(value < high, value, high - (high - now) / 20) if high < math.inf else value
     raw = constrained(jnp.broadcast_to(value, now.shape), "", low, high).raw
-    return Parameter(raw.astype(now.dtype), low, high)
+    return replace(parameter, raw=raw.astype(now.dtype))
 
 
 def with_floor(

@@ -51,9 +51,9 @@ class Baseline(NamedTuple):
 
     @classmethod
     def of(
-        cls, score: _scores.Score, system: System, variances: Variances, rows: int
+        cls, score: _scores.Score | None, system: System, variances: Variances, rows: int
     ) -> "Baseline":
-        """`system` is a sample of the `rows` that are scored. A user's objective has none."""
+        """`system` is a sample of the `rows` that are scored. Only plain squares have one."""
         variance = variances.about_average
         if score is _scores.negative_log_likelihood:
             outputs, present = system.targets.shape[1], system.rows_present().astype(float)

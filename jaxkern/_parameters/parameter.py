@@ -1,6 +1,7 @@
 """Learnable numbers, their constraints, and freezing."""
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import equinox as eqx
@@ -12,11 +13,46 @@ from jaxtyping import Array, PyTree
 
 from jaxkern._errors import InputError
 from jaxkern._parameters.printing import show
-from jaxkern._parameters.stored import Stored
+from jaxkern._parameters.stored import Stored, replace
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import is_floating, owned
 from jaxkern._runtime.padding import may_use_host, to_device
 from jaxkern._runtime.tracing import array_module, is_concrete
+
+
+class Prior:
+    """Anything with a `log_prob`, held as structure, so that its numbers are never learned."""
+
+    def __init__(self, distribution: Any):
+        if not callable(getattr(distribution, "log_prob", None)):
+            raise InputError(
+                f"prior must be one such as jk.priors.gamma(2, 1), or have a log_prob; not "
+                f"{distribution!r}."
+            )
+        if not is_concrete(distribution):
+            raise InputError("A prior cannot be traced. Add such a term to your own objective.")
+        self.distribution = distribution
+        # Priors with equal numbers are equal, and so share their compiled programs.
+        leaves, layout = jax.tree.flatten(distribution)
+        self._key = layout, *map(_hashable, leaves)
+
+    def log_density(self, value: Array) -> Array:
+        return jnp.sum(self.distribution.log_prob(value)).astype(value.dtype)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prior) and self._key == other._key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prior, (self.distribution,)
+
+
+def _hashable(leaf: Any) -> Any:
+    if eqx.is_array(leaf):
+        return leaf.shape, np.asarray(leaf).tobytes()
+    return leaf if isinstance(leaf, Hashable) else id(leaf)
 
 
 class Parameter(Stored):
@@ -29,6 +65,7 @@ class Parameter(Stored):
     low: float = eqx.field(static=True, default=-math.inf)
     high: float = eqx.field(static=True, default=math.inf)
     frozen: bool = eqx.field(static=True, default=False)
+    prior: Prior | None = eqx.field(static=True, default=None)
 
     @property
     def value(self) -> Array:
@@ -66,7 +103,8 @@ def constrained(
         unbounded = math.isinf(value.low) and math.isinf(value.high)
         if value.frozen or unbounded:
             low, high = max(low, value.low), min(high, value.high)
-            return constrained(value.raw, name, low, high, frozen=frozen or value.frozen)
+            narrowed = constrained(value.raw, name, low, high, frozen=frozen or value.frozen)
+            return narrowed if narrowed.frozen else replace(narrowed, prior=value.prior)
         if value.low < low or value.high > high:
             raise InputError(
                 f"{name} must stay {_describe(low, high)}, but its bounds let it be "
@@ -107,24 +145,34 @@ def _describe(low: float, high: float) -> str:
     return f"below {high:g}" if math.isinf(low) else f"strictly between {low:g} and {high:g}"
 
 
-def positive(v: Any) -> Any:
+def _with_prior(parameter: Parameter, prior: Any) -> Parameter:
+    return parameter if prior is None else replace(parameter, prior=Prior(prior))
+
+
+def positive(v: Any, *, prior: Any = None) -> Any:
     """Mark a learnable value as positive. It is stored as its logarithm.
+
+    `prior` is a density of the value itself: one from `jk.priors`, or anything with a `log_prob`.
 
     >>> jk.matern(jk.positive(1.7))  # the order is now learnable
     matern(nu=1.7, lengthscale=1)
     """
-    return constrained(v, "A value given to jk.positive", 0.0)
+    return _with_prior(constrained(v, "A value given to jk.positive", 0.0), prior)
 
 
-def bounded(v: Any, low: float, high: float) -> Any:
+def bounded(v: Any, low: float, high: float, *, prior: Any = None) -> Any:
     """Keep a learnable value strictly between the numbers `low` and `high`; one may be infinite.
+
+    `prior` is as for `jk.positive`.
 
     >>> jk.gaussian(jk.bounded(2.0, 0.1, 10.0))
     gaussian(lengthscale=2)
     """
     if not is_concrete((low, high)) or np.ndim(low) or np.ndim(high) or not low < high:
         raise InputError(f"jk.bounded needs two plain numbers low < high, not {low} and {high}.")
-    return constrained(v, "A value given to jk.bounded", float(low), float(high))
+    return _with_prior(
+        constrained(v, "A value given to jk.bounded", float(low), float(high)), prior
+    )
 
 
 def fixed(v: Any) -> Any:

@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 from jaxkern._errors import InputError
 from jaxkern._parameters.parameter import Parameter, constrained, fixed, is_parameter, nonnegative
-from jaxkern._parameters.stored import detached
+from jaxkern._parameters.stored import detached, replace
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import is_floating
 from jaxkern._runtime.tracing import is_concrete
@@ -58,7 +58,8 @@ def _changed(node: Parameter | Array, value: Any, name: str) -> Parameter | Arra
         return new
     if is_concrete(node) and node.frozen and node.low == 0 and not np.any(np.asarray(node.raw)):
         return fixed(nonnegative(value, name))  # It was a literal 0, so 0 is allowed here.
-    return constrained(value, name, node.low, node.high, frozen=node.frozen)
+    changed = constrained(value, name, node.low, node.high, frozen=node.frozen)
+    return changed if changed.prior or changed.frozen else replace(changed, prior=node.prior)
 
 
 def _named_nodes(k: PyTree) -> tuple[list[tuple[str | None, Any]], Any]:

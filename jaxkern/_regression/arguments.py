@@ -14,8 +14,11 @@ from jaxkern._points.conversion import Numbers, as_numbers, as_points
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import count
+from jaxkern._regression.trend.argument import as_trend
 from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import array_module, is_concrete
+from jaxkern.losses._own import as_loss
+from jaxkern.losses._predictive import require_domain
 from jaxkern.solvers._problem import Problem
 
 
@@ -27,6 +30,8 @@ def as_problem(
     weights: Any = None,
     mean: Any = 0.0,
     *,
+    loss: Any = None,
+    trend: Any = None,
     may_be_absent: bool = False,
 ) -> Problem:
     """Convert and check the arguments. Nothing below does so again."""
@@ -50,7 +55,17 @@ def as_problem(
     k, mean = jax.tree.map(
         without_explicit_axes, (match_nodes(k, column_names(X)), Split(_as_mean(mean)))
     )
-    return Problem(k, points, as_real(targets), penalty, weights, mean, dtype)
+    if (loss := as_loss(loss)) is not None:
+        loss = loss._fitted_to(as_real(targets), weights, dtype)
+        require_domain(loss, targets.reshape(rows, -1), "y", weights)
+        require_penalty(loss, penalty)
+    trend = as_trend(trend, k, points, weights, dtype)
+    return Problem(k, points, as_real(targets), penalty, weights, mean, dtype, loss, trend)
+
+
+def require_penalty(loss: Any, penalty: Any) -> None:
+    if loss is not None and is_concrete(penalty) and not np.all(np.asarray(penalty)):
+        raise InputError(f"The loss {loss} is divided by the penalty, which must be above 0.")
 
 
 def as_targets(y: Any, name: str, rows: int, points_name: str) -> Numbers:

@@ -1,20 +1,24 @@
 """Adding rows to a solved problem, and keeping room for them."""
 
+import functools
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.constructors import stack
 from jaxkern._measurements.evaluation import gram_diagonal
 from jaxkern._measurements.sets import Measurements
-from jaxkern._parameters.stored import replace
+from jaxkern._parameters.stored import Split, replace
 from jaxkern._points.precision import cast, is_floating, is_integral
 from jaxkern._points.ragged import RaggedSet
 from jaxkern._points.sets import Points, count, is_point_set, parts
+from jaxkern._regression.trend.posterior import TrendPosterior, with_basis
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.padding import may_use_host, resized, to_device
 from jaxkern._runtime.tracing import array_module, is_concrete
@@ -24,28 +28,94 @@ from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 
 
-def reserved(posterior: Posterior, solver: Solver, k: Kernel, rows: int) -> ExactPosterior:
+class Rows(eqx.Module):
+    """The data of a model that has to be solved anew when it grows."""
+
+    points: Points
+    targets: Float[Array, "n q"]
+    weights: Float[Array, " n"]
+    used: Any = None  # How many rows are in use, if the rest are reserved.
+
+    @classmethod
+    def needed_by(cls, posterior: Posterior, problem: Problem) -> "Rows | None":
+        if problem.loss is None and (problem.trend is None or _grows_in_place(posterior)):
+            return None
+        return to_device(cls.of(problem))
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Rows":
+        narrow = lambda array: array.astype(problem.dtype) if is_floating(array) else array
+        weights = np.ones(problem.rows) if problem.weights is None else problem.weights
+        given = problem.points, problem.targets.reshape(problem.rows, -1), weights
+        return cls(*jax.tree.map(narrow, given))
+
+    def problem(self, like: Problem) -> Problem:
+        return replace(like, points=self.points, targets=self.targets, weights=self.weights)
+
+    def fit(self) -> Any:
+        """Whether the rows in use have stayed within the room."""
+        return self.used <= len(self.targets)
+
+    def reserved(self, rows: int, k: Kernel, dtype: np.dtype) -> "Rows":
+        used = _rows_in_use(self.points, self.used, rows)
+        points, targets = resized((self.points, self.targets), rows)
+        return to_device(
+            Rows(_floating(points, k, dtype), targets, resized(self.weights, rows, 0), used)
+        )
+
+    def followed_by(self, problem: Problem) -> "Rows":
+        new = Rows.of(problem)
+        if self.used is None:
+            join = lambda name: _joined(vars(self)[name], vars(new)[name], problem.dtype)
+            return to_device(Rows(join("points"), join("targets"), join("weights")))
+        _require_room(self, problem)
+        write = functools.partial(_written, start=self.used)
+        return replace(
+            jax.tree.map(write, replace(self, used=None), new), used=self.used + problem.rows
+        )
+
+
+def _grows_in_place(posterior: Posterior) -> bool:
+    """Whether the weights of its trend follow from its inner posterior alone."""
+    inner = vars(posterior)["inner"]
+    return type(inner) is ExactPosterior and inner.coefficients is not None
+
+
+def reserved(posterior: Posterior, solver: Solver, k: Kernel, rows: int) -> Posterior:
     """`posterior` with absent rows up to `rows`, which `updated` fills without changing a shape."""
+    if isinstance(posterior, TrendPosterior):
+        inner = reserved(posterior.inner, solver, posterior.definite(k), rows)
+        return replace(posterior, inner=inner, points=inner.points)
     if not isinstance(posterior, ExactPosterior):
         raise InputError(f"A model under {solver} keeps no rows. Its update changes no shape.")
-    if any(map(is_point_set, parts(posterior.points))):
-        raise InputError("reserve needs points that are arrays. Others take update without it.")
-    if posterior.used is None or is_concrete(posterior.used):
-        used = count(posterior.points) if posterior.used is None else int(posterior.used)
-    else:
-        used = count(posterior.points)
-    if rows < used:
-        raise InputError(f"The model has {used:,} rows, so it cannot reserve {rows:,} in all.")
+    used = _rows_in_use(posterior.points, posterior.used, rows)
     posterior = replace(posterior, coefficients=posterior.expansion(k))
     system = replace(posterior.system(k), targets=jax.ShapeDtypeStruct((rows, 1), posterior.dtype))
     solver._configured(system)  # type: ignore[arg-type]
     roomy = posterior.resized(rows)
-    counter = np.asarray(used, np.int32) if posterior.used is None else posterior.used
-    return to_device(replace(roomy, points=_floating(roomy.points, k, roomy.dtype), used=counter))
+    return to_device(replace(roomy, points=_floating(roomy.points, k, roomy.dtype), used=used))
+
+
+def _rows_in_use(points: Points, used: Any, room: int) -> Any:
+    """Their count, as an array, if they can be reserved in so much `room`."""
+    if any(map(is_point_set, parts(points))):
+        raise InputError("reserve needs points that are arrays. Others take update without it.")
+    known = int(used) if used is not None and is_concrete(used) else count(points)
+    if room < known:
+        raise InputError(f"The model has {known:,} rows, so it cannot reserve {room:,} in all.")
+    return np.asarray(known, np.int32) if used is None else used
 
 
 def updated(posterior: Posterior, solver: Solver, new: Problem) -> Posterior:
     """The posterior once the `new` rows are added."""
+    if isinstance(solver, Nystrom) and (new.loss or new.trend) is not None:
+        raise InputError(
+            f"A file holds none of the rows of a model under {solver}, and with a loss or a trend "
+            "update needs them. Solve again on all rows."
+        )
+    if isinstance(posterior, TrendPosterior):
+        inner = updated(posterior.inner, solver, _with_basis(new, posterior.start))
+        return compiled(TrendPosterior.around)(inner, posterior.trend, posterior.start)
     if isinstance(posterior, NystromPosterior):
         assert isinstance(solver, Nystrom)
         return solver._updated(posterior, new)
@@ -68,11 +138,24 @@ def updated(posterior: Posterior, solver: Solver, new: Problem) -> Posterior:
 
 def all_rows(posterior: Posterior, new: Problem) -> Problem:
     """The problem of an updated posterior, as far as it is kept, for the message of a failure."""
+    posterior = vars(posterior).get("inner", posterior)
     if not isinstance(posterior, ExactPosterior):
         return new
     return replace(
         new, points=posterior.points, targets=posterior.targets, weights=posterior.weights
     )
+
+
+@compiled
+def _with_basis(problem: Problem, start: Array) -> Problem:
+    """The rows as the inner posterior of a trend takes them."""
+    system = with_basis(problem.system(), problem.trend, start)[0]
+    fields = {"kernel": system.kernel, "targets": system.targets, "trend": None}
+    return replace(problem, mean=Split(jnp.zeros((), problem.dtype)), **fields)
+
+
+def _written(whole: Array, rows: Array, start: Array) -> Array:
+    return jax.lax.dynamic_update_slice_in_dim(whole, rows.astype(whole.dtype), start, 0)
 
 
 @compiled
@@ -87,9 +170,7 @@ def _filled(
     new, start = problem.system(), posterior.used
     assert start is not None
 
-    def write(whole: jax.Array, rows: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_update_slice_in_dim(whole, rows.astype(whole.dtype), start, 0)
-
+    write = functools.partial(_written, start=start)
     old = posterior.system(new.kernel)
     system = replace(
         old,
@@ -105,7 +186,7 @@ def _filled(
     return grown.requiring(posterior.report.ok & (start + new.rows <= system.rows))
 
 
-def _require_room(posterior: ExactPosterior, new: Problem) -> None:
+def _require_room(posterior: ExactPosterior | Rows, new: Problem) -> None:
     rows, used = count(posterior.points), posterior.used
     needed = new.rows + (int(used) if used is not None and is_concrete(used) else 0)
     if needed > rows:

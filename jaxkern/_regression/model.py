@@ -23,18 +23,25 @@ from jaxkern._points.frames import (
     match_columns,
     warn_of_reordered_index,
 )
-from jaxkern._points.precision import all_finite, warn_of_lost_digits
+from jaxkern._points.precision import all_finite, cast, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
 from jaxkern._regression import queries
 from jaxkern._regression.arguments import as_problem
-from jaxkern._regression.growth import all_rows, reserved, updated
+from jaxkern._regression.growth import Rows, all_rows, reserved, updated
 from jaxkern._regression.history import History
 from jaxkern._regression.queries import answer
 from jaxkern._regression.sample_paths import SamplePaths, draw
+from jaxkern._regression.solving import posterior_of
+from jaxkern._regression.trend.basis import Trend
+from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.padding import resized, to_device
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete
+from jaxkern.losses import squared
+from jaxkern.losses._base import Loss
+from jaxkern.losses._own import as_given
+from jaxkern.losses._predictive import Predictive
 from jaxkern.solvers._dense import require_eigh
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._posterior import Posterior
@@ -66,12 +73,29 @@ class Model(Natural):
     _units: Float[Array, " q"]  # The prior deviation of each output, over the kernel's.
     _outputs: tuple[int, ...] = eqx.field(static=True)  # The shape of one target.
     _columns: ColumnNames = eqx.field(static=True)
+    _loss: Loss | None = None
+    _rows: Rows | None = None  # The data, where the posterior alone cannot take more of them.
 
     def __init__(self, problem: Problem, solver: Solver, posterior: Posterior):
         self.kernel, self.solver, self._posterior = problem.kernel, solver, posterior
         self._outputs, self._columns, self._history = problem.targets.shape[1:], (), None
         units = np.ones(math.prod(self._outputs), problem.dtype)
         self.penalty, self.mean, self._units = to_device((problem.penalty, problem.mean, units))
+        self._loss, self._rows = to_device(problem.loss), Rows.needed_by(posterior, problem)
+
+    @property
+    def loss(self) -> Any:
+        """The loss, as used."""
+        return as_given(self._loss)
+
+    @property
+    def trend_weights(self) -> Float[Array, "p ..."] | None:
+        """The weight of each function of the trend; `None` if there is no trend.
+
+        For a degree those are the monomials, in the order of scikit-learn's `PolynomialFeatures`.
+        """
+        weights = self._posterior.trend_weights(self.kernel)
+        return None if weights is None else self._shaped(weights)
 
     @property
     def history(self) -> Float[Array, " steps"] | None:
@@ -99,8 +123,10 @@ class Model(Natural):
 
     @property
     def function(self) -> Function:
-        """The solution less `mean`, as an element of the kernel's Hilbert space."""
+        """The solution less `mean` and the trend, as an element of the kernel's Hilbert space."""
         self._require_precision()
+        if not self.report.exact and self._posterior.definite(self.kernel) is not self.kernel:
+            raise InputError(f"Under {self.solver} the solution is no expansion in {self.kernel}.")
         return replace(
             Function(self.kernel, self.points, self.coefficients), _columns=self._columns
         )
@@ -120,18 +146,44 @@ class Model(Natural):
 
     def variance(self, X: Any) -> Float[Array, "m ..."]:
         """The posterior variance k(x, x) − kₓᵀA⁻¹kₓ, noise excluded, shaped as `predict`."""
+        self._require_likelihood("variance")
         return answer(queries.variance, self, self._query(X))
 
+    def predictive(self, X: Any) -> Predictive:
+        """The distribution of a new observation of weight 1 at each point, noise included.
+
+        It has `.mean`, `.variance`, `.quantile(level)`, `.interval(level=0.95)` and `.log_prob(y)`.
+        For classes, `.mean` is the probability.
+
+        >>> model = jk.ridge(jk.gaussian(), [0.0], [0.0], 3.0)
+        >>> [round(float(end[0]), 2) for end in model.predictive([100.0]).interval(0.95)]
+        [-3.92, 3.92]
+        """
+        self._require_likelihood("predictive distribution")
+        self._require_one_penalty("predictive")
+        Z, loss = self._query(X), cast(self._loss or squared(), self._dtype)
+        spread = answer(
+            queries.point_covariances if loss._is_coupled else queries.variance, self, Z
+        )
+        noise = _noise(self.penalty, self._units).reshape(self._outputs)
+        return loss._predictive(answer(queries.predict, self, Z), spread, noise)
+
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
-        """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`."""
+        """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
+
+        Softmax couples the outputs, so under it the shape is `(m, outputs, m, outputs)`.
+        """
+        self._require_likelihood("covariance")
         m = sets.count(Z := self._query(X))
         self._require_memory(
             self._posterior.numbers_in_covariance(m), f"The covariance of {m:,} points"
         )
-        return answer(queries.covariance, self, Z)
+        values = answer(queries.covariance, self, Z)
+        return values.swapaxes(1, 2) if values.ndim == 4 else values
 
     def sample(self, X: Any, count: int, *, key: PRNGKeyArray | None = None) -> Array:
         """`count` draws from the posterior, noise excluded, of shape `(count, *predict.shape)`."""
+        self._require_likelihood("samples")
         m, draws = sets.count(Z := self._query(X)), whole_number(count, "count", 1)
         numbers = self._posterior.numbers_in_sampling(m, draws * len(self._units))
         self._require_memory(numbers, f"Drawing {draws:,} samples at {m:,} points")
@@ -154,6 +206,7 @@ class Model(Natural):
         ([2.0, 2.0, 2.0], (3,))
         """
         self._require_precision()
+        self._require_likelihood("sample paths")
         draws, features = whole_number(count, "count", 1), whole_number(features, "features", 1)
         numbers = (features + 4 * (rows := sets.count(self.points))) * draws * len(self._units)
         self._require_memory(numbers + features * rows, f"Drawing {draws:,} paths")
@@ -177,13 +230,20 @@ class Model(Natural):
         3.0
         """
         self._require_one_penalty("update")
-        new = as_problem(self.kernel, self._query(X), y, self.penalty, weights, may_be_absent=True)
+        given = self.kernel, self._query(X), y, self.penalty, weights
+        new = as_problem(*given, loss=self._loss, trend=self._trend, may_be_absent=True)
         if math.prod(new.targets.shape[1:]) != len(self._units):
             raise InputError(
                 f"The model has {len(self._units)} outputs, but y has shape {new.targets.shape}."
             )
         warn_of_reordered_index(X, y)
         new = replace(new, mean=vars(self)["mean"], dtype=self._dtype)
+        if self._rows is not None:
+            rows = self._rows.followed_by(new)
+            posterior = posterior_of(self.solver._configured(whole := rows.problem(new)), whole)
+            posterior = posterior if rows.used is None else posterior.requiring(rows.fit())
+            raise_if_failed(self.solver, whole, posterior.report)
+            return replace(self, _posterior=posterior, _rows=rows)
         posterior = updated(self._posterior, self.solver, new)
         if is_concrete(posterior.report):
             raise_if_failed(self.solver, all_rows(posterior, new), posterior.report)
@@ -203,11 +263,19 @@ class Model(Natural):
         self._require_precision()
         self._require_one_penalty("reserve")
         rows = whole_number(rows, "rows", 1)
+        if self._rows is not None and self.report.exact:
+            roomy = self._rows.reserved(rows, self.kernel, self._dtype)
+            fields = self.kernel, None, None, self.penalty, None, vars(self)["mean"], self._dtype
+            whole = roomy.problem(Problem(*fields, self._loss, self._trend))  # type: ignore[arg-type]
+            posterior = posterior_of(self.solver._configured(whole), whole)
+            return replace(self, _posterior=posterior.requiring(roomy.fit()), _rows=roomy)
         return replace(self, _posterior=reserved(self._posterior, self.solver, self.kernel, rows))
 
     def __repr__(self) -> str:
+        options = {"loss": self._loss, "trend": self._trend}
+        chosen = "".join(f"  {name}: {value}\n" for name, value in options.items() if value)
         return (
-            f"Model(\n  kernel: {self.kernel}\n  penalty: {show(self.penalty)}\n"
+            f"Model(\n  kernel: {self.kernel}\n  penalty: {show(self.penalty)}\n{chosen}"
             f"  mean: {show(self.mean)}\n  points: {sets.count(self.points):,}\n"
             f"  solver: {self.solver}\n  report: {self.report}\n)"
         )
@@ -215,6 +283,10 @@ class Model(Natural):
     @property
     def _dtype(self) -> np.dtype:
         return self._posterior.dtype
+
+    @property
+    def _trend(self) -> Trend | None:
+        return self._posterior.trend_in_use
 
     def _named(self, columns: ColumnNames) -> "Model":
         """This model, matching the columns of the frames that it is asked about to these."""
@@ -239,6 +311,11 @@ class Model(Natural):
                 "estimator, use the estimator's own methods."
             )
 
+    def _require_likelihood(self, wanted: str) -> None:
+        if self._loss is not None:
+            advice = "For error bands use jk.losses.student_t(), logistic() or two quantiles."
+            self._loss._require_likelihood(wanted, advice)
+
     def _require_one_penalty(self, method: str) -> None:
         if self.penalty.ndim:
             raise InputError(
@@ -259,3 +336,8 @@ class Model(Natural):
         Z = conform(Z, training, "X", "the training data")
         warn_of_lost_digits(Z, self._dtype, "X", training=training)
         return Z
+
+
+@compiled
+def _noise(penalty: Array, units: Array) -> Array:
+    return penalty.astype(units.dtype) * units**2

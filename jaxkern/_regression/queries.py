@@ -20,7 +20,6 @@ from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.padding import may_use_host, resized, standard_length, to_device
 from jaxkern._runtime.tracing import is_concrete
-from jaxkern.solvers._posterior import ExactPosterior
 from jaxkern.solvers._problem import mean_values
 
 if TYPE_CHECKING:
@@ -36,7 +35,8 @@ def answer(question: Callable[..., Array], model: "Model", Z: Points, *arguments
     """One of the questions below, compiled. Where the values are concrete, a failure raises."""
     m = size = count(Z)
     bare = model._lean() if question is predict else model
-    bare = replace(bare, penalty=None, _history=None, _columns=())  # No reasons to compile again.
+    # None of these is a reason to compile again.
+    bare = replace(bare, penalty=None, _history=None, _columns=(), _loss=None, _rows=None)
     if may_use_host((model, Z)):
         bare = padded(bare)
         work = m * (
@@ -68,7 +68,7 @@ def answer(question: Callable[..., Array], model: "Model", Z: Points, *arguments
 def padded(model: "Model") -> "Model":
     """`model` with the absent rows that let it share programs with models of other sizes."""
     posterior, solver = model._posterior, model.solver
-    if not isinstance(posterior, ExactPosterior) or posterior.used is not None:
+    if vars(posterior).get("used") is not None:
         return model
     if not (solver._pads(posterior.points) and may_use_host(posterior)):
         return model
@@ -93,21 +93,32 @@ def predict(model: "Model", Z: Points) -> Float[Array, "m q"]:
 
 
 def variance(model: "Model", Z: Points) -> Float[Array, "m q"]:
+    values = _in_blocks(model, Z, "variance").reshape(count(Z), -1)
+    return (values - _rounding(values)) * model._units[None, :] ** 2
+
+
+def point_covariances(model: "Model", Z: Points) -> Float[Array, "m q q"]:
+    """Those of coupled outputs."""
+    return _in_blocks(model, Z, "point_covariances")
+
+
+def _in_blocks(model: "Model", Z: Points, method: str) -> Array:
     posterior = model._posterior.prepared(model.solver, model.kernel)
     # Wide blocks use the device well, and for an iterative solver they share its products.
     numbers = posterior.numbers_per_query * model.solver._vectors
     affordable = int(device_in_use().budget / (4 * numbers * model._dtype.itemsize))
     block = min(_MOST_QUERIES_PER_BLOCK, max(256, _NUMBERS_PER_BLOCK // numbers), affordable)
-    values = map_blocks(
-        lambda rows: posterior.variance(model.kernel, take(Z, rows)), count(Z), block
-    )
-    return (values - _rounding(values))[:, None] * model._units[None, :] ** 2
+    ask = getattr(posterior, method)
+    return map_blocks(lambda rows: ask(model.kernel, take(Z, rows)), count(Z), block)
 
 
-def covariance(model: "Model", Z: Points) -> Float[Array, "m m q"]:
+def covariance(model: "Model", Z: Points) -> Float[Array, "m m ..."]:
+    """It is `(m, m, q)`, or `(m, m, q, q)` if the outputs are coupled."""
     matrix = model._posterior.prepared(model.solver, model.kernel).covariance(model.kernel, Z)
-    matrix = (matrix + matrix.T) / 2 - jnp.diag(_rounding(jnp.diagonal(matrix)))
-    return matrix[:, :, None] * model._units[None, None, :] ** 2
+    if matrix.ndim == 4:
+        return (matrix + matrix.transpose(1, 0, 3, 2)) / 2
+    tidy = lambda matrix: (matrix + matrix.T) / 2 - jnp.diag(_rounding(jnp.diagonal(matrix)))
+    return jax.vmap(tidy, 2, 2)(jnp.atleast_3d(matrix)) * model._units[None, None, :] ** 2
 
 
 def sample(model: "Model", Z: Points, draws: int, key: PRNGKeyArray) -> Float[Array, "draws m q"]:

@@ -6,6 +6,7 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._points.frames import column_names
 from jaxkern._regression.arguments import as_problem
 from jaxkern._regression.model import Model
+from jaxkern._regression.solving import posterior_of
 from jaxkern.solvers._choice import choose
 from jaxkern.solvers._diagnosis import raise_if_failed
 from jaxkern.solvers._problem import Problem
@@ -21,9 +22,12 @@ def ridge(
     weights: Any = None,
     mean: Any = 0.0,
     solver: Solver | None = None,
+    loss: Any = None,
+    trend: Any = None,
 ) -> Model:
     """The function f that minimises Σᵢ wᵢ (f(xᵢ) − yᵢ)² + penalty ‖f − mean‖², as a `Model`.
 
+    Under a `loss` it minimises the sum of the losses plus ½‖f − mean‖², by Newton's method.
     It can be traced, and differentiated in the kernel, the data and the penalty.
 
     Args:
@@ -35,6 +39,9 @@ def ridge(
         weights: One for each row. A row of weight 0 is absent.
         mean: The prior mean: a number, one for each output, or a function of a point.
         solver: One from `jk.solvers`. `None` picks an exact one for the size.
+        loss: One from `jk.losses`, or a function `loss(f, y)` of one row. `None` is squares.
+        trend: Functions whose weights are not penalised: the degree of a polynomial, or a function
+            of a point that returns a vector.
 
     Raises:
         InputError: For bad input.
@@ -44,13 +51,14 @@ def ridge(
     >>> round(float(model(3.0)), 4)
     3.0
     """
-    problem, columns = as_problem(k, X, y, penalty, weights, mean), column_names(X)
+    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend)
+    columns = column_names(X)
     return solve(problem, choose(solver, problem, columns))._named(columns)
 
 
 def solve(problem: Problem, solver: Solver) -> Model:
     """`ridge` for a checked problem and a configured solver."""
     problem = solver._devices.place(problem)
-    posterior = solver._posterior(problem)
+    posterior = posterior_of(solver, problem)
     raise_if_failed(solver, problem, posterior.report)
     return Model(problem, solver, posterior)

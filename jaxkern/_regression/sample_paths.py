@@ -25,6 +25,8 @@ from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.frames import ColumnNames
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Point, Points, conform, count, take
+from jaxkern._regression.laplace.posterior import Laplace
+from jaxkern._regression.trend.posterior import TrendPosterior
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
@@ -101,19 +103,54 @@ def draw(
     size = jax.eval_shape(lambda: feature_matrix(prior, first, dtype)).shape[1]
     weights = jax.random.normal(weights_key, (size, draws * outputs), dtype)
 
-    def around(mean: Array | None, centred: Array) -> Array:
-        centred = centred.reshape(-1, draws, outputs) * units[None, None, :]
-        return poisoned(centred if mean is None else mean[:, None] + centred, posterior.report.ok)
+    if not isinstance(posterior, Laplace):
+        drawn = _paths(posterior, solver, k, prior, weights, units, noise_key)
+    elif posterior.coupling is None:
+        each = [
+            _paths(part, solver, k, prior, weights[:, c::outputs], units[c, None], key)
+            for c, (part, key) in enumerate(
+                zip(posterior.parts, jax.random.split(noise_key, outputs), strict=True)
+            )
+        ]
+        drawn = jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis=2), *each)
+    else:
+        raise InputError("Softmax has no sample paths. model.sample draws at given points.")
+    if (trend := posterior.trend_in_use) is not None:
+        prior += from_features(trend)
+    coefficients, weights = jax.tree.map(lambda a: poisoned(a, posterior.report.ok), drawn)
+    return coefficients, prior, weights
 
-    if posterior.feature_weights is not None:  # The weights have a posterior of their own.
-        return (
-            None,
-            prior,
-            around(posterior.feature_weights, dot(vars(posterior)["spread"], weights)),
+
+def _paths(
+    posterior: Posterior,
+    solver: Solver,
+    k: Kernel,
+    prior: Kernel,
+    weights: Float[Array, "p count*q"],
+    units: Float[Array, " q"],
+    key: PRNGKeyArray,
+) -> tuple[Array | None, Array]:
+    """The coefficients and the weights of the paths, whose last weights are those of a trend."""
+    scaled = lambda centred: centred.reshape(len(centred), -1, len(units)) * units[None, None, :]
+    inner = posterior.inner if isinstance(posterior, TrendPosterior) else posterior
+    if inner.feature_weights is None:
+        values = dot(feature_matrix(prior, inner.points, inner.dtype), weights)
+        mean, centred = posterior.expansion(k), inner.path_coefficients(solver, k, values, key)
+        fitted, kept = inner.expansion(k), scaled(weights)
+    else:  # The weights have a posterior of their own.
+        mean, centred = posterior.feature_weights, dot(vars(inner)["spread"], weights)  # type: ignore[assignment]
+        fitted, kept = inner.feature_weights, scaled(weights)[:0]
+    if isinstance(posterior, TrendPosterior):
+        shape = len(posterior.start), weights.shape[1]
+        noise = jax.random.normal(jax.random.fold_in(key, 1), shape, inner.dtype)
+        centred -= dot(fitted[:, len(units) :], shifts := posterior.precision.unwhiten(noise))
+        kept = jnp.concatenate(
+            [kept, (posterior.start + posterior.shift)[:, None] + scaled(shifts)]
         )
-    values = dot(feature_matrix(prior, posterior.points, dtype), weights)
-    correction = posterior.path_coefficients(solver, k, values, noise_key)
-    return around(posterior.coefficients, correction), prior, around(None, weights)
+    found = mean[:, None] + scaled(centred)
+    return (
+        (found, kept) if inner.feature_weights is None else (None, jnp.concatenate([found, kept]))
+    )
 
 
 def _with_features(k: Kernel, X: Points, features: int, key: PRNGKeyArray) -> Kernel:

@@ -1,7 +1,7 @@
 """What `learn` minimises.
 
-An objective is any function `(k, X, y, penalty, *, weights=None, mean=0.0, solver=None, key=None)`
-that returns a scalar. It need only take the options that are passed to `learn`.
+An objective is any function `(k, X, y, penalty, **options)` that returns a scalar. The options are
+`weights`, `mean`, `solver`, `key`, `loss` and `trend`. It need only take those passed to `learn`.
 """
 
 from jaxkern.objectives._holdout import holdout

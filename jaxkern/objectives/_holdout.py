@@ -13,10 +13,11 @@ from jaxkern._parameters.stored import Natural, replace
 from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_points
 from jaxkern._points.frames import ColumnNames, column_names, match_columns, warn_of_reordered_index
-from jaxkern._points.precision import owned
+from jaxkern._points.precision import cast, owned
 from jaxkern._points.sets import Points, count
 from jaxkern._regression.arguments import as_real, as_targets
 from jaxkern._regression.ridge import ridge
+from jaxkern.losses._predictive import require_domain
 from jaxkern.solvers._protocol import Solver
 
 
@@ -44,15 +45,27 @@ class Holdout(Natural):
         mean: Any = 0.0,
         solver: Solver | None = None,
         key: PRNGKeyArray | None = None,
+        loss: Any = None,
+        trend: Any = None,
     ) -> Scalar:
-        model = ridge(k, X, y, penalty, weights=weights, mean=mean, solver=solver)
+        model = ridge(
+            k, X, y, penalty, weights=weights, mean=mean, solver=solver, loss=loss, trend=trend
+        )
         predicted = model.predict(self._matched_to(column_names(X)).points)
         if predicted.size != self.targets.size:
             raise InputError(
                 f"y has {predicted[0].size} outputs, but y_val has {self.targets[0].size}."
             )
         targets = jnp.asarray(self.targets, predicted.dtype)
-        losses = self.loss(predicted.reshape(targets.shape), targets)
+        if self.loss is not None or model._loss is None:
+            losses = (self.loss or _squared_error)(predicted.reshape(targets.shape), targets)
+        else:
+            if model._loss._has_scale:
+                model._require_one_penalty(f"holdout under {model._loss}")
+            f, table = (values.reshape(len(targets), -1) for values in (predicted, targets))
+            require_domain(model._loss, self.targets.reshape(table.shape), "y_val")
+            own, penalty = cast((model._loss, jnp.mean(model.penalty)), f.dtype)
+            losses = own._score(f, table, jnp.ones_like(f[:, :1]), penalty)
         return one_number(jnp.mean(losses), predicted.dtype, "The loss")
 
 
@@ -66,7 +79,7 @@ def holdout(
     """An objective: fit on the training data, and score the predictions at `X_val`.
 
     `loss(predictions, y_val)` returns a scalar, or values that are averaged, as optax's losses do.
-    The default is the mean squared error.
+    The default is the mean squared error, or if the fit has a loss of its own, the mean of that.
 
     >>> objective = jk.objectives.holdout([3.0], [5.0])
     >>> round(float(objective(jk.linear(), [1.0, 2.0], [2.0, 4.0], 5.0)), 4)
@@ -75,5 +88,5 @@ def holdout(
     points = as_points(X_val, "X_val")
     targets = as_real(as_targets(y_val, "y_val", count(points), "X_val"))
     warn_of_reordered_index(X_val, y_val, "y_val")
-    held = hold_function(_squared_error if loss is None else loss, "loss")
+    held = None if loss is None else hold_function(loss, "loss")
     return Holdout(owned(points), owned(targets), held, column_names(X_val))

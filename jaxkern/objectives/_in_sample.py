@@ -22,16 +22,19 @@ def negative_log_likelihood(
     mean: Any = 0.0,
     solver: Solver | None = None,
     key: PRNGKeyArray | None = None,
+    loss: Any = None,
+    trend: Any = None,
 ) -> Scalar:
     """½ yᵀA⁻¹y + ½ log det A + (n/2) log 2π, with A = K + diag(penalty / weights).
 
     It is summed over rows and outputs. Of the objectives only this one fixes the overall scale of
-    the kernel, and so calibrates `variance`.
+    the kernel, and so calibrates `variance`. Under a `loss` it is Laplace's approximation, and
+    beside a `trend` the restricted likelihood.
 
     >>> round(float(jk.objectives.negative_log_likelihood(jk.gaussian(), [0.0], [0.0], 0.0)), 4)
     0.9189
     """
-    problem = as_problem(k, X, y, penalty, weights, mean)
+    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend)
     return _scores.negative_log_likelihood(choose(solver, problem, column_names(X)), problem, key)
 
 
@@ -45,13 +48,18 @@ def leave_one_out(
     mean: Any = 0.0,
     solver: Solver | None = None,
     key: PRNGKeyArray | None = None,
+    loss: Any = None,
+    trend: Any = None,
 ) -> Scalar:
     """The mean of wᵢ eᵢ² over rows and outputs, where eᵢ is the error at row i of a fit without it.
+
+    Under a `loss` it is the mean of wᵢ times the loss at a penalty of 1, where one Newton step
+    stands for that fit. For Student's t it is the mean negative log density.
 
     >>> round(float(jk.objectives.leave_one_out(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
     """
-    problem = as_problem(k, X, y, penalty, weights, mean)
+    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend)
     return _scores.leave_one_out(choose(solver, problem, column_names(X)), problem, key)
 
 
@@ -65,13 +73,15 @@ def generalized_cv(
     mean: Any = 0.0,
     solver: Solver | None = None,
     key: PRNGKeyArray | None = None,
+    loss: Any = None,
+    trend: Any = None,
 ) -> Scalar:
     """n Σ wᵢ rᵢ² / tr(I − H)², for the residuals r and hat matrix H, averaged over outputs.
 
-    It is `leave_one_out` with every row given the average leverage.
+    It is `leave_one_out` with every row given the average leverage. It is for squares only.
 
     >>> round(float(jk.objectives.generalized_cv(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
     """
-    problem = as_problem(k, X, y, penalty, weights, mean)
+    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend)
     return _scores.generalized_cv(choose(solver, problem, column_names(X)), problem, key)

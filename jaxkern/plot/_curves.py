@@ -15,6 +15,7 @@ from jaxkern._points.conversion import as_numbers
 from jaxkern._points.sets import Points, take
 from jaxkern._regression.arguments import as_targets
 from jaxkern._regression.model import Model
+from jaxkern.losses import squared
 from jaxkern.plot._axes import axes
 from jaxkern.plot._view import View, training_values, values_at
 
@@ -29,9 +30,13 @@ def model(
     *,
     column: Any = None,
     label: str = "model",
+    level: float | None = None,
     ax: Any = None,
 ) -> Any:
     """Draw the prediction, a band of two posterior deviations without noise, and the data.
+
+    For classes and counts the curve is the probability or the rate, and its band is that of f
+    carried over to those units. A loss with no likelihood has no band.
 
     Args:
         model: A `Model`; a `Classifier`, for its probabilities; or a JAX function of a point.
@@ -41,6 +46,7 @@ def model(
         column: For points of several columns, the position or name of the one to draw along. The
             others are held at their medians, and the training data are not shown.
         label: The name of the curve in the legend, if there is one output.
+        level: If given, the band is `model.predictive(X).interval(level)`, noise included.
         ax: Matplotlib axes, or `None` for a new figure.
 
     >>> ax = jk.plot.model(jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 0.1), [-1, 3])
@@ -49,7 +55,11 @@ def model(
     """
     view, place, along, grid = _line(model, X, column)
     curves, data = values_at(model, grid), _data(model, view, X, y)
-    bands = _bands(model, along, grid) if isinstance(model, Model) else None
+    bands, band_name = None, "two deviations" if level is None else f"{level:.0%} of observations"
+    if isinstance(model, Model):
+        curves, bands = _with_bands(model, curves, along, grid, level)
+    elif level is not None:
+        raise InputError("level is for a Model, whose predictive distribution it draws.")
 
     ax, is_single = axes(ax), curves.shape[1] == 1
     once = lambda name: None if name in ax.get_legend_handles_labels()[1] else name
@@ -58,8 +68,7 @@ def model(
         colour = ax.plot(along, curve, label=name, zorder=3)[0].get_color()
         if bands is not None:
             style = {"color": colour, "alpha": 0.25, "linewidth": 0, "zorder": 2.5}
-            edges = curve - bands[output], curve + bands[output]
-            ax.fill_between(along, *edges, label=once("two deviations"), **style)
+            ax.fill_between(along, *bands[:, :, output], label=once(band_name), **style)
         if data is not None:
             x, targets = data[0][:, place], data[1][:, output]
             is_in_view = (along[0] <= x) & (x <= along[-1])
@@ -110,11 +119,24 @@ def _is_flat(X: Any) -> bool:
     return not isinstance(X, dict) and np.ndim(X) == 1
 
 
-def _bands(model: Model, along: np.ndarray, grid: Points) -> list[np.ndarray]:
-    """A variance costs far more than a prediction, so on a fine grid it is interpolated."""
+def _with_bands(
+    model: Model, f: np.ndarray, along: np.ndarray, grid: Points, level: float | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The curves in the units of y, and the two edges of their bands.
+
+    A variance costs far more than a prediction, so on a fine grid it is interpolated.
+    """
+    loss = model._loss or squared()
+    if level is None and not loss._has_likelihood:
+        return f, None
     rows = np.linspace(0, len(along) - 1, min(len(along), _MOST_TICKS_OF_BAND), dtype=int)
-    widths = 2 * values_at(model, take(grid, rows), deviation=True)
-    return [np.interp(along, along[rows], width) for width in widths.T]
+    filled = lambda table: np.stack([np.interp(along, along[rows], c) for c in table.T], axis=1)
+    curves = loss._response(f, f)
+    if level is not None:
+        ends = np.reshape(model.predictive(take(grid, rows)).interval(level), (2, len(rows), -1))
+        return curves, np.stack([curves + filled(end - curves[rows]) for end in ends])
+    widths = filled(2 * values_at(model, take(grid, rows), deviation=True))
+    return curves, np.stack([loss._response(f + sign * widths, f) for sign in (-1, 1)])
 
 
 def _short_formula(k: Kernel) -> str:

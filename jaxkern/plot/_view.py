@@ -15,7 +15,9 @@ from jaxkern._measurements.sets import Measurements
 from jaxkern._points.conversion import as_points
 from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts
+from jaxkern._regression.growth import Rows
 from jaxkern._regression.model import Model
+from jaxkern._runtime.arithmetic import dot
 from jaxkern.solvers._posterior import ExactPosterior
 from jaxkern.solvers._problem import mean_values
 
@@ -92,17 +94,28 @@ def training_values(
     model: Model,
 ) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, "n q"]] | None:
     """The rows that observed plain values. A Nyström model keeps none."""
-    if not isinstance(posterior := model._posterior, ExactPosterior):
+    if (data := kept_rows(model)) is None:
         return None
-    system, rows = posterior.system(model.kernel), Measurements.of(model.points)
-    mean = mean_values(model.mean, model.points, system.targets.shape[1], system.dtype)
-    targets, tables, values = np.asarray(system.targets + mean), [], []
+    rows, targets, tables, values = Measurements.of(data.points), np.asarray(data.targets), [], []
     for kind, (own, is_own) in zip(rows.kinds, rows.locate(jnp.arange(len(rows))), strict=True):
         if kind.are_values:
-            is_shown = np.asarray(is_own & system.present())
+            is_shown = np.asarray(is_own & (data.weights > 0))
             tables.append(as_table(kind.points)[np.asarray(own)[is_shown]])
             values.append(targets[is_shown])
     return (np.vstack(tables), np.vstack(values)) if tables else None
+
+
+def kept_rows(model: Model) -> Rows | None:
+    if model._rows is not None:
+        return model._rows if model.report.exact else None
+    outer: Any = model._posterior
+    if not isinstance(posterior := vars(outer).get("inner", outer), ExactPosterior):
+        return None
+    targets, q = posterior.targets, len(model._units)
+    if posterior is not outer:  # The basis of the trend follows the targets.
+        targets = targets[:, :q] + dot(targets[:, q:], outer.start)
+    mean = mean_values(model.mean, model.points, q, posterior.dtype)
+    return Rows(model.points, targets + mean, posterior.system(model.kernel).root_weights())
 
 
 def values_at(thing: Any, X: Points, *, deviation: bool = False) -> Float[np.ndarray, "m q"]:

@@ -1,6 +1,8 @@
 """The solvers that store and factorise the Gram matrix."""
 
+import abc
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -15,6 +17,7 @@ from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._linalg.equilibration import Equilibrated
 from jaxkern._linalg.factorization import Factorization, InverseForm, relative_residual
 from jaxkern._linalg.spectral import PseudoInverse, SpectralFactors
+from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._points.precision import or_use_float64
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.device import device_in_use
@@ -22,6 +25,7 @@ from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._gram import Gram
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._report import Report, direct_report
@@ -106,6 +110,21 @@ def _matrix(system: System, absent_entry: Any) -> Float[Array, "n n"]:
     return tiles.assemble_symmetric(penalised, system.rows)
 
 
+class StoredGram(Gram):
+    """K, evaluated once."""
+
+    solver: "Dense"
+    matrix: Float[Array, "n n"]
+
+    def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        return dot(self.matrix, v)
+
+    def factor(self, system: System) -> Factor:
+        roots = system.root_weights()
+        weighted = self.matrix * (roots[:, None] * roots[None, :])
+        return self.solver._factorize(system, lambda e: weighted + jnp.diag(system.penalties(e)))
+
+
 class Dense(Solver):
     """The base of the solvers that hold n × n arrays."""
 
@@ -113,7 +132,18 @@ class Dense(Solver):
     _matrices: ClassVar[int]  # How many a solve and its gradient hold at once.
 
     def _dense_bytes(self, problem: Problem | System) -> float:
-        return self._matrices * problem.rows**2 * problem.dtype.itemsize
+        return self._matrices * problem.factors * problem.rows**2 * problem.dtype.itemsize
+
+    @abc.abstractmethod
+    def _factorize(self, system: System, matrix: Callable[[Any], Array]) -> Factor:
+        """The factor, from a function that gives the matrix with this entry for absent rows."""
+
+    def _factor(self, system: System) -> Factor:
+        return self._factorize(system, lambda absent_entry: _matrix(system, absent_entry))
+
+    def _gram(self, system: System) -> Gram:
+        matrix = gram_matrix(system.kernel, system.points, None, system.dtype)
+        return StoredGram(self, system, matrix)
 
     def _configured(self, problem: Problem) -> Self:
         require_memory(
@@ -143,8 +173,8 @@ class Cholesky(Dense):
     _matrices = 4
     _is_padded = True
 
-    def _factor(self, system: System) -> Factor:
-        factors = CholeskyFactors(_matrix(system, 1.0))
+    def _factorize(self, system: System, matrix: Callable[[Any], Array]) -> Factor:
+        factors = CholeskyFactors(matrix(1.0))
         is_sound = jnp.all(factors.relative_pivots() > _rounding(system))
         return DenseFactor(system, factors, jnp.ones((), system.dtype), is_sound, LARGEST_RESIDUAL)
 
@@ -174,16 +204,16 @@ class Eigen(Dense):
         require_eigh(problem.rows, "Use jk.solvers.Cholesky().", problem)
         return super()._configured(problem)
 
-    def _factor(self, system: System) -> Factor:
+    def _factorize(self, system: System, matrix: Callable[[Any], Array]) -> Factor:
         # An absent row gets a typical entry, so that it does not sway the test for singularity.
         typical = jax.lax.stop_gradient(jnp.max(system.prior_variances() + system.penalties(0.0)))
         # One huge row would set the noise floor for all. With a penalty on every row the system is
         # regular, so scaling its rows changes no answer.
-        diagonal = jax.lax.stop_gradient(jnp.diagonal(matrix := _matrix(system, typical)))
+        diagonal = jax.lax.stop_gradient(jnp.diagonal(whole := matrix(typical)))
         is_regular = jnp.all((system.penalties() > 0) & (diagonal > 0))
         scales = jax.lax.rsqrt(jnp.where(is_regular, diagonal, 1))
-        spectrum = SpectralFactors.of(scales[:, None] * matrix * scales[None, :])
-        factors = Equilibrated(matrix, scales, PseudoInverse(spectrum))
+        spectrum = SpectralFactors.of(scales[:, None] * whole * scales[None, :])
+        factors = Equilibrated(whole, scales, PseudoInverse(spectrum))
         return DenseFactor(system, factors, typical, spectrum.is_semidefinite(), math.inf)
 
     def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:

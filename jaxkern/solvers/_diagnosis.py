@@ -18,6 +18,7 @@ from jaxkern.solvers._report import Report
 if TYPE_CHECKING:
     from jaxkern.solvers._protocol import Solver
 
+MOST_NEWTON_STEPS = 200
 NOT_A_KERNEL = "If the kernel is your own, jk.check(k, X) tells whether it is positive definite."
 
 
@@ -34,7 +35,29 @@ def raise_if_failed(
     is_bad = ~np.isfinite(compiled(Problem.system)(problem).targets).all(axis=1)
     if is_bad.any():
         raise InputError(f"The mean is NaN or infinite at row {is_bad.argmax()} of X.")
-    raise SolveError(solver._failure(problem, report))
+    if problem.loss is None:
+        raise SolveError(solver._failure(problem, report))
+    raise SolveError(_newton_failure(problem, report))
+
+
+def _newton_failure(problem: Problem, report: Report) -> str:
+    loss, steps = problem.loss, int(report.steps)
+    precise = f"Raise the penalty, lower the kernel's amplitude{or_use_float64(problem.dtype)}."
+    if problem.trend is not None and loss._may_diverge and np.isfinite(report.residual):
+        return (
+            f"Newton's method found no minimum of {loss} in {steps} steps. There is none if the "
+            "trend alone separates the classes, or if a class or a count is 0 all along it. Drop "
+            "the trend, and add a term such as jk.constant() or jk.linear() to the kernel."
+        )
+    if steps >= MOST_NEWTON_STEPS:
+        return (
+            f"Newton's method did not converge on the loss {loss} in {steps} steps. A loss needs "
+            f"two derivatives, so round any corner, or widen its smoothing. {precise}"
+        )
+    return (
+        f"Newton's method failed in step {steps}: the loss {loss} was NaN or infinite, or a solve "
+        f"failed in {problem.dtype}. {precise} {NOT_A_KERNEL}"
+    )
 
 
 def singular_system(problem: Problem) -> str:

@@ -3,7 +3,6 @@
 The formulas are those of Rasmussen and Williams (2006), section 2.2.
 """
 
-import abc
 from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
@@ -44,9 +43,12 @@ class Posterior(eqx.Module):
     coefficients: Any
     report: Report
 
-    @abc.abstractmethod
     def explained(self, k: Kernel, Z: Points) -> tuple[Float[Array, "r m"], Float[Array, "r m"]]:
-        """Two matrices such that `left.T @ right` is the prior covariance less the posterior."""
+        """Two matrices such that `left.T @ right` is the prior covariance less the posterior.
+
+        A posterior that has its own `variance` and `covariance` need not define this.
+        """
+        raise NotImplementedError
 
     @property
     def dtype(self) -> np.dtype:
@@ -54,6 +56,10 @@ class Posterior(eqx.Module):
 
     @property
     def feature_weights(self) -> Float[Array, "p q"] | None:
+        return None
+
+    @property
+    def trend_in_use(self) -> Any:
         return None
 
     @property
@@ -71,11 +77,26 @@ class Posterior(eqx.Module):
         """The coefficients, for a posterior that finds them only when asked."""
         return self.coefficients
 
-    @abc.abstractmethod
     def path_coefficients(
         self, solver: "Solver", k: Kernel, prior: Array, key: PRNGKeyArray
     ) -> Array:
         """What turns draws from the prior, with these values at `points`, into centred paths."""
+        raise NotImplementedError
+
+    def uncertain_features(self, k: Kernel, Z: Points) -> Float[Array, "m p"] | None:
+        """Under a solver of low rank, features whose weights are standard normal given the data."""
+        return None
+
+    def trend_weights(self, k: Kernel) -> Float[Array, "p q"] | None:
+        return None
+
+    def definite(self, k: Kernel) -> Kernel:
+        """The kernel that was factored in place of `k`."""
+        return k
+
+    def resized(self, rows: int) -> Self:
+        """With absent rows added or dropped at the end, under a solver that pads."""
+        raise NotImplementedError
 
     def requiring(self, condition: Array) -> Self:
         """This posterior, failed unless `condition` holds."""

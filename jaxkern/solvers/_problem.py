@@ -1,5 +1,6 @@
 """A checked ridge problem, and the linear system that it stands for."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -33,6 +34,11 @@ class _Rows(eqx.Module):
     @property
     def rows(self) -> int:
         return len(self.targets)
+
+    @property
+    def factors(self) -> int:
+        """How many factors a solve holds at once."""
+        return 1
 
     def take(self, rows: Any) -> Self:
         """Only these rows. Concrete ones leave a host array on the host."""
@@ -102,6 +108,13 @@ class Problem(_Rows):
     targets: Numbers
     mean: Stored
     dtype: np.dtype = eqx.field(static=True)
+    loss: Any = None  # `None` for squares. A solver sees only the least-squares problems of a loss,
+    trend: Any = None  # and only more targets for a trend.
+
+    @property
+    def factors(self) -> int:
+        """Under a loss each output has its own weights."""
+        return 1 if self.loss is None else math.prod(self.targets.shape[1:])
 
     def present_rows(self) -> np.ndarray:
         """The rows whose weight is not known to be 0."""
@@ -118,9 +131,11 @@ class Problem(_Rows):
         )
 
     def system(self) -> System:
-        """The system to solve. Call this in compiled code."""
+        """The system to solve, in compiled code. Under a loss its targets are a guess at f."""
         kernel, points, mean = cast((self.kernel, self.points, self.mean), self.dtype)
         targets = jnp.asarray(self.targets, self.dtype).reshape(self.rows, -1)
+        targets = targets if self.loss is None else self.loss._latent(targets)
+        kernel = kernel if self.trend is None else cast(self.trend, self.dtype).definite(kernel)
         penalty = jnp.asarray(self.penalty, self.dtype)
         weights = None if self.weights is None else jnp.asarray(self.weights, self.dtype)
         # Traced values could not be checked, so bad ones must make the solve fail.

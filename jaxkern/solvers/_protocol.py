@@ -16,6 +16,7 @@ from jaxkern._runtime.mesh import Devices
 from jaxkern._runtime.padding import may_use_host, standard_length, to_device
 from jaxkern.solvers._diagnosis import singular_system
 from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._gram import Gram
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._report import Report
@@ -38,6 +39,10 @@ class Solver(eqx.Module):
     @abc.abstractmethod
     def _factor(self, system: System) -> Factor:
         """Factor the matrix of `system`. This runs in compiled code."""
+
+    def _gram(self, system: System) -> Gram:
+        """K alone, for Newton's method, whose weights are about those of `system`."""
+        return Gram(self, system)
 
     def _matched_to(self, columns: ColumnNames) -> Self:
         """This solver with any frame that it holds in the order of the training frame's columns."""

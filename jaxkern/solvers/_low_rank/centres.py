@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from jaxkern._kernel import tiles
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
-from jaxkern._measurements.evaluation import entries, gram_matrix
+from jaxkern._measurements.evaluation import entries, gram_matrix, gram_product
 from jaxkern._parameters.stored import replace
 from jaxkern._points.sets import Points
 from jaxkern._runtime.arithmetic import dot
@@ -86,6 +86,12 @@ class CentreBasis(Basis):
         if isinstance(self.takes_shortcut, bool):
             return deflate() if self.takes_shortcut else whiten()
         return jax.lax.cond(self.takes_shortcut, deflate, whiten)
+
+    def project(self, system: System, v: Float[Array, "n q"]) -> Float[Array, "m q"]:
+        return self.triangle.whiten(gram_product(system.kernel, self.centres, system.points, v))
+
+    def expand(self, system: System, z: Float[Array, "m q"]) -> Float[Array, "n q"]:
+        return gram_product(system.kernel, system.points, self.centres, self.triangle.unwhiten(z))
 
     def finish(self, sums: Float[Array, "m q"]) -> Float[Array, "m q"]:
         if self.takes_shortcut is False:

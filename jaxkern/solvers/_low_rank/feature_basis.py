@@ -60,6 +60,11 @@ class FeatureBasis(Basis):
         assert self.transform is not None
         return 2 * jnp.sum(jnp.log(jnp.abs(jnp.diagonal(self.transform))))
 
+    def prior_covariance(self, z: Float[Array, "p q"]) -> Float[Array, "p q"]:
+        if self.transform is None:
+            return z
+        return Triangle(self.transform).unwhiten(Triangle(self.transform).whiten(z))
+
     def transformed(self, z: Float[Array, "p q"]) -> Float[Array, "p q"]:
         return z if self.transform is None else dot(self.transform, z)
 
@@ -67,14 +72,24 @@ class FeatureBasis(Basis):
         return w if self.transform is None else dot(self.transform.T, w)
 
 
+def conditioned_basis(system: System) -> FeatureBasis:
+    """A basis that suits the weights of `system`, which has one penalty."""
+    plain = _plain_basis(system)
+    return replace(plain, transform=_transform(stop_gradient(system), plain)[0])
+
+
+def _plain_basis(system: System) -> FeatureBasis:
+    first = lambda: feature_matrix(system.kernel, system.take(np.arange(1)).points, system.dtype)
+    size = jax.eval_shape(first).shape[1]
+    return FeatureBasis(size, None, system.rows * size > _COSTLY_NUMBERS)
+
+
 def sum_features(system: System) -> tuple[FeatureBasis, Sums, Bool[Array, ""]]:
     """A basis, the sums in it, and whether the system is regular. It has one penalty.
 
     Where a pass is costly, the plain sums are tried first, and kept if they are accurate.
     """
-    first = lambda: feature_matrix(system.kernel, system.take(np.arange(1)).points, system.dtype)
-    size = jax.eval_shape(first).shape[1]
-    plain = FeatureBasis(size, None, system.rows * size > _COSTLY_NUMBERS)
+    plain = _plain_basis(system)
 
     def conditioned() -> tuple[FeatureBasis, Sums, Array]:
         transform, is_regular = _transform(stop_gradient(system), plain)
@@ -83,7 +98,7 @@ def sum_features(system: System) -> tuple[FeatureBasis, Sums, Bool[Array, ""]]:
 
     if not plain.is_costly:
         return conditioned()
-    sums, identity = sum_rows(system, plain, Devices(None)), jnp.eye(size, dtype=system.dtype)
+    sums, identity = sum_rows(system, plain, Devices(None)), jnp.eye(plain.size, dtype=system.dtype)
     as_they_are = lambda: (replace(plain, transform=identity), sums, jnp.asarray(True))
     is_accurate = _keeps_half_the_digits(sums.moments(plain) + system.penalty * identity)
     return jax.lax.cond(is_accurate, as_they_are, conditioned)

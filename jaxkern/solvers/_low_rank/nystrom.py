@@ -33,6 +33,7 @@ from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._low_rank.centres import CentreBasis, usual_jitter
 from jaxkern.solvers._low_rank.factor import LowRankFactor
+from jaxkern.solvers._low_rank.gram import LowRankGram
 from jaxkern.solvers._low_rank.sums import Sums, least_positive, sum_rows, with_one_penalty
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import Problem, System
@@ -130,13 +131,19 @@ class Nystrom(Solver):
         return replace(self, _count=count(centres), _points=centres, _columns=(), _key=None)
 
     def _factor(self, system: System) -> "NystromFactor":
+        basis = self._basis(system)
+        sums = sum_rows(with_one_penalty(system), basis, self._devices)
+        return NystromFactor.of(system, basis, sums, self._devices, exact=False)
+
+    def _gram(self, system: System) -> LowRankGram:
+        return LowRankGram.of(self, system, self._basis(system))
+
+    def _basis(self, system: System) -> CentreBasis:
         precision = jnp.sum(system.root_weights() ** 2 / system.penalties())
         basis = CentreBasis.of(
             system.kernel, cast(self._points, system.dtype), system.rows, precision
         )
-        basis = replace(basis, triangle=_if_gradient_fits(basis.triangle))
-        sums = sum_rows(with_one_penalty(system), basis, self._devices)
-        return NystromFactor.of(system, basis, sums, self._devices, exact=False)
+        return replace(basis, triangle=_if_gradient_fits(basis.triangle))
 
     def _posterior(self, problem: Problem) -> Posterior:
         """Stream the rows to the device in chunks, since the posterior needs only their sums."""
@@ -248,6 +255,10 @@ class NystromPosterior(Posterior):
         features = self.prior.whiten(gram_matrix(k, Z, self.points, self.dtype).T)
         uncertain = self.posterior.whiten(features)
         return jnp.vstack([features, uncertain]), jnp.vstack([features, -self.penalty * uncertain])
+
+    def uncertain_features(self, k: Kernel, Z: Points) -> Float[Array, "m p"]:
+        features = self.prior.whiten(gram_matrix(k, Z, self.points, self.dtype).T)
+        return safe_sqrt(self.penalty) * self.posterior.whiten(features).T
 
     def path_coefficients(
         self, solver: Solver, k: Kernel, prior: Array, key: PRNGKeyArray

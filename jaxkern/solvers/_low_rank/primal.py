@@ -22,7 +22,13 @@ from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.guarded import poisoned, reciprocal, safe_sqrt
 from jaxkern.features._explicit import Expansion, TooManyFeatures, without_features
 from jaxkern.solvers._low_rank.factor import LowRankFactor
-from jaxkern.solvers._low_rank.feature_basis import FeatureBasis, feature_matrix, sum_features
+from jaxkern.solvers._low_rank.feature_basis import (
+    FeatureBasis,
+    conditioned_basis,
+    feature_matrix,
+    sum_features,
+)
+from jaxkern.solvers._low_rank.gram import LowRankGram
 from jaxkern.solvers._low_rank.sums import rows_per_block, sum_rows, with_one_penalty
 from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._problem import Problem, System
@@ -66,6 +72,9 @@ class Primal(Solver):
         basis, sums, is_regular = sum_features(with_one_penalty(system))
         factor = PrimalFactor.of(system, basis, sums, self._devices)
         return replace(factor, report=factor.report._requiring(is_regular))
+
+    def _gram(self, system: System) -> LowRankGram:
+        return LowRankGram.of(self, system, conditioned_basis(with_one_penalty(system)))
 
     def _least_penalty(self, rows: int, dtype: np.dtype) -> float:
         """Rounding acts on the features here, and so squared on the kernel."""
@@ -163,6 +172,9 @@ class PrimalPosterior(ExactPosterior):
     def centred_samples(self, k: Kernel, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
         noise = jax.random.normal(key, (len(self.spread), draws), self.dtype)
         return self._applied(k, Z, dot(self.spread, noise))
+
+    def uncertain_features(self, k: Kernel, Z: Points) -> Float[Array, "m p"]:
+        return self._applied(k, Z, self.spread)
 
     def _applied(self, k: Kernel, Z: Points, matrix: Float[Array, "p r"]) -> Float[Array, "m r"]:
         """The features of `Z` times `matrix`."""

@@ -49,6 +49,20 @@ class Basis(eqx.Module):
     def prior_log_det(self) -> Float[Array, ""] | float:
         return 0.0
 
+    def prior_covariance(self, z: Float[Array, "p q"]) -> Float[Array, "p q"]:
+        """The inverse of the prior precision, times `z`."""
+        return z
+
+    def project(self, system: System, v: Float[Array, "n q"]) -> Float[Array, "p q"]:
+        """Φᵀv, for a system with no weights."""
+        product = lambda block, _: dot(jnp.concatenate(self.panels(block)), block.right_side())
+        blocks = Blocks.of(system.rows, rows_per_block(self.size))
+        return self.finish(sum_over(product, replace(system, targets=v), blocks))
+
+    def expand(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
+        """Φ z, for a system with no weights."""
+        return self.each_row(lambda features: dot(features, z), system)
+
     def each_row(self, fn: Callable[[Float[Array, "b p"]], Array], system: System) -> Array:
         """`fn` of the weighted features of all rows, a block at a time."""
         features = lambda rows: self.finish(jnp.concatenate(self.panels(system.take(rows)))).T

@@ -1,0 +1,1 @@
+"""Losses beyond squares: the mode by Newton's method, and Laplace's approximation around it."""

@@ -1,0 +1,118 @@
+"""The linear equations of a Newton step, and of the derivative of the mode.
+
+With W the Hessian of the loss they are a + W f = r, where f = K a + H β and Hᵀa = 0. For a diagonal
+W that is a ridge solve. For any other, such a solve preconditions conjugate gradients.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxkern._linalg.cholesky import CholeskyFactors
+from jaxkern._runtime.arithmetic import dot
+from jaxkern.losses._base import Table
+from jaxkern.solvers._gram import Gram
+
+_MOST_STEPS = 200
+
+
+class Expansion(NamedTuple):
+    """A function at the rows, or a change in one."""
+
+    coefficients: Table
+    values: Table  # K times those.
+    trend_weights: Float[Array, "p q"]
+
+    def at_rows(self, basis: Float[Array, "n p"]) -> Table:
+        return self.values + dot(basis, self.trend_weights)
+
+    def plus(self, factor: Any, other: "Expansion") -> "Expansion":
+        return jax.tree.map(lambda own, more: own + factor * more, self, other)
+
+    def centred(self) -> "Expansion":
+        """Without what all outputs share."""
+        return jax.tree.map(lambda part: part - jnp.mean(part, axis=1, keepdims=True), self)
+
+
+class Ridge:
+    """The solution for the diagonal W of `weights`, with a factor for each output."""
+
+    def __init__(self, gram: Gram, weights: Table, basis: Float[Array, "n p"], is_coupled: bool):
+        self.basis, self.is_coupled = basis, is_coupled
+        self.outputs = [_for_output(gram, column, basis) for column in weights.T]
+
+    def __call__(self, r: Table, moments: Float[Array, "p q"] | None = None) -> Expansion:
+        """With `moments`, Hᵀa equals those in place of 0."""
+        moments = (
+            jnp.zeros((self.basis.shape[1], r.shape[1]), r.dtype) if moments is None else moments
+        )
+        if self.is_coupled:
+            r, _, moments = Expansion(r, r, moments).centred()
+        each = [solve(r[:, c, None], moments[:, c, None]) for c, solve in enumerate(self.outputs)]
+        joined = jax.tree.map(lambda *columns: jnp.hstack(columns), *each)
+        return joined.centred() if self.is_coupled else joined
+
+
+def _for_output(gram: Gram, weights: Array, basis: Array) -> Callable[[Array, Array], Expansion]:
+    inverse = gram.inverse(weights)
+    if not basis.shape[1]:
+        return lambda r, moments: Expansion(*inverse(r), moments)
+    weighted = gram.weights_used(weights)[:, None] * basis
+
+    def solve(r: Array, moments: Array) -> Expansion:
+        both = inverse(jnp.hstack([r, weighted]))  # They share the passes over the kernel.
+        (a, followed), (values, followed_values) = (jnp.split(part, [1], axis=1) for part in both)
+        precision = CholeskyFactors((dot(basis.T, followed) + dot(followed.T, basis)) / 2)
+        beta = precision.solve(dot(basis.T, a) - moments)
+        return Expansion(a - dot(followed, beta), values - dot(followed_values, beta), beta)
+
+    return solve
+
+
+class _State(NamedTuple):
+    solution: Expansion
+    residual: Table
+    direction: Expansion
+    rho: Array
+    first_rho: Array
+    steps: Array
+    is_done: Array
+
+
+def conjugate_gradients(
+    ridge: Ridge,
+    hessian: Callable[[Table], Table],
+    r: Table,
+    reduction: Callable[[Array], Any],
+    start: Expansion | None = None,
+) -> Expansion:
+    """The solution, to where the squared error has fallen by `reduction` of its first value.
+
+    It ends early at a direction of negative curvature, with one that still leads downhill (Nocedal
+    and Wright 2006, algorithm 7.1).
+    """
+    basis = ridge.basis
+    product = lambda x: x.coefficients + hessian(x.at_rows(basis))
+
+    def advance(state: _State) -> _State:
+        preconditioned, is_first = ridge(state.residual), state.steps == 0
+        rho = jnp.sum(state.residual * preconditioned.at_rows(basis))
+        first_rho = jnp.where(is_first, rho, state.first_rho)
+        direction = preconditioned.plus(jnp.where(is_first, 0, rho / state.rho), state.direction)
+        change = product(direction)
+        curvature = jnp.sum(direction.at_rows(basis) * change)
+        is_done = ~(rho > reduction(first_rho) * first_rho) | ~(curvature > 0)
+        is_done |= state.steps >= _MOST_STEPS
+        alpha = jnp.where(is_done, 0, rho / curvature)
+        # The last correction is free. It also settles the coefficients that K cannot see.
+        solution = state.solution.plus(alpha, direction).plus(is_done, preconditioned)
+        residual = state.residual - alpha * change
+        return _State(solution, residual, direction, rho, first_rho, state.steps + 1, is_done)
+
+    zero = Expansion(0 * r, 0 * r, jnp.zeros((basis.shape[1], r.shape[1]), r.dtype))
+    one, residual = jnp.ones((), r.dtype), r if start is None else r - product(start)
+    state = _State(start or zero, residual, zero, one, one, jnp.int32(0), jnp.bool(False))
+    return jax.lax.while_loop(lambda state: ~state.is_done, advance, state).solution

@@ -1,0 +1,1 @@
+"""Trends: a few functions whose weights are not penalised."""

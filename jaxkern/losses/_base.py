@@ -1,0 +1,104 @@
+"""What Newton's method, the objectives and `learn` ask of a loss."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._errors import InputError
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.stored import Natural
+from jaxkern._runtime.tracing import array_module
+from jaxkern.losses._predictive import Predictive
+
+Table: TypeAlias = Float[Array, "n q"]
+Column: TypeAlias = Float[Array, "n 1"]
+
+
+class Loss(Natural):
+    """The base of all losses. Only `_formula` has to be defined.
+
+    The `precision` of a row is its weight over the penalty. Newton's method starts on an easier
+    loss, whose features are widened by a `blur` in the units of f, and lets that fall to 0.
+    """
+
+    _name: ClassVar[str]
+    _has_likelihood: ClassVar[bool] = True
+    _has_scale: ClassVar[bool] = False  # Whether the likelihood has a best penalty.
+    _is_plain: ClassVar[bool] = True  # Whether `_step_curvature` is the whole Hessian.
+    _is_coupled: ClassVar[bool] = False  # Whether it reads only differences between the outputs.
+    _may_diverge: ClassVar[bool] = False  # Whether it can fall for ever along a direction.
+    _domain: ClassVar[str] = ""
+
+    @abc.abstractmethod
+    def _formula(self, f: Table, y: Table) -> Float[Array, "n ..."]:
+        """The loss at a penalty of 1, for each entry or for each row."""
+
+    def _value(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Array:
+        """What Newton's method sums. It may differ from the formula by terms that are free of f."""
+        return precision * self._formula(f, y)
+
+    def _constant(self, y: Table, precision: Column) -> Array:
+        """What makes `_value` a whole negative log density."""
+        return jnp.zeros_like(y)
+
+    def _score(self, f: Table, y: Table, weights: Column, penalty: Array) -> Array:
+        """What a held-out row costs."""
+        return weights * self._formula(f, y)
+
+    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+        """The diagonal of the Hessian, or a positive stand-in for it."""
+        gradient = jax.grad(lambda f: jnp.sum(self._value(f, y, precision, blur)))
+        return jax.jvp(gradient, (f,), (jnp.ones_like(f),))[1]
+
+    def _curvature(self, f: Table, y: Table, precision: Column) -> Table:
+        """The precision of each observation of f in Laplace's approximation."""
+        return self._step_curvature(f, y, precision)
+
+    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+        """The first blur and the last, from the mean of |y − f| and the largest precision."""
+        return 0.0, 0.0
+
+    def _within_reach(self, y: Table, precision: Column, most: Column) -> Column:
+        """`precision`, lowered where the curvature would be past the `most` that a solve takes."""
+        return precision
+
+    def _latent(self, y: Table) -> Table:
+        """Roughly the f that each target stands for."""
+        return y
+
+    def _response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The expected target at each f, with the other outputs held at `others`."""
+        return f
+
+    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+        """The constant f under which the targets of so many rows have about this average."""
+        return average
+
+    def _outside(self, y: np.ndarray) -> np.ndarray:
+        """Which entries, or rows, of the targets are not in the `_domain`."""
+        return array_module(y).zeros(y.shape, bool)
+
+    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
+        """This loss with whatever it takes from the targets, which have the shape as given."""
+        return self
+
+    def _for_learning(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
+        """The loss under which `learn` leaves one out by default."""
+        return self._fitted_to(y, weights, dtype)
+
+    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+        """The distribution of an observation, given the normal distribution of f."""
+        raise NotImplementedError
+
+    def _require_likelihood(self, wanted: str, advice: str) -> None:
+        if not self._has_likelihood:
+            raise InputError(f"The loss {self} has no likelihood, and so no {wanted}. {advice}")
+
+    def __repr__(self) -> str:
+        names = [field.name for field in dataclasses.fields(self)]
+        return call(self._name, **{name: getattr(self, name) for name in names})

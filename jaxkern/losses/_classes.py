@@ -1,0 +1,167 @@
+"""The logistic and softmax losses."""
+
+import functools
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax.scipy.special import log_ndtr
+from jaxtyping import Array, Float
+
+from jaxkern._errors import InputError
+from jaxkern._linalg.sparse_factor import map_small
+from jaxkern._linalg.spectral import square_root
+from jaxkern._runtime.arithmetic import dot, logsumexp
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.guarded import safe_sqrt
+from jaxkern.losses._base import Column, Loss, Table
+from jaxkern.losses._predictive import Predictive
+from jaxkern.losses._quadrature import logistic_rule, normal_rule
+
+_SOFTMAX_NODES, _POINTS_PER_BLOCK = 2**12, 64
+
+
+class Logistic(Loss):
+    """The Bernoulli likelihood with the logit link."""
+
+    _name = "logistic"
+    _may_diverge = True
+    _domain = "0 or 1, or a proportion between them. For other labels, use jk.classify"
+
+    def _formula(self, f: Table, y: Table) -> Table:
+        return y * jax.nn.softplus(-f) + (1 - y) * jax.nn.softplus(f)
+
+    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+        return precision * jax.nn.sigmoid(f) * jax.nn.sigmoid(-f)
+
+    def _latent(self, y: Table) -> Table:
+        return 4 * y - 2
+
+    def _response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(f)
+
+    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+        return np.asarray(scipy.special.logit((rows * average + 0.5) / (rows + 1)))
+
+    def _outside(self, y: np.ndarray) -> np.ndarray:
+        return (y < 0) | (y > 1)
+
+    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+        return Bernoulli(self, mean, variance, penalty)
+
+
+class Softmax(Loss):
+    """The categorical likelihood. Its Hessian in a row is diag(p) − p pᵀ."""
+
+    _name = "softmax"
+    _is_plain = False
+    _is_coupled = _may_diverge = True
+    _domain = "one-hot rows, or rows of proportions that sum to 1. For labels, use jk.classify"
+
+    def _formula(self, f: Table, y: Table) -> Column:
+        return -jnp.sum(y * jax.nn.log_softmax(f, axis=1), axis=1, keepdims=True)
+
+    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+        return precision * (p := jax.nn.softmax(f, axis=1)) * (1 - p)
+
+    def _curvature(self, f: Table, y: Table, precision: Column) -> Table:
+        """The diagonal part. The rest couples the classes."""
+        return precision * jax.nn.softmax(f, axis=1)
+
+    def _latent(self, y: Table) -> Table:
+        return 3 * (y - 1 / y.shape[1])
+
+    def _response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
+        rest = scipy.special.logsumexp(others[:, None, :], 2, 1 - np.eye(f.shape[1]))
+        return scipy.special.expit(f - rest)
+
+    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+        return (logs := np.log(average + 0.5 / rows)) - logs.mean()
+
+    def _outside(self, y: np.ndarray) -> np.ndarray:
+        return (y < 0) | (abs(y.sum(axis=1, keepdims=True) - 1) > 1e-4)
+
+    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
+        if y.ndim != 2 or y.shape[1] < 2:
+            raise InputError(
+                f"softmax() needs y of shape (n, classes), one-hot, but it has shape {y.shape}. "
+                "Use jax.nn.one_hot, or jk.classify, which takes labels."
+            )
+        return self
+
+    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+        return Categorical(self, mean, variance, penalty)
+
+
+class Bernoulli(Predictive):
+    """An indicator whose logit is normal."""
+
+    def _log_probabilities(self) -> Array:
+        return self._each(lambda mean, variance, _: _log_mean_sigmoid(mean, variance))
+
+    def _moments(self) -> tuple[Array, Array]:
+        return (p := jnp.exp(self._log_probabilities())), p * (1 - p)
+
+    def _quantile(self, level: Array) -> Array:
+        return (level > 1 - self._moments()[0]).astype(level.dtype)
+
+    def _log_prob(self, y: Array) -> Array:
+        against = self._each(lambda mean, variance, _: _log_mean_sigmoid(-mean, variance))
+        return y * self._log_probabilities() + (1 - y) * against
+
+
+class Categorical(Bernoulli):
+    """One of several classes, whose logits are jointly normal. `_spread` is `(m, q, q)`."""
+
+    def _log_probabilities(self) -> Array:
+        nodes = jnp.asarray(_sobol_normal(self._location.shape[1]), self._location.dtype)
+
+        def block(rows: Array) -> Array:
+            roots = map_small(square_root, self._spread[rows])
+            logits = self._location[rows, :, None] + dot(roots, nodes[None])
+            return logsumexp(jax.nn.log_softmax(logits, axis=1), 2) - float(np.log(_SOFTMAX_NODES))
+
+        return map_blocks(block, len(self._location), _POINTS_PER_BLOCK)
+
+    def _log_prob(self, y: Array) -> Array:
+        return y * self._log_probabilities()
+
+
+def _log_mean_sigmoid(mean: Array, variance: Array) -> Array:
+    """log P(f + noise > 0), for logistic noise. The rule runs over the narrower of the two."""
+    nodes, log_weights = normal_rule(mean.dtype)
+    narrow = logsumexp(log_weights + jax.nn.log_sigmoid(mean + safe_sqrt(variance) * nodes))
+    nodes, log_weights = logistic_rule(mean.dtype)
+    deviation = jnp.sqrt(jnp.maximum(variance, 1))
+    wide = logsumexp(log_weights + log_ndtr((mean + nodes) / deviation))
+    return jnp.where(variance < 4, narrow, wide)
+
+
+@functools.cache
+def _sobol_normal(classes: int) -> Float[np.ndarray, "classes nodes"]:
+    """Fixed nodes, so that a probability is the same in every call, and good to about 1e-3."""
+    uniform = scipy.stats.qmc.Sobol(classes, scramble=False).random(_SOFTMAX_NODES)
+    return scipy.special.ndtri(uniform + 0.5 / _SOFTMAX_NODES).T
+
+
+def logistic() -> Loss:
+    """(log(1 + eᶠ) − y f)/φ, for y of 0 or 1. For a proportion, give the trials as its weight.
+
+    >>> X, y = [0, 1, 5, 6], [0, 0, 1, 1]
+    >>> model = jk.ridge(9.0 * jk.gaussian(2.0), X, y, 1.0, loss=jk.losses.logistic())
+    >>> [round(p, 2) for p in model.predictive([0.5, 3.0, 5.5]).mean.tolist()]
+    [0.19, 0.5, 0.81]
+    """
+    return Logistic()
+
+
+def softmax() -> Loss:
+    """(log Σ exp f_c − Σ y_c f_c)/φ, for one-hot y of shape `(n, classes)`.
+
+    >>> model = jk.ridge(jk.gaussian(), [0, 3, 6], np.eye(3), 1.0, loss=jk.losses.softmax())
+    >>> int(model.predictive([3.0]).mean.argmax()), model.covariance([1.0, 2.0]).shape
+    (1, (2, 3, 2, 3))
+    """
+    return Softmax()

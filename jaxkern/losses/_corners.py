@@ -1,0 +1,143 @@
+"""The pinball and hinge losses, whose corner a softplus rounds."""
+
+import abc
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkern._parameters.parameter import Parameter, constrained, scalar
+from jaxkern._parameters.stored import replace
+from jaxkern._runtime.tracing import array_module
+from jaxkern.losses._base import Column, Loss, Table
+
+# Over the scale of the targets, by the size of a float. A narrower corner is more curved than a
+# solve in that precision can bear.
+_WIDTH = {4: 2e-3, 8: 5e-4}
+# One Newton step predicts a left-out row only if the curvature changes little over that step.
+_WIDTH_FOR_LEARNING = 0.2
+
+
+class Cornered(Loss):
+    """A loss that is linear on both sides of a corner."""
+
+    smoothing: Any
+    _has_likelihood = False
+
+    @abc.abstractmethod
+    def _rounded(self, f: Table, y: Table, width: Array) -> Table: ...
+
+    @abc.abstractmethod
+    def _scale(self, y: Any, present: Any) -> Any:
+        """The size of a residual that is not small."""
+
+    def _formula(self, f: Table, y: Table) -> Table:
+        return self._rounded(f, y, self.smoothing)
+
+    def _value(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+        return precision * self._rounded(f, y, jnp.maximum(self.smoothing, blur))
+
+    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+        return misfit, self.smoothing
+
+    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
+        return self._with_width(_WIDTH[dtype.itemsize], y, weights)
+
+    def _for_learning(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
+        return self._with_width(_WIDTH_FOR_LEARNING, y, weights)
+
+    def _with_width(self, fraction: float, y: Any, weights: Any) -> Self:
+        if self.smoothing is not None:
+            return self
+        xp = array_module((y, weights))
+        present = True if weights is None else xp.asarray(weights)[:, None] > 0
+        scale = self._scale(xp.asarray(y).reshape(len(y), -1), present)
+        return replace(self, smoothing=_width(fraction * scale))
+
+
+class Quantile(Cornered):
+    """The pinball loss (Koenker and Bassett 1978)."""
+
+    level: Any
+    _name = "quantile"
+
+    def _rounded(self, f: Table, y: Table, width: Array) -> Table:
+        return self.level * _ramp(y - f, width) + (1 - self.level) * _ramp(f - y, width)
+
+    def _scale(self, y: Any, present: Any) -> Any:
+        return _spread(y, present)
+
+
+class Hinge(Cornered):
+    """The loss of the support vector machine (Cortes and Vapnik 1995)."""
+
+    _name = "hinge"
+    _domain = "0 or 1. For other labels, −1 and 1 too, use jk.classify"
+
+    def _rounded(self, f: Table, y: Table, width: Array) -> Table:
+        return _ramp(1 - (2 * y - 1) * f, width)
+
+    def _scale(self, y: Any, present: Any) -> Any:
+        return 1.0
+
+    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+        return 1.0, self.smoothing
+
+    def _latent(self, y: Table) -> Table:
+        return 2 * y - 1
+
+    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+        return np.zeros_like(average)
+
+    def _outside(self, y: np.ndarray) -> np.ndarray:
+        return (y != 0) & (y != 1)
+
+
+def _spread(y: Any, present: Any) -> Any:
+    """A deviation of the targets that outliers hardly move; 1 if they are all equal."""
+    xp = array_module((y, present))
+    known = xp.where(present, y, xp.nan)
+    offsets = xp.abs(known - xp.nanmedian(known, axis=0, keepdims=True))
+    robust, plain = xp.nanmedian(offsets), xp.nanmean(offsets)
+    return xp.where(robust > 0, robust, xp.where(plain > 0, plain, 1))
+
+
+def _ramp(u: Array, width: Array) -> Array:
+    """max(0, u), rounded."""
+    return width * jax.nn.softplus(u / width)
+
+
+def _width(smoothing: Any) -> Parameter | None:
+    if smoothing is None:
+        return None
+    return scalar(constrained(smoothing, "smoothing", 0.0, frozen=True), "smoothing")
+
+
+def quantile(level: Any, *, smoothing: Any = None) -> Loss:
+    """The pinball loss over φ, whose minimum is the quantile of y at `level`.
+
+    Its corner is rounded over the width `smoothing`; `None` is small beside the spread of y. It
+    has no likelihood, so a model under it has no variance.
+
+    >>> y = np.arange(101.0)
+    >>> model = jk.ridge(jk.gaussian(), 0 * y, y, 1.0, loss=jk.losses.quantile(0.9), trend=0)
+    >>> round(float(model(0.0)))
+    90
+    """
+    held = constrained(level, "level", 0.0, 1.0, frozen=True)
+    return Quantile(_width(smoothing), scalar(held, "level"))
+
+
+def hinge(*, smoothing: Any = None) -> Loss:
+    """max(0, 1 − (2y − 1) f)/φ, for y of 0 or 1: a support vector machine with C = 1/φ.
+
+    Its corner is rounded over the width `smoothing`; `None` is small beside the margin. Pass
+    `trend=0` for the usual intercept. It has no likelihood, so a model under it has no variance.
+
+    >>> model = jk.ridge(jk.linear(), [1, 3], [0, 1], 0.1, loss=jk.losses.hinge(), trend=0)
+    >>> round(float(model(3.0)), 1)
+    1.0
+    """
+    return Hinge(_width(smoothing))

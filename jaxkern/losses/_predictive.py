@@ -1,0 +1,131 @@
+"""The distribution of new observations."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern._errors import InputError
+from jaxkern._parameters.stored import Natural
+from jaxkern._points.conversion import as_numbers
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.tracing import is_concrete
+
+_ENTRIES_PER_BLOCK = 2048  # Each may hold hundreds of quadrature nodes.
+
+
+class Predictive(Natural):
+    """What `Model.predictive` returns: the distribution of a new observation at each point.
+
+    Noise is included, and the observation has weight 1. It is an immutable pytree.
+    """
+
+    _loss: Any
+    _location: Float[Array, "m ..."]  # The posterior mean of f, and its variance.
+    _spread: Float[Array, "m ..."]
+    _noise: Float[Array, "..."]  # The penalty, for each output.
+
+    @property
+    def mean(self) -> Float[Array, "m ..."]:
+        """The expected observation. For classes it is the probability."""
+        return _moments(self)[0]
+
+    @property
+    def variance(self) -> Float[Array, "m ..."]:
+        """The variance of an observation."""
+        return _moments(self)[1]
+
+    def quantile(self, level: Any) -> Float[Array, "m ..."]:
+        """The least value that an observation stays at or below with probability `level`."""
+        return _quantile(self, _as_level(level))
+
+    def interval(self, level: Any = 0.95) -> tuple[Float[Array, "m ..."], Float[Array, "m ..."]]:
+        """The lower and upper ends of the central interval with this probability.
+
+        For counts and classes, which take few values, it holds at least that probability.
+        """
+        level = _as_level(level)
+        return _quantile(self, (1 - level) / 2), _quantile(self, (1 + level) / 2)
+
+    def log_prob(self, y: Any) -> Float[Array, " m"]:
+        """The log density, or log probability, of `y` at each point, summed over the outputs."""
+        values, shape = as_numbers(y, "y"), self._location.shape
+        if values.size != self._location.size or values.shape[:1] != shape[:1]:
+            raise InputError(
+                f"y must have the shape {shape} of the predictions, not {values.shape}."
+            )
+        require_domain(self._loss, values.reshape(shape[0], -1), "y")
+        return _log_prob(self, jnp.asarray(values, self._location.dtype).reshape(shape))
+
+    def __repr__(self) -> str:
+        return f"Predictive({self._loss}, {len(self._location):,} points)"
+
+    @abc.abstractmethod
+    def _moments(self) -> tuple[Array, Array]: ...
+
+    @abc.abstractmethod
+    def _quantile(self, level: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _log_prob(self, y: Array) -> Array:
+        """For each entry."""
+
+    def _each(self, fn: Callable[..., Array], *more: Array) -> Array:
+        """`fn(mean, variance, noise, *more)` of scalars, for each entry."""
+        shape, given = self._location.shape, (self._location, self._spread, self._noise, *more)
+        flat = [jnp.broadcast_to(array, shape).ravel() for array in given]
+        block = lambda rows: jax.vmap(fn)(*(array[rows] for array in flat))
+        return map_blocks(block, len(flat[0]), _ENTRIES_PER_BLOCK).reshape(shape)
+
+
+def require_domain(loss: Any, y: Any, name: str, weights: Any = None) -> None:
+    """Raise for the first row that is present, and whose targets the loss cannot take."""
+    if not is_concrete((y, weights)):
+        return
+    is_outside = loss._outside(y := np.asarray(y)).any(axis=1)
+    if (is_outside := is_outside & (weights is None or np.asarray(weights) > 0)).any():
+        row = is_outside.argmax()
+        raise InputError(
+            f"Row {row} of {name} is {np.squeeze(y[row]).tolist()}, but {loss} takes "
+            f"{loss._domain}."
+        )
+
+
+def least_root(fn: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """The least x in (low, high] at which the rising `fn` is not negative, by bisection."""
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        is_past = fn(middle) >= 0
+        return jnp.where(is_past, ends[0], middle), jnp.where(is_past, middle, ends[1])
+
+    return jax.lax.fori_loop(0, jnp.finfo(low.dtype).nmant + 8, halve, (low, high))[1]
+
+
+def _as_level(level: Any) -> Any:
+    level = as_numbers(level, "level")
+    if level.ndim or (is_concrete(level) and not 0 < level < 1):
+        raise InputError(f"level must be one number strictly between 0 and 1, not {level}.")
+    return level
+
+
+@compiled
+def _moments(predictive: Predictive) -> tuple[Array, Array]:
+    return predictive._moments()
+
+
+@compiled
+def _quantile(predictive: Predictive, level: Array) -> Array:
+    values = predictive._quantile(level.astype(predictive._location.dtype))
+    return poisoned(values, (level > 0) & (level < 1) & ~jnp.isnan(predictive._location))
+
+
+@compiled
+def _log_prob(predictive: Predictive, y: Array) -> Array:
+    return jnp.sum(predictive._log_prob(y).reshape(len(y), -1), axis=1)

@@ -1,0 +1,48 @@
+"""Normal noise, which is the default."""
+
+import math
+
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array
+
+from jaxkern._runtime.guarded import safe_sqrt
+from jaxkern.losses._base import Loss, Table
+from jaxkern.losses._predictive import Predictive
+
+
+class Squared(Loss):
+    """Its minimum is one solve, so a problem holds it as `None`, and takes no Newton steps."""
+
+    _name = "squared"
+    _has_scale = True
+
+    def _formula(self, f: Table, y: Table) -> Table:
+        return (y - f) ** 2 / 2
+
+    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+        return Normal(self, mean, variance, penalty)
+
+
+class Normal(Predictive):
+    """A normal f plus normal noise."""
+
+    def _moments(self) -> tuple[Array, Array]:
+        return self._location, self._spread + jnp.broadcast_to(self._noise, self._spread.shape)
+
+    def _quantile(self, level: Array) -> Array:
+        mean, variance = self._moments()
+        return mean + safe_sqrt(variance) * ndtri(level)
+
+    def _log_prob(self, y: Array) -> Array:
+        mean, variance = self._moments()
+        return -((y - mean) ** 2 / variance + jnp.log(2 * math.pi * variance)) / 2
+
+
+def squared() -> Loss:
+    """(y − f)²/2φ: normal noise whose variance φ is the penalty. It is the default.
+
+    >>> jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 0.1).loss
+    squared()
+    """
+    return Squared()

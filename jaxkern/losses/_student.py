@@ -1,0 +1,107 @@
+"""Noise with heavy tails."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr
+from jaxtyping import Array
+
+from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._runtime.arithmetic import logsumexp
+from jaxkern.losses._base import Column, Loss, Table
+from jaxkern.losses._predictive import Predictive, least_root
+from jaxkern.losses._quadrature import log_gamma_rule, stirling_rest
+
+
+class StudentT(Loss):
+    """It is not convex, so Newton's method starts at a wide scale, where it nearly is."""
+
+    df: Any
+    _name = "student_t"
+    _has_scale = True
+    _is_plain = False
+
+    def _formula(self, f: Table, y: Table) -> Table:
+        return self._value(f, y, jnp.ones((), f.dtype))
+
+    def _value(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+        return (self.df + 1) / 2 * jnp.log1p((y - f) ** 2 / (self.df * (1 / precision + blur**2)))
+
+    def _constant(self, y: Table, precision: Column) -> Table:
+        """−log of the density at 0. In this form nothing cancels at a large df."""
+        half = self.df / 2
+        ratio = stirling_rest(half + 0.5) - stirling_rest(half)
+        ratio += (half - 0.5) * jnp.log1p(0.5 / half) - 0.5
+        return jnp.broadcast_to(jnp.log(2 * math.pi / precision) / 2 - ratio, y.shape)
+
+    def _score(self, f: Table, y: Table, weights: Column, penalty: Array) -> Table:
+        """The whole negative log density, since the scale and `df` may be learned by it."""
+        return self._value(f, y, weights / penalty) + self._constant(y, weights / penalty)
+
+    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+        """The weights of iterated least squares, which bound the curvature from above."""
+        return (self.df + 1) / (self.df * (1 / precision + blur**2) + (y - f) ** 2)
+
+    def _curvature(self, f: Table, y: Table, precision: Column) -> Table:
+        """The expected curvature (Hartmann and Vanhatalo 2019), as the true one may be negative."""
+        return jnp.broadcast_to(precision * (self.df + 1) / (self.df + 3), f.shape)
+
+    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+        return misfit, jax.lax.rsqrt(precision) / 2
+
+    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+        return NormalPlusStudent(self, mean, variance, penalty)
+
+
+class NormalPlusStudent(Predictive):
+    """A normal f plus Student's noise, which is a mixture of normals of variance φ/g."""
+
+    def _moments(self) -> tuple[Array, Array]:
+        df = self._loss.df
+        inflation = jnp.where(df > 2, df / jnp.where(df > 2, df - 2, 1), jnp.inf)
+        return self._location, self._spread + inflation * self._noise[None]
+
+    def _quantile(self, level: Array) -> Array:
+        tail = jnp.minimum(level, 1 - level)
+        nodes, log_weights = log_gamma_rule(self._loss.df / 2, count=384)
+        nodes = jnp.maximum(nodes, 0.5 * math.log(jnp.finfo(level.dtype).tiny))
+
+        def one(mean: Array, variance: Array, noise: Array) -> Array:
+            unit = jnp.sqrt(variance + noise)
+            scales = jnp.sqrt(variance + noise * jnp.exp(-nodes)) / unit
+            # Through a sinh, bisection keeps its digits both near 0 and far out in the tail.
+            excess = lambda u: tail - jnp.sum(jnp.exp(log_weights) * ndtr(-jnp.sinh(u) / scales))
+            solve = lambda fn, zero: least_root(fn, zero, zero + 40)
+            root = jax.lax.custom_root(
+                excess, 0 * mean, solve, lambda g, b: b / g(jnp.ones_like(b))
+            )
+            return mean + jnp.where(level < 0.5, -unit, unit) * jnp.sinh(root)
+
+        return self._each(one)
+
+    def _log_prob(self, y: Array) -> Array:
+        df = self._loss.df
+
+        def one(mean: Array, variance: Array, noise: Array, y: Array) -> Array:
+            shift = jax.lax.stop_gradient(jnp.log1p((y - mean) ** 2 / (df * noise)))
+            nodes, log_weights = log_gamma_rule(df / 2, shift, count=384)
+            log_total = jnp.log(noise) - nodes + jnp.log1p(variance / noise * jnp.exp(nodes))
+            squares = (y - mean) ** 2 * jnp.exp(-log_total)
+            return logsumexp(log_weights - (squares + log_total + math.log(2 * math.pi)) / 2)
+
+        return self._each(one, y)
+
+
+def student_t(df: Any = 4.0) -> Loss:
+    """The loss of Student's t distribution with scale √φ, which gross outliers hardly move.
+
+    `learn` learns the degrees of freedom `df`, unless they are `jk.fixed`. Variances and the
+    likelihood use the expected curvature of the loss, (df + 1)/((df + 3) φ).
+
+    >>> X, y = [0, 1, 2, 3, 4], [1.0, 1.0, 50.0, 1.0, 1.0]
+    >>> round(float(jk.ridge(jk.gaussian(5.0), X, y, 0.01, loss=jk.losses.student_t())(2.0)), 1)
+    1.0
+    """
+    return StudentT(scalar(constrained(df, "df", 0.0), "df"))
