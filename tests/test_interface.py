@@ -12,12 +12,14 @@ import jaxkern as jk
 from jaxkern._regression.penalty_path import PenaltyPath
 from jaxkern.control._controller import Controller, Path
 from jaxkern.features._projections import Mercer
+from jaxkern.losses._predictive import Predictive
 from jaxkern.rkhs._check import Check
 from jaxkern.solvers._report import Report
 from tests.contract import CASES
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
-RESULTS = Check, Controller, Mercer, Path, PenaltyPath, Report  # Their members are public too.
+# Their members are public too.
+RESULTS = Check, Controller, Mercer, Path, PenaltyPath, Predictive, Report
 NOT_CONSTRUCTED = jk.Model, jk.Classifier, jk.Kernel, *RESULTS
 OPERATORS = "add call bool mul neg pow radd rmul sub truediv"
 

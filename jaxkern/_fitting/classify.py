@@ -71,8 +71,8 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     """Learn to tell two or more classes apart. Labels are of any sortable type.
 
     `k=None` chooses a kernel as `fit` does. The options go to `learn`; unless set, `mean` is the
-    average indicator of each class. `loss` may be `softmax()`, or `logistic()` or `hinge()` for each
-    class against the rest; then the mean is the log odds of each class, or 0 for the hinge.
+    average indicator of each class. `loss` may be `softmax()`, or `logistic()` or `hinge()` for
+    each class against the rest. Then the mean is the log odds of each class, or 0 for the hinge.
 
     >>> classifier = jk.classify(jk.gaussian(), [0, 1, 5, 6], ["low", "low", "high", "high"])
     >>> classifier.predict([0.5, 5.5]).tolist()

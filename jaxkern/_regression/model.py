@@ -27,9 +27,10 @@ from jaxkern._points.precision import all_finite, cast, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
 from jaxkern._regression import queries
 from jaxkern._regression.arguments import as_problem
-from jaxkern._regression.growth import Rows, all_rows, reserved, updated
+from jaxkern._regression.growth import all_rows, reserved, updated
 from jaxkern._regression.history import History
 from jaxkern._regression.queries import answer
+from jaxkern._regression.rows import Rows
 from jaxkern._regression.sample_paths import SamplePaths, draw
 from jaxkern._regression.solving import posterior_of
 from jaxkern._regression.trend.basis import Trend

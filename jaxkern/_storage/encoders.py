@@ -12,13 +12,14 @@ from jaxkern._catalogue import (
     radial,
     sobolev,
 )
+from jaxkern._catalogue.polyharmonic import Polyharmonic
 from jaxkern._combinators import centering, inputs, invariance, normalization, series, weighting
 from jaxkern._kernel import algebra
 from jaxkern._measurements.function import Function
 from jaxkern._parameters.parameter import Parameter
 from jaxkern._points.ragged import Ragged
 from jaxkern._storage import model_encoders, output_encoders
-from jaxkern._storage.fields import Encoder, encoder
+from jaxkern._storage.fields import Encoder, Record, encoder
 from jaxkern.features._fourier import Fourier
 from jaxkern.features._projections import Mercer, Nystrom
 from jaxkern.features._series import Taylor
@@ -32,13 +33,26 @@ from jaxkern.manifolds._surface import Surface
 from jaxkern.manifolds._torus import Torus
 from jaxkern.manifolds._zonal import Rotations, Sphere
 from jaxkern.pde._jets import Derivatives
+from jaxkern.priors import _densities as priors
 from jaxkern.strings._encoding import Strings
 from jaxkern.strings._subsequence import Subsequence
 from jaxkern.strings._substrings import Mismatch, Spectrum
 from jaxkern.strings._weighted_degree import WeightedDegree
 
+
+def _parameter(parameter: Parameter) -> Record:
+    record = encoder("parameter", "raw", "low", "high", "frozen", unsaved=("prior",))(parameter)
+    if parameter.prior is None:
+        return record
+    return Record("parameter.with_prior", parameter=record, prior=parameter.prior.distribution)
+
+
 ENCODERS: dict[type, Encoder] = {
-    Parameter: encoder("parameter", "raw", "low", "high", "frozen"),
+    Parameter: _parameter,
+    priors.Normal: encoder("priors.normal", "first", "second"),
+    priors.LogNormal: encoder("priors.log_normal", "first", "second"),
+    priors.Gamma: encoder("priors.gamma", "first", "second"),
+    Polyharmonic: encoder("polyharmonic", "order"),
     algebra.Sum: encoder("sum", "terms"),
     algebra.Product: encoder("product", "factors"),
     algebra.Scaled: encoder("scaled", "scale", "kernel"),

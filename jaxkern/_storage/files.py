@@ -20,9 +20,12 @@ from jaxkern._storage.migrations import DECODERS, earliest_version
 from jaxkern._storage.outlines import matched
 from jaxkern._storage.records import Reader, Writer
 from jaxkern.control._controller import Controller
+from jaxkern.losses._base import Loss
 from jaxkern.solvers._protocol import Solver
 
-_SAVABLE = Kernel | Function | Model | Classifier | Controller | FeatureMap | Solver | SamplePaths
+_SAVABLE = (
+    Kernel | Function | Model | Classifier | Controller | FeatureMap | Solver | SamplePaths | Loss
+)
 
 
 def save(path: str | os.PathLike[str], thing: Any) -> None:
@@ -31,7 +34,7 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
     The file is an `.npz` of arrays with a JSON description, at exactly `path`. Its size grows as
     the number of rows, and every later release opens it. A save that fails leaves any old file
     whole. Of your own functions and classes only the numbers are stored; see `load`. Sample
-    paths can be saved too.
+    paths and losses can be saved too.
 
     >>> jk.save("kernel.npz", 2.0 * jk.matern(2.5))
     >>> jk.load("kernel.npz")

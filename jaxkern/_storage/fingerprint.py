@@ -21,6 +21,7 @@ from jaxkern._regression.model import Model
 from jaxkern._regression.sample_paths import SamplePaths
 from jaxkern._runtime.compilation import compiled
 from jaxkern.control._controller import Controller
+from jaxkern.losses._own import OwnLoss
 from jaxkern.solvers._low_rank.feature_basis import feature_matrix
 from jaxkern.solvers._problem import mean_values
 
@@ -96,6 +97,11 @@ def _first_row(k: Kernel, X: Points, dtype: np.dtype) -> Array:
 def _mean_and_features(model: Model, X: Points) -> dict[str, Array]:
     model, X = cast((model, X), dtype := model._dtype)
     values = {"mean": mean_values(model.mean, X, len(model._units), dtype)}
+    if (trend := model._trend) is not None:
+        values["trend"] = trend.values(X)
+    if isinstance(loss := model._loss, OwnLoss):  # At a few values of f, for targets of 1 and 0.
+        f = jnp.linspace(-2, 3, 4 * len(model._units), dtype=dtype).reshape(4, -1)
+        values["loss"] = loss._formula(f, jnp.eye(*f.shape, dtype=dtype))
     if model.feature_weights is not None:  # They follow the order of the features.
         values["features"] = feature_matrix(model.kernel, X, dtype)
     return values

@@ -5,15 +5,26 @@ A factor or preconditioner may have n² entries, and a mesh belongs to one machi
 
 from jaxkern._fitting.classify import Classifier
 from jaxkern._linalg.cholesky import Triangle
+from jaxkern._regression.laplace.coupling import Coupling
+from jaxkern._regression.laplace.posterior import Laplace
 from jaxkern._regression.model import Model
+from jaxkern._regression.rows import Rows
 from jaxkern._regression.sample_paths import SamplePaths
+from jaxkern._regression.trend.basis import OwnTrend, Polynomial
+from jaxkern._regression.trend.posterior import TrendPosterior
 from jaxkern._storage.fields import Encoder, Record, encoder
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant
+from jaxkern.losses._classes import Logistic, Softmax
+from jaxkern.losses._corners import Hinge, Quantile
+from jaxkern.losses._own import OwnLoss
+from jaxkern.losses._poisson import Poisson
+from jaxkern.losses._squared import Squared
+from jaxkern.losses._student import StudentT
 from jaxkern.solvers import Cholesky, ConjugateGradient, Eigen, Nystrom, Primal, StateSpace
 from jaxkern.solvers._low_rank.nystrom import NystromPosterior
 from jaxkern.solvers._low_rank.primal import PrimalPosterior
-from jaxkern.solvers._posterior import ExactPosterior
+from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._report import Report
 from jaxkern.solvers._state_space.solver import StateSpacePosterior
 
@@ -36,8 +47,18 @@ def _nystrom(solver: Nystrom) -> Record:
     )
 
 
-def _solution(model: Model) -> Record:
-    posterior = model._posterior
+def _solution(posterior: Posterior, model: Model) -> Record:
+    if isinstance(posterior, Laplace):
+        parts = tuple(_reserved(part, model) for part in posterior.parts)
+        return Record(
+            "solution.laplace", parts=parts, report=posterior.report, coupling=posterior.coupling
+        )
+    if isinstance(posterior, TrendPosterior):
+        own = {
+            name: vars(posterior)[name]
+            for name in ("report", "trend", "start", "shift", "precision")
+        }
+        return Record("solution.trend", inner=_reserved(posterior.inner, model), **own)
     coefficients = posterior.expansion(model.kernel)
     fields = {"points": posterior.points, "coefficients": coefficients, "report": posterior.report}
     if isinstance(posterior, NystromPosterior):
@@ -54,26 +75,30 @@ def _solution(model: Model) -> Record:
     return Record(kind, **fields, solver=model.solver)
 
 
-def _reserved(model: Model) -> Record:
-    used = vars(model._posterior).get("used")
-    solution = _solution(model)
+def _reserved(posterior: Posterior, model: Model) -> Record:
+    used = vars(posterior).get("used")
+    solution = _solution(posterior, model)
     return solution if used is None else Record("solution.reserved", solution=solution, used=used)
 
 
 def _model(model: Model) -> Record:
     stored = vars(model)
-    return Record(
+    record = Record(
         "model",
         kernel=stored["kernel"],
         penalty=stored["penalty"],
         mean=stored["mean"],
         solver=stored["solver"],
         history=model.history,
-        solution=_reserved(model),
+        solution=_reserved(model._posterior, model),
         units=stored["_units"],
         outputs=stored["_outputs"],
         columns=stored["_columns"],
     )
+    rows = None if isinstance(model.solver, Nystrom) else model._rows  # Its file stays small.
+    if model._loss is None and rows is None:
+        return record
+    return Record("model.with_loss", model=record, loss=model._loss, rows=rows)
 
 
 ENCODERS: dict[type, Encoder] = {
@@ -86,6 +111,20 @@ ENCODERS: dict[type, Encoder] = {
     Triangle: encoder("triangle", "upper"),
     Report: encoder("report", "ok", "exact", "steps", "residual"),
     Model: _model,
+    Rows: encoder("rows", "points", "targets", "weights", "used"),
+    Coupling: encoder("coupling", "trend", "trend_weights", "precision"),
+    OwnTrend: encoder("trend.function", "mix", "function"),
+    Polynomial: encoder(
+        "trend.polynomial", "mix", "degree", "centre", "scale", "nodes", "cardinal"
+    ),
+    Squared: encoder("losses.squared"),
+    Logistic: encoder("losses.logistic"),
+    Softmax: encoder("losses.softmax"),
+    Poisson: encoder("losses.poisson"),
+    StudentT: encoder("losses.student_t", "df"),
+    Quantile: encoder("losses.quantile", "smoothing", "level"),
+    Hinge: encoder("losses.hinge", "smoothing"),
+    OwnLoss: encoder("losses.function", "function", "shape"),
     SamplePaths: encoder(
         "sample_paths",
         "_kernel",

@@ -15,8 +15,8 @@ from jaxkern._measurements.sets import Measurements
 from jaxkern._points.conversion import as_points
 from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts
-from jaxkern._regression.growth import Rows
 from jaxkern._regression.model import Model
+from jaxkern._regression.rows import Rows
 from jaxkern._runtime.arithmetic import dot
 from jaxkern.solvers._posterior import ExactPosterior
 from jaxkern.solvers._problem import mean_values

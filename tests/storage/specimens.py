@@ -101,7 +101,34 @@ def controller():
     return jk.control.solve(jk.gaussian(), states, **options, control_cost=1.0, penalty=1e-4)
 
 
+def huber(f, y):
+    return jnp.sqrt(1 + (f - y) ** 2)
+
+
+def under_loss(loss, y, ask=posterior, k=None, like=None, **options):
+    fit = lambda: jk.ridge(k or jk.matern(1.5), X, y, 0.5, weights=WEIGHTS, loss=loss, **options)
+    return Specimen(fit, ask, lambda: like)
+
+
+def with_priors():
+    scale = jk.positive(2.0, prior=jk.priors.gamma(2, 1))
+    period = jk.bounded(3.0, 1, 9, prior=jk.priors.normal(4, 1))
+    return scale * jk.periodic(period, jk.positive(1.0, prior=jk.priors.log_normal(0, 2)))
+
+
+THREE = np.eye(3)[[0, 0, 1, 2, 1, 2, 0, 1]]
+prediction = lambda model: [model.predict(NEW)]
 MODELS = {
+    "logistic": under_loss(jk.losses.logistic(), Y > 0, lambda m: posterior(m.update([4.0], [1]))),
+    "softmax": under_loss(jk.losses.softmax(), THREE, solver=jk.solvers.Nystrom(4), trend=0),
+    "poisson": under_loss(jk.losses.poisson(), X.round(), trend=1),
+    "student t": under_loss(jk.losses.student_t(3), Y, lambda m: [*prediction(m), m.loss.df]),
+    "quantile": under_loss(jk.losses.quantile(0.8), Y, prediction),
+    "hinge": under_loss(jk.losses.hinge(), Y > 0, prediction),
+    "own loss and trend": under_loss(huber, Y, prediction, like=(huber, jnp.cos), trend=jnp.cos),
+    "spline": under_loss(None, Y, k=jk.polyharmonic(3), trend=1),
+    "priors": Specimen(with_priors, lambda k: [jk.log_prior(k, raw=True)]),
+    "squared": Specimen(jk.losses.squared, lambda loss: [repr(loss) == "squared()"]),
     "cholesky": under(jk.solvers.Cholesky()),
     "eigen": under(jk.solvers.Eigen()),
     "primal": under(jk.solvers.Primal(), jk.polynomial(2)),

@@ -51,7 +51,14 @@ def test_fixtures_hold_every_specimen_and_every_class():
 
 
 def test_every_class_that_a_result_can_hold_has_a_name():
-    never_held = {"Family", "_UnitDiagonal", "_Shrunk", "_UnitExponential", "EigenpairMatern"}
+    never_held = {
+        "Anchored",
+        "Family",
+        "_UnitDiagonal",
+        "_Shrunk",
+        "_UnitExponential",
+        "EigenpairMatern",
+    }
     bases = jk.Kernel, Solver
     bases += (Taylor.__base__,)
     for module in pkgutil.walk_packages(jk.__path__, "jaxkern."):
