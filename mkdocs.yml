@@ -12,6 +12,7 @@ nav:
   - Manual:
       - kernels.md
       - learning.md
+      - losses.md
       - scaling.md
       - accelerators.md
       - compiling.md

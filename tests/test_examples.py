@@ -40,6 +40,8 @@ def as_in_a_fresh_process(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
 def test_example(name, tmp_path, monkeypatch, capsys):
+    if "from numpyro" in (EXAMPLES / name).read_text("utf-8"):
+        pytest.importorskip("numpyro")
     monkeypatch.setattr(sys, "argv", [name])
     runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     printed = capsys.readouterr().out

@@ -101,7 +101,7 @@ def _mean_and_features(model: Model, X: Points) -> dict[str, Array]:
         values["trend"] = trend.values(X)
     if isinstance(loss := model._loss, OwnLoss):  # At a few values of f, for targets of 1 and 0.
         f = jnp.linspace(-2, 3, 4 * len(model._units), dtype=dtype).reshape(4, -1)
-        values["loss"] = loss._formula(f, jnp.eye(*f.shape, dtype=dtype))
+        values["loss"] = loss._formula(f, jnp.eye(4, f.shape[1], dtype=dtype))
     if model.feature_weights is not None:  # They follow the order of the features.
         values["features"] = feature_matrix(model.kernel, X, dtype)
     return values

@@ -20,7 +20,7 @@ slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
 
 
 def bordered(k, rows):
-    """The coefficients, the weights, the mean and covariance at NEW, and the restricted likelihood."""
+    """The solution, the mean, the covariance at NEW, and the restricted likelihood."""
     rows = rows[WEIGHTS[rows] > 0]
     A, H = jk.gram(k, X[rows]) + np.diag(0.1 / WEIGHTS[rows]), BASIS(X[rows])
     matrix = np.block([[A, H], [H.T, np.zeros((6, 6))]])

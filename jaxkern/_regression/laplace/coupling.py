@@ -25,7 +25,6 @@ from jaxkern._runtime.guarded import poisoned, reciprocal
 from jaxkern._runtime.memory import require_memory
 from jaxkern.solvers._factor import Factor
 from jaxkern.solvers._low_rank.sums import rows_per_block, sum_over
-from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import System
 
 
@@ -61,24 +60,22 @@ class Coupling(eqx.Module):
         return replace(self, precision=precision.triangle, factors=tuple(factors)), precision
 
     def through_features(
-        self, parts: Sequence[Posterior], system: System, weights: Float[Array, "n q"]
+        self, parts: Sequence[Any], system: System, weights: Float[Array, "n q"]
     ) -> tuple[Self, CholeskyFactors]:
         def block_sum(block: System, _: Any) -> Array:
             d = block.root_weights()[:, None] ** 2 * block.targets
             features = [part.uncertain_features(block.kernel, block.points) for part in parts]
             shared = self._contrasts(block.points, q)
-            own = jnp.hstack([d[:, c, None] * features[c] for c in range(q)])  # type: ignore[operator]
+            own = jnp.hstack([d[:, c, None] * features[c] for c in range(q)])
             weighted = d.T[:, :, None] * shared
             both = jnp.hstack([own, jnp.sum(weighted, axis=0)])
-            side = jnp.vstack([dot(features[c].T, weighted[c]) for c in range(q)])  # type: ignore[union-attr]
+            side = jnp.vstack([dot(features[c].T, weighted[c]) for c in range(q)])
             corner = jnp.sum(dot(shared.mT, weighted), axis=0)
             apart = jnp.block([[jnp.zeros((len(side),) * 2, d.dtype), side], [side.T, corner]])
             return apart - dot(both.T * reciprocal(d.sum(axis=1))[None, :], both)
 
-        q, size = (
-            weights.shape[1],
-            parts[0].uncertain_features(system.kernel, system.take(jnp.arange(1)).points).shape[1],
-        )  # type: ignore[union-attr]
+        first = parts[0].uncertain_features(system.kernel, system.take(jnp.arange(1)).points)
+        q, size = weights.shape[1], first.size
         require_memory(
             8 * (q * size) ** 2 * system.dtype.itemsize,
             f"Softmax on {q:,} classes of {size:,} features",
@@ -91,7 +88,7 @@ class Coupling(eqx.Module):
         return replace(self, precision=precision.triangle), precision
 
     def roots(
-        self, parts: Sequence[Posterior], k: Kernel, Z: Points
+        self, parts: Sequence[Any], k: Kernel, Z: Points
     ) -> tuple[Float[Array, "r m q"], Float[Array, "q m p"]]:
         """Two roots. The covariance gains that of the first, and each class loses the second's."""
         assert self.precision is not None
@@ -110,7 +107,7 @@ class Coupling(eqx.Module):
                 )
             design, replaced = jnp.stack(columns, axis=2), shared[:, :, :0]
         else:
-            replaced = jnp.stack([part.uncertain_features(k, Z) for part in parts])  # type: ignore[misc]
+            replaced = jnp.stack([part.uncertain_features(k, Z) for part in parts])
             own = replaced.mT[:, :, :, None] * jnp.eye(q, dtype=shared.dtype)[:, None, None, :]
             design = jnp.concatenate([own.reshape(-1, m, q), shared.transpose(2, 1, 0)])
         return self.precision.whiten(design.reshape(-1, m * q)).reshape(-1, m, q), replaced

@@ -1,6 +1,7 @@
 """The marginal likelihood and the leave-one-out predictions under a loss, from its mode."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
@@ -24,7 +25,7 @@ def negative_log_likelihood(mode: Mode, key: PRNGKeyArray | None) -> tuple[Scala
     """Σ loss + ½ aᵀK a + ½ log det(I + W K) (Rasmussen and Williams 2006, equation 3.32)."""
     seen, trend, working = mode.observations, mode.trend, Working.at(mode)
     factors = working.factors()
-    log_det = sum(factor.log_det(key) + factor.missed_variance() for factor in factors)
+    log_det: Any = sum(factor.log_det(key) + factor.missed_variance() for factor in factors)
     if seen.loss._is_coupled:
         shared = working.coupled(factors)[1]
         sets = len(factors) - 1

@@ -54,7 +54,7 @@ class Mode(NamedTuple):
         gram = solver._gram(replace(system, weights=usual, penalty=jnp.ones((), system.dtype)))
         basis = guess[:, :0] if trend is None else trend.values(system.points)
         tolerance = _ROUGH_TOLERANCE if is_refined and gram.is_rough else None
-        found = _minimise(*stop_gradient((seen, gram, basis, guess)), tolerance)
+        found = _minimise(*stop_gradient((seen, gram, basis, guess)), tolerance=tolerance)
         expansion = _with_derivative(seen, gram, basis, found.expansion)
         return cls(seen, gram, trend, basis, expansion, found.ok, found.steps)
 
@@ -79,7 +79,7 @@ class _State(NamedTuple):
 
 
 def _minimise(
-    seen: Observations, gram: Gram, basis: Array, guess: Table, tolerance: float | None
+    seen: Observations, gram: Gram, basis: Array, guess: Table, *, tolerance: float | None
 ) -> _State:
     dtype, loss = guess.dtype, seen.loss
     eps, tolerance = float(jnp.finfo(dtype).eps), tolerance or _TOLERANCE[dtype.itemsize]

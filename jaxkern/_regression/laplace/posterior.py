@@ -174,7 +174,7 @@ class Laplace(Posterior):
 
     def _own(self, k: Kernel) -> Kernel:
         """The kernel of the parts, which under a coupling have no trend of their own."""
-        trend = self.coupling and self.coupling.trend
+        trend = None if self.coupling is None else self.coupling.trend
         return k if trend is None else trend.definite(k)
 
     def _with(self, change: Callable[[Any], Posterior]) -> Self:

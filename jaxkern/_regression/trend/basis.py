@@ -88,12 +88,13 @@ class Polynomial(Trend):
         if not self.degree:  # A constant suits points of any kind.
             return jnp.ones(1, self.centre.dtype)
         padded = jnp.append((as_vector(x) - self.centre) / self.scale, 1)
-        return math.prod(padded[column] for column in monomials(len(self.centre), self.degree).T)
+        first, *rest = (padded[column] for column in monomials(len(self.centre), self.degree).T)
+        return math.prod(rest, start=first)
 
     def raw_weights(self, weights: Float[Array, "p q"]) -> Float[Array, "p q"]:
         """By the binomial theorem in each column."""
 
-        def expand(product: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
+        def expand(product: Array, column: Any) -> tuple[Array, None]:
             powers, centre, scale = column
             raw, centred = powers[:, None], powers[None, :]
             shift = jnp.power(-centre / scale, jnp.maximum(centred - raw, 0))
