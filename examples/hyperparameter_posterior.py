@@ -31,7 +31,7 @@ kernels, _ = sampler.get_samples()  # One kernel, whose parameters have an axis 
 best = jk.learn(k, x, y, noise).kernel
 lengthscales = np.asarray(kernels.kernel.lengthscale)
 print(
-    f"lengthscale: best {best.kernel.lengthscale:.2f}, 90% in {np.percentile(lengthscales, [5, 95])}"
+    f"best lengthscale {best.kernel.lengthscale:.2f}, 90% in {np.percentile(lengthscales, [5, 95])}"
 )
 
 figure, ax = plt.subplots(figsize=(5, 4), layout="constrained")

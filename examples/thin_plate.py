@@ -1,4 +1,4 @@
-"""A thin-plate spline through scattered heights. It has no lengthscale, and needs a linear trend."""
+"""A thin-plate spline through scattered heights: no lengthscale, and a linear trend."""
 
 import matplotlib.pyplot as plt
 import numpy as np
