@@ -181,6 +181,8 @@ def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
         if rows.loss is not None and rows.loss._has_likelihood:  # No other has learned numbers.
             problem = replace(problem, loss=found.loss)
         own = solver or learned
+        if own._may_be_outdated and is_concrete(problem):
+            own = own._configured(problem)
         return attempt + 1, Model(problem, own, posterior_of(own, own._devices.place(problem)))
 
     def is_done(outcome: tuple[Any, Model]) -> Array:

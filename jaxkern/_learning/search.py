@@ -28,7 +28,7 @@ from jaxkern._points.precision import cast
 from jaxkern._regression.trend.posterior import detrended
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.iteration import iterate
-from jaxkern._runtime.padding import to_host
+from jaxkern._runtime.padding import to_device, to_host
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.objectives import _scores
@@ -40,6 +40,7 @@ _BATCH_STEPS, _BATCH_LEARNING_RATE = 200, 0.1
 _JUDGING_BATCHES = 8
 _TOLERANCE = {4: 1e-6, 8: 1e-8}  # The least relative gain that counts, by the size of a float.
 _FEW_ROWS = 500  # Up to here other starts cost milliseconds, so even a good fit is compared.
+_MOST_RENEWALS = 8  # Of the neighbours of `Vecchia`. Lengthscales settle in far fewer.
 _ROWS_SAMPLED = 10_000  # They are enough for the variances of the targets and of the columns.
 
 
@@ -93,6 +94,7 @@ class Search:
         begun = _begin(given, sample, optimizer, self.is_own_limit, may_raise, limit, capacity)
         start, least, self.method, self.state, self.baseline = begun
         self.objective = replace(given, start=start, floor=least)
+        self.configured = [problem.kernel]  # The kernels that the solver has been set up for.
         if optimizer is None:
             self.method, self.state = to_host((self.method, self.state))
 
@@ -110,6 +112,28 @@ class Search:
         with np.errstate(all="ignore"):
             return advance(method, state, to_host(value), to_host(gradient), judged)
 
+    def _renewed(self, state: State) -> State:
+        """`state`, or if the best kernel has outdated the solver, a new descent under a fresh one.
+
+        The objective changes a little with the solver, so earlier values no longer compete.
+        """
+        start, is_descent = self.objective.start, not isinstance(self.method, Optax)
+        if not (start.solver._may_be_outdated and self.batches is None and is_concrete(state)):
+            return state
+        goes_on = not state.is_done or (is_descent and state.status == Status.CONVERGED)
+        if not goes_on or state.steps >= state.limit or len(self.configured) > _MOST_RENEWALS:
+            return state
+        problem = self.result(state.best)[0]
+        if not start.solver._is_outdated(self.configured[-1], problem):
+            return state
+        self.configured.append(problem.kernel)
+        solver = to_device(start.solver._configured(problem))
+        self.objective = replace(self.objective, start=start._replace(solver=solver))
+        if not is_descent:
+            return state._replace(least=jnp.full_like(state.least, jnp.inf))
+        fresh = to_host(State.start(self.method, state.best, state.limit, len(state.history)))
+        return fresh._replace(history=state.history, steps=state.steps)
+
     def run(self) -> "Search":
         """Step to the end. If Ctrl-C interrupts that, `state` is the last one reached."""
         with progress_bar("learning", None if self.is_own_limit else self.limit) as bar:
@@ -120,7 +144,8 @@ class Search:
                     bar.set_postfix(objective=f"{float(state.least):.6g}", refresh=False)
                     bar.update(int(state.steps) - bar.n)
 
-            self.state = iterate(self.step, self.state, lambda state: state.is_done, watch)
+            step = lambda state: self._renewed(self.step(state))
+            self.state = iterate(step, self.state, lambda state: state.is_done, watch)
         if is_concrete(self.state) and int(self.state.status) == Status.BAD_START:
             self._explain_bad_start()
         return self

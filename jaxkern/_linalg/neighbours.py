@@ -15,6 +15,7 @@ from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.device import is_accelerator_route
 
 _Block: TypeAlias = Callable[[Array, Array], Float[Array, "b c"]]
+_Scores: TypeAlias = Callable[[Array], Float[Array, "b c"]]
 _Best: TypeAlias = tuple[Float[Array, "b k"], Int[Array, "b k"]]
 
 _CHUNK_WIDTH = 4096
@@ -29,43 +30,58 @@ def nearest_earlier(
     `correlations` is asked for about `area` entries at once, and for columns past the `n` rows.
     """
 
-    def closeness(rows: Array, columns: Array) -> Array:
-        # As a distance it keeps its digits in float32, for which top_k is fast.
-        values = (jnp.abs(correlations(rows, columns)) - 1).astype(jnp.float32)
-        return jnp.where(columns[None, :] < rows[:, None], values, -jnp.inf)
+    closeness = lambda places, columns: jnp.abs(correlations(rows[places], columns)) - 1
+    own = rows[:, None].astype(jnp.int32)
+    return jnp.concatenate([nearest_before(closeness, n, rows, k, area), own], axis=1)
 
+
+def nearest_before(
+    closeness: _Block, n: int, limits: Int[Array, " r"], k: int, area: int
+) -> Int[Array, "r k"]:
+    """For each of r rows, the k closest of the columns before its limit, or −1 for none.
+
+    `closeness` should be minus a distance, which keeps its digits in float32, where top_k is fast.
+    """
     search, width = (_by_bins, n) if is_accelerator_route() else (_by_chunks, min(n, _CHUNK_WIDTH))
 
     def neighbours(places: Array) -> Array:
-        scores, found = search(closeness, n, rows[places], k, area)
-        own = rows[places, None].astype(jnp.int32)
-        return jnp.concatenate([jnp.where(scores > -jnp.inf, found, -1), own], axis=1)
+        def scores(columns: Array) -> Array:
+            values = closeness(places, columns).astype(jnp.float32)
+            return jnp.where(
+                columns[None, :] < limits[places, None].astype(columns.dtype), values, -jnp.inf
+            )
 
-    return map_blocks(neighbours, len(rows), area // width)
+        best, found = search(scores, n, limits[places], k, area)
+        return jnp.where(best > -jnp.inf, found, -1)
+
+    return map_blocks(neighbours, len(limits), area // width)
 
 
-def _by_chunks(closeness: _Block, n: int, rows: Array, k: int, area: int) -> _Best:
+def _by_chunks(closeness: _Scores, n: int, limits: Array, k: int, area: int) -> _Best:
     """The exact search, which merges the best so far with one chunk of columns after another."""
     width = min(n, _CHUNK_WIDTH, area)
 
     def merge(chunk: Array, best: _Best) -> _Best:
-        candidates = closeness(rows, chunk * width + jnp.arange(width))
+        candidates = closeness(chunk.astype(int) * width + jnp.arange(width))
         scores, places = jax.lax.top_k(jnp.concatenate([best[0], candidates], axis=1), k)
         kept = jnp.take_along_axis(best[1], jnp.minimum(places, k - 1), axis=1)
         return scores, jnp.where(places < k, kept, chunk.astype(jnp.int32) * width + places - k)
 
-    none = (jnp.full((len(rows), k), -jnp.inf, jnp.float32), jnp.zeros((len(rows), k), jnp.int32))
-    return jax.lax.fori_loop(0, rows.max() // width + 1, merge, none)
+    none = (
+        jnp.full((len(limits), k), -jnp.inf, jnp.float32),
+        jnp.zeros((len(limits), k), jnp.int32),
+    )
+    return jax.lax.fori_loop(0, limits.max() // width + 1, merge, none)
 
 
-def _by_bins(closeness: _Block, n: int, rows: Array, k: int, area: int) -> _Best:
+def _by_bins(closeness: _Scores, n: int, limits: Array, k: int, area: int) -> _Best:
     """Deal the columns into bins, and rank only the best of each (Chern et al., 2022).
 
     On a GPU `top_k` is a full sort, which would cost far more than the entries do.
     """
     bins = min(max(n, k), _BINS_PER_NEIGHBOUR * (k + 1))
     rounds = math.ceil(n / bins)
-    dealt = closeness(rows, jnp.arange(rounds * bins)).reshape(len(rows), rounds, bins)
+    dealt = closeness(jnp.arange(rounds * bins)).reshape(len(limits), rounds, bins)
     numbers = jax.lax.broadcasted_iota(jnp.int32, dealt.shape, 1)
 
     def nearer(one: _Best, other: _Best) -> _Best:

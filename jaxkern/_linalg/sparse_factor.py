@@ -12,10 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxkern._linalg.cholesky import CholeskyFactors
+from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._runtime.blocks import Blocks, map_blocks
 from jaxkern._runtime.device import by_platform, sized
 from jaxkern._runtime.memory import Area
+
+_CPU_ROWS_SUBSTITUTED, _ACCELERATOR_ROWS_SUBSTITUTED = 64, 2048
 
 
 def inverse_factor(
@@ -25,20 +27,47 @@ def inverse_factor(
 ) -> Float[Array, "n k"]:
     """The values of G, `group` rows at a time. A row is NaN if its submatrix is not definite."""
 
-    def last_row(submatrix: Array, is_used: Array) -> Array:
-        identity = jnp.eye(len(submatrix), dtype=submatrix.dtype)
-        used = jnp.where(is_used[:, None] & is_used[None, :], submatrix, identity)
-        return CholeskyFactors(used).triangle.unwhiten(identity[:, -1:])[:, 0]
-
     def factor_group(rows: Array) -> Array:
-        return map_small(
-            last_row, submatrices(jnp.maximum(neighbours[rows], 0)), neighbours[rows] >= 0
-        )
+        return last_rows(used_only(submatrices, neighbours[rows]))
 
     return map_blocks(factor_group, len(neighbours), group)
 
 
-def map_small(fn: Callable[..., Array], *stacks: Array) -> Array:
+def used_only(
+    submatrices: Callable[[Int[Array, "g k"]], Float[Array, "g k k"]], neighbours: Int[Array, "g k"]
+) -> Float[Array, "g k k"]:
+    """The submatrices, with the row and column of the identity in the place of each −1."""
+    matrices, is_used = submatrices(jnp.maximum(neighbours, 0)), neighbours >= 0
+    identity = jnp.eye(neighbours.shape[1], dtype=matrices.dtype)[None]
+    return jnp.where(is_used[:, :, None] & is_used[:, None, :], matrices, identity)
+
+
+@jax.custom_jvp
+def last_rows(matrices: Float[Array, "g k k"]) -> Float[Array, "g k"]:
+    """The last row of the inverse of each lower Cholesky factor."""
+    return map_small(lambda matrix: _last_row(CholeskyFactors(matrix).triangle), matrices)
+
+
+@last_rows.defjvp
+def _last_rows_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """For the row g of A it is g (gᵀ dA g)/2 − A⁻¹ dA g, so no factorisation is differentiated."""
+
+    def factored(matrix: Array) -> tuple[Triangle, Array]:
+        triangle = CholeskyFactors(matrix).triangle
+        return triangle, _last_row(triangle)
+
+    triangles, rows = map_small(factored, *primals)
+    changes = jnp.sum(tangents[0] * rows[:, None, :], axis=2)
+    solve = lambda triangle, change: triangle.unwhiten(triangle.whiten(change[:, None]))[:, 0]
+    along = jnp.sum(rows * changes, axis=1, keepdims=True)
+    return rows, rows * along / 2 - map_small(solve, triangles, changes)
+
+
+def _last_row(triangle: Triangle) -> Float[Array, " k"]:
+    return triangle.unwhiten(jnp.eye(len(triangle.upper), dtype=triangle.upper.dtype)[:, -1:])[:, 0]
+
+
+def map_small(fn: Callable[..., Any], *stacks: Any) -> Any:
     """`vmap` for dense algebra on small matrices.
 
     A CPU takes one at a time, which stays in its cache. A batched LAPACK call can also deadlock,
@@ -64,6 +93,52 @@ def multiply_transposed(
     """Gᵀ v, for a G of `m` columns."""
     add = lambda total, columns, values: total.at[columns].add(values[:, :, None] * v[None])
     return _over_neighbours(add, jnp.zeros((m, v.shape[1]), v.dtype), neighbours, factors)
+
+
+def solve_normal(
+    neighbours: Int[Array, "n k"], factors: Float[Array, "n k"], b: Float[Array, "n q"]
+) -> Float[Array, "n q"]:
+    """(GᵀG)⁻¹b, for rows whose neighbours all come before them.
+
+    Substitution takes a block of rows at a time, and solves within it as for a dense triangle.
+    """
+    n = len(b)
+
+    def normal(x: Array) -> Array:
+        return multiply_transposed(neighbours, factors, multiply(neighbours, factors, x), n)
+
+    def substitute(b: Array, size: int) -> Array:
+        blocks = Blocks.of(n, size)
+        places, starts = jnp.arange(blocks.size), blocks.size * jnp.arange(blocks.number)
+        rows = starts.astype(neighbours.dtype), blocks.split(neighbours), blocks.split(factors)
+
+        def pieces(start: Array, columns: Array, values: Array) -> tuple[Triangle, Array]:
+            is_inside = columns >= start
+            within = jnp.where(is_inside, columns - start, blocks.size), places[:, None]
+            upper = jnp.diag((start + places >= n).astype(b.dtype))
+            return Triangle(upper.at[within].add(values, mode="drop")), jnp.where(
+                is_inside, 0, values
+            )
+
+        def backwards(left: Array, block: Any) -> tuple[Array, Array]:
+            (triangle, outside), (start, columns, _) = pieces(*block), block
+            own = triangle.unwhiten(jax.lax.dynamic_slice_in_dim(left, start, blocks.size))
+            return left.at[columns].add(-outside[:, :, None] * own[:, None, :]), own
+
+        def forwards(x: Array, block: Any) -> tuple[Array, None]:
+            (triangle, outside), (start, columns, _, own) = pieces(*block[:3]), block
+            own = triangle.whiten(own - jnp.sum(outside[:, :, None] * x[columns], axis=1))
+            return jax.lax.dynamic_update_slice_in_dim(x, own, start, 0), None
+
+        padded = blocks.split(b).reshape(-1, b.shape[1])
+        half = jax.lax.scan(backwards, padded, rows, reverse=True)[1]
+        return jax.lax.scan(forwards, jnp.zeros_like(padded), (*rows, half))[0][:n]
+
+    def run(_: Any, b: Array) -> Array:
+        sizes = min(n, _CPU_ROWS_SUBSTITUTED), min(n, _ACCELERATOR_ROWS_SUBSTITUTED)
+        return sized(lambda size: substitute(b, size), cpu=sizes[0], accelerator=sizes[1])
+
+    return jax.lax.custom_linear_solve(normal, b, run, symmetric=True)
 
 
 def _over_neighbours(

@@ -33,8 +33,8 @@ class Likelihood(NamedTuple):
         """Beside a `trend` it is the restricted likelihood (Harville 1974)."""
         system = detrended(system, trend)
         factor = solver._factor(system)
-        misfit, report = factor.quadratic_form()
-        log_det = factor.log_det(key) + system.rows_present() * math.log(2 * math.pi)
+        misfit, log_det, report = factor.likelihood_terms(key)
+        log_det += system.rows_present() * math.log(2 * math.pi)
         if trend is not None:
             restriction = Restriction.of(factor, trend.values(system.points))
             moments = dot(restriction.solved.T, system.right_side())

@@ -43,8 +43,10 @@ from jaxkern.losses import squared
 from jaxkern.losses._base import Loss
 from jaxkern.losses._own import as_given
 from jaxkern.losses._predictive import Predictive
+from jaxkern.solvers._choice import for_new_rows
 from jaxkern.solvers._dense import require_eigh
 from jaxkern.solvers._diagnosis import raise_if_failed
+from jaxkern.solvers._low_rank.nystrom import Nystrom
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
@@ -78,7 +80,7 @@ class Model(Natural):
     _rows: Rows | None = None  # The data, where the posterior alone cannot take more of them.
 
     def __init__(self, problem: Problem, solver: Solver, posterior: Posterior):
-        self.kernel, self.solver, self._posterior = problem.kernel, solver, posterior
+        self.kernel, self.solver, self._posterior = problem.kernel, solver._kept(), posterior
         self._outputs, self._columns, self._history = problem.targets.shape[1:], (), None
         units = np.ones(math.prod(self._outputs), problem.dtype)
         self.penalty, self.mean, self._units = to_device((problem.penalty, problem.mean, units))
@@ -239,6 +241,7 @@ class Model(Natural):
             )
         warn_of_reordered_index(X, y)
         new = replace(new, mean=vars(self)["mean"], dtype=self._dtype)
+        self = replace(self, solver=for_new_rows(self.solver, new, sets.count(self.points)))
         if self._rows is not None:
             rows = self._rows.followed_by(new)
             posterior = posterior_of(self.solver._configured(whole := rows.problem(new)), whole)
@@ -264,7 +267,7 @@ class Model(Natural):
         self._require_precision()
         self._require_one_penalty("reserve")
         rows = whole_number(rows, "rows", 1)
-        if self._rows is not None and self.report.exact:
+        if self._rows is not None and not isinstance(self.solver, Nystrom):
             roomy = self._rows.reserved(rows, self.kernel, self._dtype)
             fields = self.kernel, None, None, self.penalty, None, vars(self)["mean"], self._dtype
             whole = roomy.problem(Problem(*fields, self._loss, self._trend))  # type: ignore[arg-type]

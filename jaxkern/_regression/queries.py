@@ -51,6 +51,7 @@ def answer(question: Callable[..., Array], model: "Model", Z: Points, *arguments
         ):
             size = standard_length(m, _COARSELY_PADDED)
     asked = model.solver._devices.place(Z if size == m else resized(Z, size))
+    bare = replace(bare, _posterior=model.solver._facing(bare._posterior, model.kernel, asked))
     values = _ask(question, bare, asked, *arguments)
     if size > m:
         values = to_device(np.asarray(values)[(slice(m),) * (1 + (question is covariance))])
@@ -104,6 +105,8 @@ def point_covariances(model: "Model", Z: Points) -> Float[Array, "m q q"]:
 
 def _in_blocks(model: "Model", Z: Points, method: str) -> Array:
     posterior = model._posterior.prepared(model.solver, model.kernel)
+    if model.solver._takes_all_queries:
+        return getattr(posterior, method)(model.kernel, Z)
     # Wide blocks use the device well, and for an iterative solver they share its products.
     numbers = posterior.numbers_per_query * model.solver._vectors
     affordable = int(device_in_use().budget / (4 * numbers * model._dtype.itemsize))

@@ -34,7 +34,8 @@ class Rows(eqx.Module):
 
     @classmethod
     def needed_by(cls, posterior: Posterior, problem: Problem) -> "Rows | None":
-        if problem.loss is None and (problem.trend is None or _grows_in_place(posterior)):
+        grows = posterior.can_grow if problem.trend is None else _grows_in_place(posterior)
+        if problem.loss is None and grows:
             return None
         return to_device(cls.of(problem))
 

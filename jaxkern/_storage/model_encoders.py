@@ -21,12 +21,13 @@ from jaxkern.losses._own import OwnLoss
 from jaxkern.losses._poisson import Poisson
 from jaxkern.losses._squared import Squared
 from jaxkern.losses._student import StudentT
-from jaxkern.solvers import Cholesky, ConjugateGradient, Eigen, Nystrom, Primal, StateSpace
+from jaxkern.solvers import Cholesky, ConjugateGradient, Eigen, Nystrom, Primal, StateSpace, Vecchia
 from jaxkern.solvers._low_rank.nystrom import NystromPosterior
 from jaxkern.solvers._low_rank.primal import PrimalPosterior
 from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._report import Report
 from jaxkern.solvers._state_space.solver import StateSpacePosterior
+from jaxkern.solvers._vecchia.posterior import VecchiaPosterior
 
 
 def _conjugate_gradient(solver: ConjugateGradient) -> Record:
@@ -47,6 +48,23 @@ def _nystrom(solver: Nystrom) -> Record:
     )
 
 
+def _vecchia(solver: Vecchia) -> Record:
+    return Record("solvers.vecchia", neighbors=solver.neighbors, key=solver._key)
+
+
+def _vecchia_solution(posterior: VecchiaPosterior) -> Record:
+    names = "points", "report", "penalty", "weights", "neighbours", "precision", "landmark_weights"
+    landmarks = posterior.landmarks
+    return Record(
+        "solution.vecchia",
+        **{name: vars(posterior)[name] for name in names},
+        residuals=posterior.targets,
+        landmarks=landmarks.points,
+        is_used=landmarks.is_used,
+        prior=landmarks.prior,
+    )
+
+
 def _solution(posterior: Posterior, model: Model) -> Record:
     if isinstance(posterior, Laplace):
         parts = tuple(_reserved(part, model) for part in posterior.parts)
@@ -59,6 +77,8 @@ def _solution(posterior: Posterior, model: Model) -> Record:
             for name in ("report", "trend", "start", "shift", "precision")
         }
         return Record("solution.trend", inner=_reserved(posterior.inner, model), **own)
+    if isinstance(posterior, VecchiaPosterior):
+        return _vecchia_solution(posterior)
     coefficients = posterior.expansion(model.kernel)
     fields = {"points": posterior.points, "coefficients": coefficients, "report": posterior.report}
     if isinstance(posterior, NystromPosterior):
@@ -108,6 +128,7 @@ ENCODERS: dict[type, Encoder] = {
     StateSpace: encoder("solvers.state_space", "_is_stand_in"),
     ConjugateGradient: _conjugate_gradient,
     Nystrom: _nystrom,
+    Vecchia: _vecchia,
     Triangle: encoder("triangle", "upper"),
     Report: encoder("report", "ok", "exact", "steps", "residual"),
     Model: _model,

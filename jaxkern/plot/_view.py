@@ -18,6 +18,7 @@ from jaxkern._points.sets import Points, conform, count, is_point_set, parts
 from jaxkern._regression.model import Model
 from jaxkern._regression.rows import Rows
 from jaxkern._runtime.arithmetic import dot
+from jaxkern.solvers import Nystrom
 from jaxkern.solvers._posterior import ExactPosterior
 from jaxkern.solvers._problem import mean_values
 
@@ -107,7 +108,7 @@ def training_values(
 
 def kept_rows(model: Model) -> Rows | None:
     if model._rows is not None:
-        return model._rows if model.report.exact else None
+        return None if isinstance(model.solver, Nystrom) else model._rows
     outer: Any = model._posterior
     if not isinstance(posterior := vars(outer).get("inner", outer), ExactPosterior):
         return None

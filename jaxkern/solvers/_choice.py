@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxkern._errors import InputError
+from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.stored import replace
 from jaxkern._points.frames import ColumnNames
 from jaxkern._runtime.device import device_in_use
@@ -49,6 +50,14 @@ def is_dense_affordable(problem: Problem) -> bool:
 def is_stand_in(solver: Any) -> bool:
     """Whether `solver=None` picked it for one kernel and one line, so that others pick anew."""
     return isinstance(solver, StateSpace) and solver._is_stand_in
+
+
+def for_new_rows(solver: Solver, new: Problem, rows: int) -> Solver:
+    """The solver of a model of `rows` rows that gains the `new` ones, which may be on no line."""
+    if not (is_stand_in(solver) and isinstance(new.points, Measurements)):
+        return solver
+    whole = replace(new, targets=jax.ShapeDtypeStruct((rows + new.rows, 1), new.dtype))
+    return Cholesky() if is_dense_affordable(whole) else ConjugateGradient()
 
 
 def suits_state_space(problem: Problem) -> bool:

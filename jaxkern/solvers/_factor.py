@@ -41,6 +41,11 @@ class Factor(InverseForm):
         x, report = self.solve(b := self.system.right_side())
         return (b * x).sum(), report
 
+    def likelihood_terms(self, key: PRNGKeyArray | None) -> tuple[Array, Array, Report]:
+        """`quadratic_form` and `log_det`, which a solver may find in one pass."""
+        form, report = self.quadratic_form()
+        return form, self.log_det(key), report
+
     def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
         x, report = self.solve(u)
         return u, poisoned(x, report.ok)

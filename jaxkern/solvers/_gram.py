@@ -60,12 +60,23 @@ class Gram(eqx.Module):
     def inverse(self, weights: Float[Array, " n"]) -> Inverse:
         """The map from r to a = (I + W K)⁻¹r and K a. It gives NaN on failure."""
         factor = self.factor(system := self.weighted(weights))
+
+        def solve(b: Columns) -> tuple[Columns, Array]:
+            x, report = factor.solve(b)
+            return x, report.ok
+
+        return self.inverse_by(solve, system)
+
+    def inverse_by(
+        self, solve: Callable[[Columns], tuple[Columns, Array]], system: System
+    ) -> Inverse:
+        """`inverse`, from what solves a system from `weighted` and says whether that worked."""
         roots, is_heavy = system.root_weights()[:, None], system.prior_variances()[:, None] > 1
 
         def apply(r: Columns) -> tuple[Columns, Columns]:
             # S B⁻¹ S⁻¹ r fails at a weight of 0, and r − S B⁻¹ S K r cancels at a large one.
             heavy, light = r / jnp.where(is_heavy, roots, jnp.inf), jnp.where(is_heavy, 0, r)
-            x, report = factor.solve(heavy - roots * self.multiply(light))
-            return (a := poisoned(light + roots * x, report.ok)), self.multiply(a)
+            x, ok = solve(heavy - roots * self.multiply(light))
+            return (a := poisoned(light + roots * x, ok)), self.multiply(a)
 
         return apply

@@ -3,7 +3,7 @@
 The formulas are those of Rasmussen and Williams (2006), section 2.2.
 """
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -42,6 +42,8 @@ class Posterior(eqx.Module):
     points: Points
     coefficients: Any
     report: Report
+
+    can_grow: ClassVar[bool] = True  # Whether `update` can do without the rows as they were given.
 
     def explained(self, k: Kernel, Z: Points) -> tuple[Float[Array, "r m"], Float[Array, "r m"]]:
         """Two matrices such that `left.T @ right` is the prior covariance less the posterior.

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 import numpy as np
 
+from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.factorization import InverseForm
 from jaxkern._parameters.stored import replace
 from jaxkern._points.frames import ColumnNames
@@ -30,6 +31,8 @@ class Solver(eqx.Module):
 
     _has_inverse_diagonal: ClassVar[bool] = False
     _is_padded: ClassVar[bool] = False  # If absent rows change nothing, and cost as little as any.
+    _takes_all_queries: ClassVar[bool] = False  # If its posterior cuts them into blocks itself.
+    _may_be_outdated: ClassVar[bool] = False  # If what `_configured` finds depends on the kernel.
     _vectors: ClassVar[int] = 1  # How many of length n a solve holds for each right side.
     _variance_failure: ClassVar[str] = (
         "The variance is NaN: the system is singular in the rounding of this device, as a loaded "
@@ -51,6 +54,18 @@ class Solver(eqx.Module):
     def _configured(self, problem: Problem) -> Self:
         """This solver with its choices made. It refuses a problem that is too large for it."""
         return self
+
+    def _is_outdated(self, configured: Kernel, problem: Problem) -> bool:
+        """Whether the kernel of a concrete `problem` is far from the `configured` one."""
+        return False
+
+    def _kept(self) -> Self:
+        """This solver as a model keeps it, without what serves only the rows in hand."""
+        return self
+
+    def _facing(self, posterior: Posterior, k: Kernel, Z: Points) -> Posterior:
+        """`posterior`, with whatever the host can find out about `Z` before it is asked."""
+        return posterior
 
     def _posterior(self, problem: Problem) -> Posterior:
         """Solve from Python. A solver may override this to stream rows or to show progress."""

@@ -24,11 +24,13 @@ def same(found, expected, Z=Z):
 def test_update_equals_ridge_also_after_loading(name, tmp_path):
     solver = jk.solvers.Nystrom(X[:6]) if name == "Nystrom" else getattr(jk.solvers, name)()
     k, options = jk.polynomial(2) if name == "Primal" else K, {"mean": 0.3, "solver": solver}
+    k = jk.select(k, 0) if name == "StateSpace" else k
     jk.save(tmp_path / "model", jk.ridge(k, X[:9], Y[:9], 0.1, **options))
     found = jk.load(tmp_path / "model").update(X[9:], Y[9:], weights=WEIGHTS[9:])
     expected = jk.ridge(k, X, Y, 0.1, weights=WEIGHTS, **options)
     same(found, expected)
-    close(found.coefficients, expected.coefficients, 1e-6)
+    if name != "Vecchia":
+        close(found.coefficients, expected.coefficients, 1e-6)
 
 
 def test_update_has_no_cubic_step_and_is_differentiable():

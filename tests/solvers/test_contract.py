@@ -26,6 +26,7 @@ SOLVERS = {
     "Eigen": jk.solvers.Eigen(),
     "Nystrom": jk.solvers.Nystrom(X[:6]),  # These span the six features, so it is exact.
     "Primal": jk.solvers.Primal(),
+    "Vecchia": jk.solvers.Vecchia(13),  # With every neighbour it is exact.
     "toy": toy.Elimination(),
 }
 each_solver = pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)

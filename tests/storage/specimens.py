@@ -135,6 +135,7 @@ MODELS = {
     "conjugate gradient": under(jk.solvers.ConjugateGradient(max_steps=50)),
     "nystrom": under(jk.solvers.Nystrom(4)),
     "state space": under(jk.solvers.StateSpace()),
+    "vecchia": under(jk.solvers.Vecchia(3)),
     "reserved": Specimen(
         lambda: jk.ridge(jk.gaussian(), X, Y, 0.1).reserve(11).update([4.0], [0.5]),
         lambda model: [*posterior(model.update([5.0, 6.0], [0.0, 1.0])), model.coefficients],

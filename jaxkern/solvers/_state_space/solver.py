@@ -23,6 +23,7 @@ from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
 from jaxkern.solvers._dense import _DOUBTFUL_RESIDUAL, LARGEST_RESIDUAL
 from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._gram import Gram
 from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._problem import Problem, System
 from jaxkern.solvers._protocol import Solver
@@ -73,6 +74,9 @@ class StateSpace(Solver):
     def _factor(self, system: System) -> "StateSpaceFactor":
         return StateSpaceFactor(system, Timeline.of(system))
 
+    def _gram(self, system: System) -> Gram:
+        return _StateSpaceGram(self, system, Timeline.of(system))
+
     def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
         if not is_objective and float(report.residual) > _DOUBTFUL_RESIDUAL:
             warn(
@@ -103,14 +107,12 @@ class StateSpaceFactor(Factor):
         )
         return x, direct_report(is_sound & (residual < LARGEST_RESIDUAL), residual)
 
-    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
-        """The filter alone gives it. There is no solution, and so no residual to report."""
-        terms, is_sound = self._likelihood_terms()
-        return terms[0], direct_report(is_sound, jnp.zeros((), terms.dtype))
+    def likelihood_terms(self, key: PRNGKeyArray | None) -> tuple[Array, Array, Report]:
+        """The filter alone gives them. There is no solution, and so no residual to report."""
+        return self._filtered(self.system.right_side())
 
     def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
-        terms, is_sound = self._likelihood_terms()
-        return poisoned(terms[1], is_sound)
+        return self._filtered(jnp.zeros_like(self.system.targets[:, :1]))[1]
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
         smoothed = self.smoothed(self.system.targets[:, :1])
@@ -149,9 +151,22 @@ class StateSpaceFactor(Factor):
         x, _, is_sound, residual = jax.lax.scan(step, start, length=_MOST_SWEEPS)[0]
         return x, (is_sound, residual)
 
-    def _likelihood_terms(self) -> tuple[Array, Array]:
-        rows = self.timeline.rows(self.system, self.system.right_side())
-        return likelihood_terms(self.timeline.process, rows)
+    def _filtered(self, b: Float[Array, "n q"]) -> tuple[Array, Array, Report]:
+        rows = self.timeline.rows(self.system, b)
+        (form, log_det), is_sound = likelihood_terms(self.timeline.process, rows)
+        return form, poisoned(log_det, is_sound), direct_report(is_sound, jnp.zeros((), b.dtype))
+
+
+class _StateSpaceGram(Gram):
+    """The rows are sorted once, for all weights."""
+
+    timeline: Timeline
+
+    def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        return self.timeline.multiply(v)
+
+    def factor(self, system: System) -> Factor:
+        return StateSpaceFactor(system, self.timeline)
 
 
 class _States(InverseForm):

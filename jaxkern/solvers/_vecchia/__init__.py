@@ -1,0 +1,1 @@
+"""The solver that conditions each row on a few others near it."""
