@@ -72,7 +72,7 @@ class Invariant(Kernel):
         return call("invariant", self.kernel, self.maps)
 
 
-@Amplitudes.leaf.register  # type: ignore[attr-defined]
+@Amplitudes.leaf.register(Invariant)  # type: ignore[attr-defined]
 def _rescale(reading: Amplitudes, k: Invariant) -> Rescale:
     return reading.mapped(k, reading(k.kernel))
 

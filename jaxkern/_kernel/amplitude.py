@@ -23,7 +23,7 @@ def rescaled(k: Kernel, factor: Any) -> Kernel | None:
     a matrix kernel it may be one for each output; an amplitude that outputs share takes their mean.
     """
     rescale = Amplitudes()(k)
-    return rescale(jnp.log(factor)) if rescale else None
+    return rescale(jnp.log(jnp.squeeze(factor))) if rescale else None
 
 
 def is_free_amplitude(parameter: Parameter) -> bool:

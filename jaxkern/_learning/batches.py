@@ -23,10 +23,10 @@ class Batches:
     def __init__(self, problem: Problem, size: int, key: PRNGKeyArray | None):
         self.problem, self.size, self.key = prepared(problem), size, key
         self.order: Any = None  # The rows, with those of weight 0 last.
-        self.pool: Any = np.asarray(problem.rows)
+        self.pool: Any = np.asarray(problem.point_count)
         if (weights := problem.weights) is not None:
             xp = array_module(weights)
-            is_absent = xp.asarray(weights) == 0
+            is_absent = (xp.asarray(weights) == 0).reshape(problem.point_count, -1).all(axis=1)
             self.order = xp.argsort(is_absent, stable=True)
             self.pool = xp.asarray(xp.maximum(xp.sum(~is_absent), size))
 
@@ -35,7 +35,7 @@ class Batches:
         places = _draw(self.key, number, self.pool, self.size)
         xp = array_module(places)
         rows = xp.asarray(places) if self.order is None else xp.asarray(self.order)[places]
-        return on_device(self.problem.take(rows))
+        return on_device(self.problem.take_points(rows))
 
 
 @compiled

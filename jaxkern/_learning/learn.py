@@ -70,7 +70,8 @@ def learn(
         y: Targets, of shape `(n,)` or `(n, outputs)`.
         penalty: The number to start from; `None` takes it from the data, and the kernel's
             amplitude too if that is over 1,000 times off. `jk.fixed(v)` and 0 are not learned, and
-            `jk.bounded` keeps it in a range. Under a loss other than squares or Student's t it is
+            `jk.bounded` keeps it in a range. Under a matrix kernel, `None` or a shape of `(1, q)`
+            learns one for each output. Under a loss other than squares or Student's t it is
             not learned, and `None` is 1.
         objective: What to minimise; by default `jk.objectives.negative_log_likelihood`, less
             the log of any priors. For a loss with no likelihood it is `leave_one_out`, or under a
@@ -107,15 +108,15 @@ def learn(
     if penalty is not None:
         penalty = given_penalty(penalty, problem)
         problem = replace(problem, penalty=penalty.value if penalty.raw.ndim else problem.penalty)
-    if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= problem.rows:
+    if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= problem.point_count:
         batch_size = None
-    if batch_size is not None and problem.penalty.ndim:
+    if batch_size is not None and problem.penalty.ndim == 1:
         raise InputError("With a batch_size the penalty must be one number. Use weights for rows.")
     final = choose(solver, problem, columns)  # A problem that is too large is refused at once.
     stepping = final
     if batch_size is not None:
         batch_size = int(batch_size)
-        stepping = final if solver else choose(None, problem.take(np.arange(batch_size)))
+        stepping = final if solver else choose(None, problem.take_points(np.arange(batch_size)))
 
     if isinstance(objective, Holdout):
         objective = objective._matched_to(columns)

@@ -10,6 +10,8 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
 from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._learning.start import Variances
+from jaxkern._measurements.sets import by_point, plain_points
 from jaxkern._parameters.parameter import Parameter, trainable
 from jaxkern._parameters.prior import log_prior, with_priors
 from jaxkern._parameters.stored import Stored, replace
@@ -100,14 +102,21 @@ class OwnObjective(eqx.Module):
     options: tuple[str, ...] = eqx.field(static=True)
 
     def __call__(self, solver: Solver, problem: Problem, key: Key) -> Scalar:
-        known: dict[str, Any] = {"weights": problem.weights, "mean": problem.mean.value}
+        X, penalty = problem.points, problem.penalty
+        shaped = lambda values: None if values is None else by_point(values, X)
+        penalty = shaped(penalty) if penalty.ndim == 1 else penalty
+        known: dict[str, Any] = {"weights": shaped(problem.weights), "mean": problem.mean.value}
         known |= {"solver": solver, "key": key, "loss": as_given(problem.loss)}
         known["trend"] = problem.trend and problem.trend.given
         options = {name: known[name] for name in self.options}
-        k, X, y = problem.kernel, problem.points, problem.targets
-        return self.function(k, X, y, problem.penalty, **options)
+        return self.function(
+            problem.kernel, plain_points(X), shaped(problem.targets), penalty, **options
+        )
 
 
 def mean_prior_variance(problem: Problem) -> Scalar:
+    """It has the shape of a penalty that is one number, or one for each output."""
     system = problem.system()
+    if problem.penalty.ndim == 2:
+        return Variances.by_output(system).prior
     return jnp.sum(system.prior_variances()) / system.rows_present()

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxkern._catalogue.columnwise import Cosine, Periodic
 from jaxkern._catalogue.stationary import Stationary
+from jaxkern._combinators.invariance import Invariant
 from jaxkern._combinators.normalization import Normalized
 from jaxkern._kernel.algebra import Pointwise
 from jaxkern._kernel.amplitude import rescaled
@@ -20,13 +21,16 @@ from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped
 from jaxkern._learning.objective import Objective
 from jaxkern._learning.start import NOISE_FRACTION, Variances, moved
-from jaxkern._measurements.sets import Measurements
+from jaxkern._measurements.sets import Measurements, plain_points
 from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
 from jaxkern._points.coordinates import as_matrix, per_column
 from jaxkern._points.sets import Points, count
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import map_blocks
+from jaxkern.outputs._coregional import Coregional
+from jaxkern.outputs._independent import Independent
+from jaxkern.outputs._transform import Operated
 from jaxkern.solvers._problem import System
 
 # Factors on the lengthscales, the amplitude and the penalty. A lengthscale that is too long is what
@@ -66,8 +70,8 @@ class _Leaves(Reading[Kernel]):
 
     @classmethod
     def on(cls, system: System, change: Callable[[Any, _Table | None], Kernel]) -> "_Leaves":
-        if not isinstance(X := system.points, Measurements):
-            return cls(change, X, system.present())
+        if not isinstance(X := plain_points(system.points), Measurements):
+            return cls(change, X, system.present().reshape(count(X), -1).any(axis=1))
         points = max(X.kinds, key=lambda kind: kind.rows).points
         return cls(change, points, jnp.ones(count(points), bool))
 
@@ -77,8 +81,11 @@ class _Leaves(Reading[Kernel]):
         )
 
     def leaf(self, k: Kernel) -> Kernel:
-        if isinstance(k, Pointwise | Normalized):  # Its one kernel sees the same points.
-            return replace(k, kernel=self(k._children()[0]))
+        if isinstance(k, Independent):
+            return replace(k, kernels=tuple(map(self, k.kernels)))
+        if isinstance(k, Pointwise | Normalized | Operated | Invariant):
+            # Its one kernel sees the same points, or their like.
+            return self.change(replace(k, kernel=self(k._children()[0])), None)
         return self.change(
             k, _Table.of(self.points, self.present) if isinstance(k, Stationary) else None
         )
@@ -151,13 +158,20 @@ def other_starts(
     return jnp.vstack([positions, tuned])
 
 
-def step_scales(objective: Objective, system: System) -> Float[Array, " size"]:
+def step_scales(
+    objective: Objective, system: System, variances: Variances
+) -> Float[Array, " size"]:
     """How far each coordinate can move before the objective is new: 1, but for a period.
 
-    That moves only until the wave is a quarter of a cycle out of step across the data.
+    That moves only until the wave is a quarter of a cycle out of step across the data. The factor
+    of `coregional` is no logarithm, so it moves in the units of the targets.
     """
 
     def with_scale(k: Any, table: _Table | None) -> Kernel:
+        if isinstance(k, Coregional) and _is_free(k, "factor"):
+            factor, sizes = vars(k)["factor"], jnp.sqrt(jnp.diagonal(k.matrix))[:, None]
+            scales = jnp.broadcast_to(sizes.astype(factor.raw.dtype), factor.raw.shape)
+            return replace(k, factor=replace(factor, raw=scales))
         name, power = ("period", -1) if isinstance(k, Periodic) else ("frequency", 1)
         if table is None or not isinstance(k, Periodic | Cosine) or not _is_free(k, name):
             return k
@@ -172,11 +186,14 @@ def step_scales(objective: Objective, system: System) -> Float[Array, " size"]:
         objective.start,
         objective.start.movable(),
     )
-    changed = _Leaves.on(system, with_scale)(objective.start.kernel)
+    k, ratio = objective.start.kernel, variances.about_mean / variances.prior
+    if k._is_matrix:
+        k = rescaled(k, jnp.where(jnp.isfinite(jnp.log(ratio)), ratio, 1)) or k
+    changed = _Leaves.on(system, with_scale)(k)
     kernel = jax.tree.map(
         lambda one, old, new: one if new is old else new,
         ones.kernel,
-        objective.start.kernel,
+        k,
         changed,
     )
     scales = objective.position(ones._replace(kernel=kernel))

@@ -21,6 +21,7 @@ from jaxkern._learning.rescaling import FAR_OFF, Survey, other_starts, step_scal
 from jaxkern._learning.restarts import Candidates, Restarted
 from jaxkern._learning.state import Method, State, Status, advance
 from jaxkern._learning.verdict import Baseline
+from jaxkern._measurements.sets import rows_per_point
 from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
@@ -79,16 +80,16 @@ class Search:
             optimizer = optimizer or _decaying_adam(steps)
         self.limit, self.is_own_limit = MOST_STEPS if steps is None else steps, steps is None
         sample = None
-        if self.batches is None and problem.rows > _ROWS_SAMPLED:
+        if self.batches is None and (points := problem.point_count) > _ROWS_SAMPLED:
             sample = on_device(
-                problem.take(np.linspace(0, problem.rows - 1, _ROWS_SAMPLED, dtype=int))
+                problem.take_points(np.linspace(0, points - 1, _ROWS_SAMPLED, dtype=int))
             )
         may_raise = floor is not None or (steps is None and optimizer is None)
         floor = solver._least_penalty(problem.rows, problem.dtype) if floor is None else floor
         start: Any = Setting(problem.kernel, penalty, problem.mean, solver, problem.loss)  # type: ignore[arg-type]
         share = 0.0
         if score is _scores.negative_log_likelihood and with_priors(start):
-            share = 1.0 if batch_size is None else batch_size / problem.rows
+            share = 1.0 if batch_size is None else batch_size / problem.point_count
         given = _without_derivative(Objective(score, start, rows, key, np.asarray(floor), share))  # type: ignore[arg-type]
         limit, capacity = np.int32(self.limit), max(self.limit, MOST_STEPS)
         begun = _begin(given, sample, optimizer, self.is_own_limit, may_raise, limit, capacity)
@@ -214,7 +215,10 @@ def _begin(
     rows, is_default = sample or given.rows, is_own_limit and optimizer is None
     system = replace(rows, kernel=k, penalty=np.zeros(()), mean=mean, loss=loss).system()
     system = detrended(system, cast(rows.trend, system.dtype))
-    variances = starts.Variances.of(system)
+    is_by_output = bool(rows_per_point(system.points)) and (
+        penalty is None or penalty.raw.ndim == 2
+    )
+    variances = (starts.Variances.by_output if is_by_output else starts.Variances.of)(system)
     if penalty is None:
         if given.score is _scores.negative_log_likelihood:  # No other fixes the overall scale.
             k, variances = starts.with_fitting_amplitude(k, variances)
@@ -225,7 +229,8 @@ def _begin(
     tolerance = jnp.asarray(_TOLERANCE[system.dtype.itemsize], position.dtype)
 
     is_plain = loss is None and rows.trend is None and not given.prior_weight
-    baseline = Baseline.of(given.score if is_plain else None, system, variances, given.rows.rows)
+    judged = given.score if is_plain else None, system, variances, given.rows.rows
+    baseline = Baseline.by_output(*judged) if is_by_output else Baseline.of(*judged)
     method: Method
     if optimizer is None:
         never = jnp.full((), jnp.inf, position.dtype)
@@ -238,7 +243,7 @@ def _begin(
             doubtful = jnp.where(always_tries, -never, baseline.doubtful)
             candidates = Candidates(positions, doubtful, baseline.noise, found.mismatch > FAR_OFF)
             baseline = baseline._replace(unevenness=found.unevenness)
-        descent = LBFGS(tolerance, step_scales(objective, system))
+        descent = LBFGS(tolerance, step_scales(objective, system, variances))
         method = Restarted(descent, candidates, jnp.asarray(floor is not None))
     else:
         method = Optax(optimizer, objective, tolerance if is_own_limit else None)

@@ -1,8 +1,10 @@
 """Where learning starts: the penalty and the amplitude that suit the data."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -10,9 +12,10 @@ from jaxtyping import Array
 from jaxkern._errors import InputError
 from jaxkern._kernel.amplitude import rescaled
 from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._measurements.sets import output_numbers
 from jaxkern._parameters.parameter import Parameter, constrained, nonnegative
 from jaxkern._parameters.stored import replace
-from jaxkern._regression.arguments import per_row, require_penalty
+from jaxkern._regression.arguments import as_penalty, require_penalty
 from jaxkern.solvers._problem import Problem, System
 
 NOISE_FRACTION = 0.1  # Enough to keep the first solves well conditioned, and yet not all noise.
@@ -20,7 +23,7 @@ _LARGEST_MISMATCH = 1e3  # A search closes a smaller one in its first few steps.
 
 
 class Variances(NamedTuple):
-    """Weighted means over the rows and outputs."""
+    """Weighted means over the rows and outputs, or with shape `(1, q)` for each output."""
 
     about_average: Scalar  # Of the squares of the targets, less their average,
     about_mean: Scalar  # and less only the prior mean.
@@ -34,15 +37,30 @@ class Variances(NamedTuple):
         totals = jnp.stack([*sums, jnp.sum(system.prior_variances())])
         return cls(*(totals / system.rows_present()).astype(float))
 
+    @classmethod
+    def by_output(cls, system: System) -> "Variances":
+        """For plain points under a matrix kernel. An output with no rows takes those of all."""
+        each, pooled = for_each_output(cls.of, system), cls.of(system)
+        return jax.tree.map(
+            lambda own, all: jnp.where(jnp.isnan(own), all, own)[None], each, pooled
+        )
+
+
+def for_each_output(fn: Callable[[System], Any], system: System) -> Any:
+    """The results of `fn`, stacked, with the rows of all outputs but one made absent."""
+    numbers, weights = output_numbers(system.points), system.root_weights() ** 2
+    alone = lambda output: fn(replace(system, weights=jnp.where(numbers == output, weights, 0)))
+    return jax.vmap(alone)(jnp.arange(system.points.outputs[0]))
+
 
 def given_penalty(penalty: Any, problem: Problem) -> Parameter:
-    values = per_row(penalty, "penalty", problem.rows)
+    values = as_penalty(penalty, problem.points)
     require_penalty(problem.loss, values)
     if problem.loss is not None and not problem.loss._has_scale:  # It would grow without end.
         return constrained(values, "penalty", 0.0, frozen=True)
     if isinstance(penalty, Parameter) and penalty.frozen:
-        return penalty
-    if np.ndim(penalty.raw if isinstance(penalty, Parameter) else penalty):
+        return replace(penalty, raw=penalty.raw if values.ndim != 1 else jnp.asarray(values))
+    if values.ndim == 1:
         raise InputError(
             "learn needs one number as the penalty to start from. Use weights for noise that "
             "differs by row, or jk.fixed(penalties) to keep one penalty for each row."
@@ -56,10 +74,8 @@ def with_fitting_amplitude(k: Kernel, variances: Variances) -> tuple[Kernel, Var
     A search from so far away spends its lengthscales on the mismatch, and ends in a poor minimum.
     """
     ratio = variances.about_mean / variances.prior
-    is_far_off = (jnp.abs(jnp.log(ratio)) > math.log(_LARGEST_MISMATCH)) & jnp.isfinite(
-        jnp.log(ratio)
-    )
-    factor = jnp.where(is_far_off, ratio, 1)
+    mismatch = jnp.where(jnp.isfinite(jnp.log(ratio)), jnp.abs(jnp.log(ratio)), 0)
+    factor = jnp.where((mismatch.max() > math.log(_LARGEST_MISMATCH)) & (mismatch > 0), ratio, 1)
     if (scaled := rescaled(k, factor)) is None:
         return k, variances
     return scaled, variances._replace(prior=factor * variances.prior)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxkern._errors import ConvergenceWarning, PrecisionWarning, warn
 from jaxkern._kernel.base import Scalar
 from jaxkern._learning.rescaling import FAR_OFF
-from jaxkern._learning.start import Variances
+from jaxkern._learning.start import Variances, for_each_output
 from jaxkern._learning.state import State, Status
 from jaxkern._points.precision import or_use_float64
 from jaxkern.objectives import _scores
@@ -71,6 +71,18 @@ class Baseline(NamedTuple):
             return cls(jnp.where(variance > 0, noise, never), _DOUBTFUL * variance, variance)
         return cls(never, -never, variance)
 
+    @classmethod
+    def by_output(
+        cls, score: _scores.Score | None, system: System, variances: Variances, rows: int
+    ) -> "Baseline":
+        """The same, where each output of a matrix kernel has its own constant and noise."""
+        alone = lambda system: cls.of(score, system, Variances.of(system), rows)
+        each, present = for_each_output(alone, system), for_each_output(System.rows_present, system)
+        is_sum = score is _scores.negative_log_likelihood  # The others are means over the rows.
+        shares = (1 if is_sum else present / present.sum()) * jnp.ones_like(each.noise)
+        total = lambda values: jnp.sum(jnp.where(present > 0, shares * values, 0))
+        return cls(total(each.noise), total(each.doubtful), variances.about_average)
+
 
 def warn_of_ending(state: State, *, is_own_limit: bool) -> bool:
     """Warn, and return true, if the search did not converge. A limit that was set is no fault."""
@@ -82,8 +94,9 @@ def warn_of_ending(state: State, *, is_own_limit: bool) -> bool:
 
 def warn_of_poor_fit(value: float, baseline: Baseline, problem: Problem, is_at_floor: bool) -> None:
     """Warn if the learned `problem`, whose objective is `value`, is not the fit that is wanted."""
-    noise, doubtful, variance, unevenness = map(float, baseline)
-    if is_at_floor and float(problem.penalty) > _COARSE_FLOOR * variance > 0:
+    noise, doubtful, variance, unevenness = map(np.asarray, baseline)
+    is_coarse = (np.asarray(problem.penalty) > _COARSE_FLOOR * variance) & (variance > 0)
+    if is_at_floor and is_coarse.all():
         warn(
             f"The kernel's amplitude is so far above the variation of y that rounding in "
             f"{problem.dtype} sets the penalty. Pass mean=y.mean(){or_use_float64(problem.dtype)}.",

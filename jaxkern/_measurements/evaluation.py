@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from jaxkern._kernel import tiles
 from jaxkern._kernel.base import Entries, Kernel
 from jaxkern._measurements.pairs import measured_diagonal, measured_entries
-from jaxkern._measurements.sets import Measurements, as_given, rows_per_point
+from jaxkern._measurements.sets import Measurements, plain_points, rows_per_point
 from jaxkern._parameters.user_functions import call_on_points
 from jaxkern._points.sets import Point, Points, count, map_points
 
@@ -73,5 +73,5 @@ def measure_one(X: Points, dtype: np.dtype) -> Float[Array, " n"]:
 def prepare(k: Kernel, X: Points, is_reused: bool = True) -> Points:
     """The concrete set `X`, with any work attached that no parameter of `k` affects."""
     if outputs := rows_per_point(X):
-        return Measurements.of_points(k._prepare(as_given(X), is_reused), outputs)
+        return Measurements.of_points(k._prepare(plain_points(X), is_reused), outputs)
     return X if isinstance(X, Measurements) else k._prepare(X, is_reused)

@@ -14,7 +14,13 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.constructors import stack
 from jaxkern._measurements.gram import checked_sets, compiled_matvec, finite, match_nodes
-from jaxkern._measurements.sets import Measurements, as_given, by_point, outputs_of, rows_per_point
+from jaxkern._measurements.sets import (
+    Measurements,
+    by_point,
+    outputs_of,
+    plain_points,
+    rows_per_point,
+)
 from jaxkern._parameters.parameter import Parameter, is_parameter
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_numbers, as_row
@@ -50,7 +56,7 @@ class Function(Natural):
         self._columns = column_names(points)
         kernel, points, _, dtype = checked_sets(kernel, points, None, coefficients)
         if outputs := rows_per_point(points):
-            if coefficients.shape != (shape := (count(as_given(points)), *outputs)):
+            if coefficients.shape != (shape := (count(plain_points(points)), *outputs)):
                 raise InputError(
                     f"{kernel} has {outputs[0]} outputs, so the coefficients of {shape[0]} points "
                     f"must have shape {shape}, not {coefficients.shape}."
@@ -72,7 +78,7 @@ class Function(Natural):
                 "This function is a sum over sets that were encoded apart, so it has no one set of "
                 "points. Encode them together, and give each function coefficients for all."
             )
-        return as_given(self._pieces[0][0])
+        return plain_points(self._pieces[0][0])
 
     @property
     def coefficients(self) -> Float[Array, "n ..."]:
@@ -82,7 +88,7 @@ class Function(Natural):
 
     def __call__(self, x: Point) -> Float[Array, "..."]:
         """The value at one point."""
-        points, coefficients = as_given(self._pieces[0][0]), self._pieces[0][1]
+        points, coefficients = plain_points(self._pieces[0][0]), self._pieces[0][1]
         X = conform(as_row(x, self._columns), points, "x", "the function's points")
         warn_of_lost_digits(X, coefficients.dtype, "x", training=points)
         return self._at_points(cast(X, coefficients.dtype))[0]
@@ -207,7 +213,7 @@ def _joined(first: Piece, second: Piece) -> Piece | None:
     if is_concrete((X, Z)) and _equal(X, Z, roundings=0):
         return X, a + b  # Then f − g cancels in its coefficients, and its norm loses no digits.
     if (outputs := rows_per_point(X)) and rows_per_point(Z):
-        joined = _joined((as_given(X), a), (as_given(Z), b))
+        joined = _joined((plain_points(X), a), (plain_points(Z), b))
         return joined and (Measurements.of_points(joined[0], outputs), joined[1])
     if isinstance(X, Measurements) or isinstance(Z, Measurements):
         return stack(X, Z), jnp.concatenate([a, b])

@@ -18,6 +18,7 @@ from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import call_on_points
 from jaxkern._points.sets import Point, Points, PointSet, take
 from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.padding import resized
 from jaxkern._runtime.tracing import is_concrete
 
 _ROWS_PER_BLOCK = 256
@@ -173,9 +174,20 @@ def rows_per_point(X: Points) -> tuple[int, ...]:
     return X.outputs if isinstance(X, Measurements) and X.are_points else ()
 
 
-def as_given(X: Points) -> Points:
+def plain_points(X: Points) -> Points:
     """The inverse of `Measurements.of_points`."""
     return X.kinds[0].points if rows_per_point(X) else X
+
+
+def output_numbers(X: Points) -> Int[Array, " n"]:
+    """The output that each row reads, for a set whose rows are or were picked from plain points."""
+    return X.row_numbers() % X.outputs[0]
+
+
+def with_rows(X: Points, rows: int) -> Points:
+    """Plain points cut or padded to this number of rows, as by `resized`."""
+    outputs = rows_per_point(X)
+    return Measurements.of_points(resized(plain_points(X), rows // math.prod(outputs)), outputs)
 
 
 def by_point(values: Any, X: Points, axis: int = 0) -> Any:

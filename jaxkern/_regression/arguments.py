@@ -8,12 +8,14 @@ import numpy as np
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._measurements.gram import match_nodes
-from jaxkern._measurements.sets import Measurements
+from jaxkern._measurements.outputs import for_kernel
+from jaxkern._measurements.sets import outputs_of
 from jaxkern._parameters.stored import Split, natural
 from jaxkern._points.conversion import Numbers, as_numbers, as_points
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
-from jaxkern._points.sets import count
+from jaxkern._points.sets import Points, count
+from jaxkern._regression.flattening import flat_targets, flat_values, is_by_output
 from jaxkern._regression.trend.argument import as_trend
 from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import array_module, is_concrete
@@ -36,31 +38,45 @@ def as_problem(
 ) -> Problem:
     """Convert and check the arguments. Nothing below does so again."""
     require_kernel(k)
-    points = as_points(X)
-    Measurements.of(points).require_smoothness(k)
-    rows = count(points)
-    targets = as_targets(y, "y", rows, "X")
-    for name, given in ("y", y), ("weights", weights):
-        warn_of_reordered_index(X, given, name)
-    dtype = working_dtype((points, targets))
-    warn_of_lost_digits(points, dtype, "X")
-    warn_of_lost_digits(targets, dtype, "y")
+    given_points = as_points(X)
+    rows = count(points := for_kernel(k, given_points))
+    given_weights = weights
     if weights is not None:
-        weights = per_row(weights, "weights", rows)
+        weights = per_row(flat_values(weights, "weights", points), "weights", rows)
         if not weights.ndim:
             weights = array_module(weights).broadcast_to(weights, (rows,))
         if not may_be_absent and is_concrete(weights) and not np.any(np.asarray(weights)):
             raise InputError("All weights are zero, so there is no row to fit.")
-    penalty = per_row(penalty, "penalty", rows)
+    flat = flat_targets(k, y, weights, points) if outputs_of(points) else y
+    targets = as_targets(flat, "y", rows, "X")
+    for name, given in ("y", y), ("weights", given_weights):
+        warn_of_reordered_index(X, given, name)
+    dtype = working_dtype((points, targets))
+    warn_of_lost_digits(given_points, dtype, "X")
+    warn_of_lost_digits(targets, dtype, "y")
+    penalty = as_penalty(penalty, points)
     k, mean = jax.tree.map(
         without_explicit_axes, (match_nodes(k, column_names(X)), Split(_as_mean(mean)))
     )
     if (loss := as_loss(loss)) is not None:
+        if loss._is_coupled and outputs_of(points):
+            raise InputError(
+                f"{loss} couples the outputs, so it needs a kernel with one output, not {k}. Under "
+                "a matrix kernel, use a loss for each output, such as jk.losses.logistic()."
+            )
         loss = loss._fitted_to(as_real(targets), weights, dtype)
         require_domain(loss, targets.reshape(rows, -1), "y", weights)
         require_penalty(loss, penalty)
     trend = as_trend(trend, k, points, weights, dtype)
     return Problem(k, points, as_real(targets), penalty, weights, mean, dtype, loss, trend)
+
+
+def as_penalty(penalty: Any, X: Points) -> Numbers:
+    """One number, one for each row of `X`, or with shape `(1, q)` one for each output."""
+    if is_by_output(penalty, X):
+        values = as_numbers(natural(penalty), "penalty")[0]
+        return per_row(values, "penalty", len(values))[None]
+    return per_row(flat_values(penalty, "penalty", X), "penalty", count(X))
 
 
 def require_penalty(loss: Any, penalty: Any) -> None:

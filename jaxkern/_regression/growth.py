@@ -109,7 +109,8 @@ def _filled(
     old = posterior.system(new.kernel)
     system = replace(
         old,
-        points=old.points if has_points else jax.tree.map(write, old.points, new.points),
+        points=old.points if has_points else write(old.points, new.points),
+        penalty=write(old.penalty, new.penalty) if old.penalty.ndim else old.penalty,
         targets=write(old.targets, new.targets),
         weights=write(old.weights, new.root_weights() if new.weights is None else new.weights),
     )

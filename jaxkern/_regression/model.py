@@ -12,7 +12,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxkern._errors import InputError, SolveError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
-from jaxkern._measurements.sets import example_points
+from jaxkern._measurements.outputs import for_kernel
+from jaxkern._measurements.sets import (
+    Measurements,
+    by_point,
+    example_points,
+    outputs_of,
+    plain_points,
+    rows_per_point,
+)
 from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points import sets
@@ -62,6 +70,9 @@ class Model(Natural):
         mean: The prior mean, as used.
         solver: The solver, as used.
 
+    Under a matrix kernel, answers at points have an axis of outputs, and those on measurements have
+    flat rows.
+
     >>> model = jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 0.1)
     >>> model.predict([0.5, 1.5, 2.5]).shape, model.covariance([0.5, 1.5]).shape
     ((3,), (2, 2))
@@ -98,6 +109,8 @@ class Model(Natural):
         For a degree those are the monomials, in the order of scikit-learn's `PolynomialFeatures`.
         """
         weights = self._posterior.trend_weights(self.kernel)
+        if weights is not None and (outputs := outputs_of(self._posterior.points)):
+            weights = weights.reshape(-1, *outputs, weights.shape[1])
         return None if weights is None else self._shaped(weights)
 
     @property
@@ -111,12 +124,14 @@ class Model(Natural):
     @property
     def points(self) -> Points:
         """The points of the expansion: the training rows, or the centres."""
-        return self._posterior.points
+        return plain_points(self._posterior.points)
 
     @property
     def coefficients(self) -> Float[Array, "n ..."]:
         """The coefficient of each of `points`, with a column for each output if `y` had one."""
-        return self._shaped(self._posterior.expansion(self.kernel))
+        return by_point(
+            self._shaped(self._posterior.expansion(self.kernel)), self._posterior.points
+        )
 
     @property
     def feature_weights(self) -> Float[Array, "p ..."] | None:
@@ -145,12 +160,12 @@ class Model(Natural):
 
     def predict(self, X: Any) -> Float[Array, "m ..."]:
         """The predictions at m points, of shape `(m,)` or `(m, outputs)`."""
-        return answer(queries.predict, self, self._query(X))
+        return self._answer(queries.predict, self._query(X))
 
     def variance(self, X: Any) -> Float[Array, "m ..."]:
         """The posterior variance k(x, x) − kₓᵀA⁻¹kₓ, noise excluded, shaped as `predict`."""
         self._require_likelihood("variance")
-        return answer(queries.variance, self, self._query(X))
+        return self._answer(queries.variance, self._query(X))
 
     def predictive(self, X: Any) -> Predictive:
         """The distribution of a new observation of weight 1 at each point, noise included.
@@ -165,16 +180,22 @@ class Model(Natural):
         self._require_likelihood("predictive distribution")
         self._require_one_penalty("predictive")
         Z, loss = self._query(X), cast(self._loss or squared(), self._dtype)
-        spread = answer(
-            queries.point_covariances if loss._is_coupled else queries.variance, self, Z
+        if self.penalty.ndim and not rows_per_point(Z):
+            raise InputError(
+                "This model has a penalty for each output, so predictive takes points, and not "
+                "measurements, whose noise it does not know. Use predict and variance."
+            )
+        spread = self._answer(
+            queries.point_covariances if loss._is_coupled else queries.variance, Z
         )
-        noise = _noise(self.penalty, self._units).reshape(self._outputs)
-        return loss._predictive(answer(queries.predict, self, Z), spread, noise)
+        noise = _noise(self.penalty, self._units)
+        noise = noise if self.penalty.ndim else noise.reshape(self._outputs)
+        return loss._predictive(self._answer(queries.predict, Z), spread, noise)
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
 
-        Softmax couples the outputs, so under it the shape is `(m, outputs, m, outputs)`.
+        Under softmax or a matrix kernel the shape is `(m, outputs, m, outputs)`.
         """
         self._require_likelihood("covariance")
         m = sets.count(Z := self._query(X))
@@ -182,7 +203,7 @@ class Model(Natural):
             self._posterior.numbers_in_covariance(m), f"The covariance of {m:,} points"
         )
         values = answer(queries.covariance, self, Z)
-        return values.swapaxes(1, 2) if values.ndim == 4 else values
+        return values.swapaxes(1, 2) if values.ndim == 4 else by_point(by_point(values, Z, 1), Z)
 
     def sample(self, X: Any, count: int, *, key: PRNGKeyArray | None = None) -> Array:
         """`count` draws from the posterior, noise excluded, of shape `(count, *predict.shape)`."""
@@ -192,7 +213,7 @@ class Model(Natural):
         self._require_memory(numbers, f"Drawing {draws:,} samples at {m:,} points")
         if self.feature_weights is None:
             require_eigh(m, "Draw at fewer points, or use sample_paths.", Z)
-        return answer(queries.sample, self, Z, draws, or_default(key))
+        return by_point(answer(queries.sample, self, Z, draws, or_default(key)), Z, 1)
 
     def sample_paths(
         self, count: int, *, features: int = 1024, key: PRNGKeyArray | None = None
@@ -211,7 +232,11 @@ class Model(Natural):
         self._require_precision()
         self._require_likelihood("sample paths")
         draws, features = whole_number(count, "count", 1), whole_number(features, "features", 1)
-        numbers = (features + 4 * (rows := sets.count(self.points))) * draws * len(self._units)
+        numbers = (
+            (features + 4 * (rows := sets.count(points := self._posterior.points)))
+            * draws
+            * len(self._units)
+        )
         self._require_memory(numbers + features * rows, f"Drawing {draws:,} paths")
         posterior, k = queries.padded(self)._posterior, self.kernel
         drawn = draw(posterior, self.solver, k, self._units, draws, features, or_default(key))
@@ -220,7 +245,7 @@ class Model(Natural):
             raise SolveError(f"The paths of {k} are NaN. {self.solver._variance_failure}")
         coefficients, mean = to_device(resized(coefficients, rows)), vars(self)["mean"]
         return SamplePaths(
-            k, mean, self.points, coefficients, prior, weights, self._outputs, self._columns
+            k, mean, points, coefficients, prior, weights, self._outputs, self._columns
         )
 
     def update(self, X: Any, y: Any, *, weights: Any = None) -> "Model":
@@ -266,7 +291,7 @@ class Model(Natural):
         """
         self._require_precision()
         self._require_one_penalty("reserve")
-        rows = whole_number(rows, "rows", 1)
+        rows = whole_number(rows, "rows", 1) * math.prod(rows_per_point(self._posterior.points))
         if self._rows is not None and not isinstance(self.solver, Nystrom):
             roomy = self._rows.reserved(rows, self.kernel, self._dtype)
             fields = self.kernel, None, None, self.penalty, None, vars(self)["mean"], self._dtype
@@ -303,6 +328,9 @@ class Model(Natural):
     def _restored(self) -> "Model":
         return replace(self, _posterior=self._posterior.restored(self.solver, self.kernel))
 
+    def _answer(self, question: Callable[..., Array], Z: Points) -> Array:
+        return by_point(answer(question, self, Z), Z)
+
     def _shaped(self, values: Array) -> Array:
         """From a last axis of outputs to the shape of a target."""
         return values if self._outputs else values[..., 0]
@@ -321,7 +349,7 @@ class Model(Natural):
             self._loss._require_likelihood(wanted, advice)
 
     def _require_one_penalty(self, method: str) -> None:
-        if self.penalty.ndim:
+        if self.penalty.ndim == 1:
             raise InputError(
                 f"{method} needs a model with one penalty, since new rows have none of their own. "
                 "Give ridge one penalty, and weights for the rows."
@@ -339,9 +367,11 @@ class Model(Natural):
         )
         Z = conform(Z, training, "X", "the training data")
         warn_of_lost_digits(Z, self._dtype, "X", training=training)
-        return Z
+        if isinstance(Z, Measurements):
+            return for_kernel(self.kernel, Z)
+        return Measurements.of_points(Z, outputs_of(self._posterior.points))
 
 
 @compiled
 def _noise(penalty: Array, units: Array) -> Array:
-    return penalty.astype(units.dtype) * units**2
+    return penalty.astype(units.dtype).ravel() * units**2

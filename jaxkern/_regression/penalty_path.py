@@ -12,6 +12,7 @@ from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.spectral import SpectralFactors
 from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._measurements.sets import by_point
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_numbers
 from jaxkern._regression.arguments import as_problem, per_row
@@ -72,7 +73,8 @@ def _path(problem: Problem, penalties: Array) -> tuple[PenaltyPath, Bool[Array, 
         factors = spectrum.shifted(penalty)
         coefficients = poisoned(factors.solve(system.targets), factors.is_definite())
         error = jnp.mean((coefficients / factors.inverse_diagonal()[:, None]) ** 2)
-        return coefficients.reshape(problem.targets.shape), error, jnp.isfinite(error)
+        shaped = by_point(coefficients.reshape(problem.targets.shape), problem.points)
+        return shaped, error, jnp.isfinite(error)
 
     coefficients, errors, ok = jax.lax.map(at_penalty, penalties)
     errors = jnp.where(ok, errors, jnp.inf)

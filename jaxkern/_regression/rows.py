@@ -1,6 +1,6 @@
 """The rows of a model: joining sets of them, and keeping room for more."""
 
-import functools
+import math
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +13,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.constructors import stack
 from jaxkern._measurements.evaluation import gram_diagonal
-from jaxkern._measurements.sets import Measurements
+from jaxkern._measurements.sets import Measurements, plain_points, rows_per_point, with_rows
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast, is_floating, is_integral
 from jaxkern._points.ragged import RaggedSet
@@ -22,6 +22,8 @@ from jaxkern._runtime.padding import resized, to_device
 from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._problem import Problem
+
+_FIELDS = "points", "targets", "weights"
 
 
 class Rows(eqx.Module):
@@ -55,7 +57,7 @@ class Rows(eqx.Module):
 
     def reserved(self, rows: int, k: Kernel, dtype: np.dtype) -> "Rows":
         used = rows_in_use(self.points, self.used, rows)
-        points, targets = resized((self.points, self.targets), rows)
+        points, targets = with_rows(self.points, rows), resized(self.targets, rows)
         return to_device(
             Rows(
                 with_room_for_floats(points, k, dtype),
@@ -69,12 +71,10 @@ class Rows(eqx.Module):
         new = Rows.of(problem)
         if self.used is None:
             join = lambda name: joined(vars(self)[name], vars(new)[name], problem.dtype)
-            return to_device(Rows(join("points"), join("targets"), join("weights")))
+            return to_device(Rows(*map(join, _FIELDS)))
         require_room(self, problem)
-        write = functools.partial(written, start=self.used)
-        return replace(
-            jax.tree.map(write, replace(self, used=None), new), used=self.used + problem.rows
-        )
+        fields = (written(vars(self)[name], vars(new)[name], self.used) for name in _FIELDS)
+        return Rows(*fields, used=self.used + problem.rows)  # type: ignore[misc]
 
 
 def _grows_in_place(posterior: Posterior) -> bool:
@@ -85,35 +85,42 @@ def _grows_in_place(posterior: Posterior) -> bool:
 
 def rows_in_use(points: Points, used: Any, room: int) -> Any:
     """Their count, as an array, if they can be reserved in so much `room`."""
-    if any(map(is_point_set, parts(points))):
+    if any(map(is_point_set, parts(plain_points(points)))):
         raise InputError("reserve needs points that are arrays. Others take update without it.")
     known = int(used) if used is not None and is_concrete(used) else count(points)
     if room < known:
+        known, room = (rows // math.prod(rows_per_point(points)) for rows in (known, room))
         raise InputError(f"The model has {known:,} rows, so it cannot reserve {room:,} in all.")
     return np.asarray(known, np.int32) if used is None else used
 
 
-def written(whole: Array, rows: Array, start: Array) -> Array:
-    return jax.lax.dynamic_update_slice_in_dim(whole, rows.astype(whole.dtype), start, 0)
+def written(whole: Points, rows: Points, start: Array) -> Points:
+    """`whole`, an array or a set of points, with these rows from `start` on."""
+    first = start // math.prod(rows_per_point(whole))
+    write = lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b.astype(a.dtype), first, 0)
+    return jax.tree.map(write, whole, rows)
 
 
 def require_room(posterior: ExactPosterior | Rows, new: Problem) -> None:
     rows, used = count(posterior.points), posterior.used
     needed = new.rows + (int(used) if used is not None and is_concrete(used) else 0)
     if needed > rows:
+        rows, needed = (n // math.prod(rows_per_point(posterior.points)) for n in (rows, needed))
         raise InputError(
             f"The model has room for {rows:,} rows, but {needed:,} are needed. Reserve more."
         )
-    if any(map(is_point_set, parts(new.points))):
+    if any(map(is_point_set, parts(plain_points(new.points)))):
         raise InputError("A model with reserved rows takes only points that are arrays.")
-    for old, part in zip(parts(posterior.points), parts(new.points), strict=True):
+    for old, part in zip(
+        *(parts(plain_points(X)) for X in (posterior.points, new.points)), strict=True
+    ):
         if is_floating(part) and not is_floating(old):
             raise InputError(f"The kernel takes integer points, but X holds {part.dtype}.")
 
 
 def with_room_for_floats(X: Points, k: Kernel, dtype: np.dtype) -> Points:
     """Integer points as floats, so that later rows fit, unless the kernel needs integers."""
-    if not any(map(is_integral, parts(X))):
+    if not any(map(is_integral, parts(plain_points(X)))):
         return X
     floats = jax.tree.map(lambda part: part.astype(dtype), X)
     try:
@@ -125,6 +132,8 @@ def with_room_for_floats(X: Points, k: Kernel, dtype: np.dtype) -> Points:
 
 def joined(X: Points, Z: Points, dtype: np.dtype) -> Points:
     """The rows of `X` and then those of `Z`."""
+    if (outputs := rows_per_point(X)) and rows_per_point(Z):
+        return Measurements.of_points(joined(plain_points(X), plain_points(Z), dtype), outputs)
     if isinstance(X, Measurements) or isinstance(Z, Measurements):
         return cast(stack(X, Z), dtype)
 

@@ -12,13 +12,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._catalogue.featured import from_features
+from jaxkern._combinators.invariance import Invariant
 from jaxkern._errors import InputError
 from jaxkern._kernel.algebra import Scaled, Sum
 from jaxkern._kernel.base import Kernel
 from jaxkern._kernel.transforms import Mapped, Weighted
 from jaxkern._measurements.evaluation import gram_product
 from jaxkern._measurements.gram import finite
-from jaxkern._measurements.sets import example_points
+from jaxkern._measurements.sets import Measurements, example_points, outputs_of
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_row
 from jaxkern._points.coordinates import as_matrix
@@ -34,6 +35,9 @@ from jaxkern._runtime.padding import resized
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.features import fourier
 from jaxkern.features._explicit import without_features
+from jaxkern.outputs._coregional import Coregional
+from jaxkern.outputs._independent import Independent
+from jaxkern.outputs._transform import Operated
 from jaxkern.solvers._dense import Cholesky
 from jaxkern.solvers._low_rank.feature_basis import feature_matrix
 from jaxkern.solvers._posterior import Posterior
@@ -58,6 +62,7 @@ class SamplePaths(Natural):
         X = conform(
             as_row(x, self._columns), example_points(self._points), "x", "the training data"
         )
+        X = Measurements.of_points(X, outputs_of(self._points))
         return finite(_values(self._padded(), X), self._kernel, x=X)
 
     def __repr__(self) -> str:
@@ -81,8 +86,10 @@ def _values(paths: SamplePaths, X: Points) -> Float[Array, "count ..."]:
     values = dot(feature_matrix(paths._prior, X, dtype), flat(paths._weights))
     if paths._coefficients is not None:
         values += gram_product(paths._kernel, X, paths._points, flat(paths._coefficients))
-    values = values.reshape(draws, outputs) + mean_values(paths._mean, X, outputs, dtype)
-    return values.reshape(draws, *paths._outputs)
+    values = (
+        values.reshape(-1, draws, outputs) + mean_values(paths._mean, X, outputs, dtype)[:, None]
+    )
+    return values.swapaxes(0, 1).reshape(draws, *outputs_of(X), *paths._outputs)
 
 
 @compiled
@@ -100,7 +107,7 @@ def draw(
     features_key, weights_key, noise_key = jax.random.split(key, 3)
     first = take(example_points(posterior.points), jnp.arange(1))
     prior = cast(_with_features(k, first, features, features_key), dtype)
-    size = jax.eval_shape(lambda: feature_matrix(prior, first, dtype)).shape[1]
+    size = jax.eval_shape(lambda: feature_matrix(prior, first, dtype)).shape[-1]
     weights = jax.random.normal(weights_key, (size, draws * outputs), dtype)
 
     if not isinstance(posterior, Laplace):
@@ -116,6 +123,11 @@ def draw(
     else:
         raise InputError("Softmax has no sample paths. model.sample draws at given points.")
     if (trend := posterior.trend_in_use) is not None:
+        if k._is_matrix:
+            raise InputError(
+                "A matrix kernel beside a trend has no sample paths. Add the trend to the kernel, "
+                "or draw at given points with model.sample."
+            )
         prior += from_features(trend)
     coefficients, weights = jax.tree.map(lambda a: poisoned(a, posterior.report.ok), drawn)
     return coefficients, prior, weights
@@ -157,11 +169,11 @@ def _with_features(k: Kernel, X: Points, features: int, key: PRNGKeyArray) -> Ke
     """`k`, with random Fourier features in place of each part that has no explicit ones."""
     if without_features(k) is None:
         return k
-    if isinstance(k, Sum):
-        keys = jax.random.split(key, len(k.terms))
-        terms = (_with_features(term, X, features, keys[i]) for i, term in enumerate(k.terms))
-        return replace(k, terms=tuple(terms))
-    if isinstance(k, Scaled | Mapped | Weighted):
+    if isinstance(k, Sum | Independent):
+        keys = jax.random.split(key, len(k._children()))
+        each = (_with_features(part, X, features, keys[i]) for i, part in enumerate(k._children()))
+        return replace(k, **{"terms" if isinstance(k, Sum) else "kernels": tuple(each)})
+    if isinstance(k, Scaled | Mapped | Weighted | Coregional | Operated | Invariant):
         inner = k._map(X) if isinstance(k, Mapped) else X
         return replace(k, kernel=_with_features(k.kernel, inner, features, key))
     try:

@@ -80,7 +80,7 @@ def _model_of(thing: Any) -> Model | None:
 
 def _expansions(thing: Any) -> list[tuple[Kernel, Points, np.dtype]]:
     if (model := _model_of(thing)) is not None:
-        return [(model.kernel, model.points, model._dtype)]
+        return [(model.kernel, model._posterior.points, model._dtype)]
     if isinstance(thing, SamplePaths):
         return [(thing._kernel, thing._points, thing._weights.dtype)]
     pieces = thing._pieces if isinstance(thing, Function) else ()

@@ -62,9 +62,13 @@ class Holdout(Natural):
         else:
             if model._loss._has_scale:
                 model._require_one_penalty(f"holdout under {model._loss}")
-            f, table = (values.reshape(len(targets), -1) for values in (predicted, targets))
+            rows = targets.size if k._is_matrix else len(targets)  # Each output is then a row.
+            f, table = (values.reshape(rows, -1) for values in (predicted, targets))
             require_domain(model._loss, self.targets.reshape(table.shape), "y_val")
-            own, penalty = cast((model._loss, jnp.mean(model.penalty)), f.dtype)
+            penalty = jnp.mean(model.penalty)
+            if model.penalty.ndim == 2:
+                penalty = jnp.tile(model.penalty.T, (rows // model.penalty.size, 1))
+            own, penalty = cast((model._loss, penalty), f.dtype)
             losses = own._score(f, table, jnp.ones_like(f[:, :1]), penalty)
         return one_number(jnp.mean(losses), predicted.dtype, "The loss")
 

@@ -41,7 +41,7 @@ class Coregional(Pointwise):
         return values[0][..., None, None] * matrix
 
 
-@Amplitudes.leaf.register  # type: ignore[attr-defined]
+@Amplitudes.leaf.register(Coregional)  # type: ignore[attr-defined]
 def _rescale(reading: Amplitudes, k: Coregional) -> Rescale:
     factor, diagonal = vars(k)["factor"], vars(k)["diagonal"]
     if factor.frozen or not is_free_amplitude(diagonal):

@@ -45,7 +45,7 @@ class Independent(Pointwise):
         return call("independent", *self.kernels)
 
 
-@Amplitudes.leaf.register  # type: ignore[attr-defined]
+@Amplitudes.leaf.register(Independent)  # type: ignore[attr-defined]
 def _rescale(reading: Amplitudes, k: Independent) -> Rescale:
     parts: list[Any] = list(map(reading, k.kernels))
 

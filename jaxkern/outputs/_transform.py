@@ -103,7 +103,7 @@ class DivergenceFree(CurlFree):
         return jnp.trace(curvature) * np.eye(len(curvature), dtype=curvature.dtype) - curvature.T
 
 
-@Amplitudes.leaf.register  # type: ignore[attr-defined]
+@Amplitudes.leaf.register(Operated)  # type: ignore[attr-defined]
 def _rescale(reading: Amplitudes, k: Operated) -> Rescale:
     inner = reading(k.kernel)
     return reading.mapped(k, inner and (lambda shift: inner(jnp.mean(shift))))

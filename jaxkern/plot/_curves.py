@@ -71,7 +71,7 @@ def model(
             ax.fill_between(along, *bands[:, :, output], label=once(band_name), **style)
         if data is not None:
             x, targets = data[0][:, place], data[1][:, output]
-            is_in_view = (along[0] <= x) & (x <= along[-1])
+            is_in_view = (along[0] <= x) & (x <= along[-1]) & ~np.isnan(targets)
             crowd = np.sqrt(max(1, is_in_view.sum()))
             style = {"markersize": np.clip(60 / crowd, 2, 8), "alpha": np.clip(25 / crowd, 0.1, 1)}
             style["color"] = "black" if is_single else colour

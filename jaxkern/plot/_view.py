@@ -94,15 +94,24 @@ class View(NamedTuple):
 def training_values(
     model: Model,
 ) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, "n q"]] | None:
-    """The rows that observed plain values. A Nyström model keeps none."""
+    """The rows that observed plain values. A Nyström model keeps none.
+
+    Under a matrix kernel a row has one output, and is NaN in the others.
+    """
     if (data := kept_rows(model)) is None:
         return None
     rows, targets, tables, values = Measurements.of(data.points), np.asarray(data.targets), [], []
     for kind, (own, is_own) in zip(rows.kinds, rows.locate(jnp.arange(len(rows))), strict=True):
         if kind.are_values:
             is_shown = np.asarray(is_own & (data.weights > 0))
-            tables.append(as_table(kind.points)[np.asarray(own)[is_shown]])
-            values.append(targets[is_shown])
+            sites, outputs = np.divmod(np.asarray(own)[is_shown], kind.width)
+            tables.append(as_table(kind.points)[sites])
+            is_read = outputs[:, None, None] == np.arange(kind.width)[:, None]
+            values.append(
+                np.where(is_read, targets[is_shown, None], np.nan).reshape(
+                    len(sites), kind.width * targets.shape[1]
+                )
+            )
     return (np.vstack(tables), np.vstack(values)) if tables else None
 
 
@@ -115,8 +124,8 @@ def kept_rows(model: Model) -> Rows | None:
     targets, q = posterior.targets, len(model._units)
     if posterior is not outer:  # The basis of the trend follows the targets.
         targets = targets[:, :q] + dot(targets[:, q:], outer.start)
-    mean = mean_values(model.mean, model.points, q, posterior.dtype)
-    return Rows(model.points, targets + mean, posterior.system(model.kernel).root_weights())
+    mean = mean_values(model.mean, outer.points, q, posterior.dtype)
+    return Rows(outer.points, targets + mean, posterior.system(model.kernel).root_weights())
 
 
 def values_at(thing: Any, X: Points, *, deviation: bool = False) -> Float[np.ndarray, "m q"]:

@@ -100,14 +100,16 @@ def _rounding(system: System) -> Float[Array, " n"]:
 
 
 def _matrix(system: System, absent_entry: Any) -> Float[Array, "n n"]:
-    block, penalties = system.weighted_entries(), system.penalties(absent_entry)
+    penalties = system.penalties(absent_entry)
 
-    def penalised(rows: Array, columns: Array) -> Array:
+    def penalised(block: Array, rows: Array, columns: Array) -> Array:
         """Within the tiles, this costs no further pass over the matrix."""
         is_diagonal = rows[:, None] == columns[None, :]
-        return block(rows, columns) + jnp.where(is_diagonal, penalties[rows, None], 0)
+        return block + jnp.where(is_diagonal, penalties[rows, None], 0)
 
-    return tiles.assemble_symmetric(penalised, system.rows)
+    return tiles.assemble_symmetric(
+        tiles.adjusted(system.weighted_entries(), penalised), system.rows
+    )
 
 
 class StoredGram(Gram):

@@ -16,6 +16,7 @@ from jaxkern._linalg.cholesky import Triangle
 from jaxkern._linalg.factorization import InverseForm
 from jaxkern._linalg.spectral import square_root
 from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product
+from jaxkern._measurements.sets import with_rows
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count
@@ -169,7 +170,7 @@ class ExactPosterior(Posterior):
         if rows == len(self.targets) and self.weights is not None:
             return self
         weights = np.ones(len(self.targets), self.dtype) if self.weights is None else self.weights
-        points, penalty = resized((self.points, self.penalty), rows)
+        points, penalty = with_rows(self.points, rows), resized(self.penalty, rows)
         zeroed = resized((self.coefficients, self.targets, weights), rows, 0)
         inverse = None
         if isinstance(

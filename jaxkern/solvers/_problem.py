@@ -12,7 +12,15 @@ from jaxtyping import Array, Bool, Float
 
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Entries, Kernel
+from jaxkern._kernel.tiles import adjusted
 from jaxkern._measurements.evaluation import entries, gram_diagonal, measure, measure_one
+from jaxkern._measurements.sets import (
+    Measurements,
+    output_numbers,
+    outputs_of,
+    plain_points,
+    rows_per_point,
+)
 from jaxkern._parameters.stored import Stored, replace
 from jaxkern._points.conversion import Numbers
 from jaxkern._points.precision import cast
@@ -28,7 +36,7 @@ class _Rows(eqx.Module):
     kernel: Kernel
     points: Points
     targets: Any
-    penalty: Any  # One number, or one for each row.
+    penalty: Any  # One number, or one for each row; in a `Problem` also `(1, q)`, by output.
     weights: Any  # `None` if all are 1.
 
     @property
@@ -46,7 +54,7 @@ class _Rows(eqx.Module):
         if not is_concrete(rows):
             fields = jax.tree.map(jnp.asarray, fields)
         points, targets, weights = take(fields[:3], rows)
-        penalty = fields[3][rows] if np.ndim(fields[3]) else fields[3]
+        penalty = fields[3][rows] if np.ndim(fields[3]) == 1 else fields[3]
         return replace(self, points=points, targets=targets, weights=weights, penalty=penalty)
 
     def take_padded(self, rows: Any) -> Self:
@@ -99,7 +107,7 @@ class System(_Rows):
         if self.weights is None:
             return block
         roots = self.root_weights()
-        return lambda i, j: block(i, j) * (roots[i, None] * roots[None, j])
+        return adjusted(block, lambda values, i, j: values * (roots[i, None] * roots[None, j]))
 
 
 class Problem(_Rows):
@@ -115,6 +123,34 @@ class Problem(_Rows):
     def factors(self) -> int:
         """Under a loss each output has its own weights."""
         return 1 if self.loss is None else math.prod(self.targets.shape[1:])
+
+    @property
+    def point_count(self) -> int:
+        """The rows of the user's X. Under a matrix kernel each point has several rows here."""
+        return count(plain_points(self.points))
+
+    def take_points(self, numbers: Any) -> Self:
+        """As `take`, for the rows of the user's X."""
+        if not (outputs := rows_per_point(self.points)):
+            return self.take(numbers)
+        xp, points = array_module(numbers), plain_points(self.points)
+        rows = (outputs[0] * numbers[:, None] + xp.arange(outputs[0])[None, :]).ravel()
+        points = take(
+            points if is_concrete(numbers) else jax.tree.map(jnp.asarray, points), numbers
+        )
+        return replace(
+            replace(self, points=None).take(rows), points=Measurements.of_points(points, outputs)
+        )
+
+    def present_points(self) -> np.ndarray:
+        """The rows of the user's X that have a weight not known to be 0."""
+        return np.unique(self.present_rows() // (self.rows // self.point_count))
+
+    def row_penalties(self) -> Any:
+        """The penalty as one number, or one for each row."""
+        if np.ndim(self.penalty) < 2:
+            return self.penalty
+        return jnp.asarray(self.penalty)[0, output_numbers(self.points)]
 
     def present_rows(self) -> np.ndarray:
         """The rows whose weight is not known to be 0."""
@@ -136,7 +172,7 @@ class Problem(_Rows):
         targets = jnp.asarray(self.targets, self.dtype).reshape(self.rows, -1)
         targets = targets if self.loss is None else self.loss._latent(targets)
         kernel = kernel if self.trend is None else cast(self.trend, self.dtype).definite(kernel)
-        penalty = jnp.asarray(self.penalty, self.dtype)
+        penalty = jnp.asarray(self.row_penalties(), self.dtype)
         weights = None if self.weights is None else jnp.asarray(self.weights, self.dtype)
         # Traced values could not be checked, so bad ones must make the solve fail.
         is_valid = jnp.all(penalty >= 0) & (True if weights is None else jnp.all(weights >= 0))
@@ -149,13 +185,22 @@ def mean_values(
     mean: Array | Callable[[Point], Array], X: Points, outputs: int, dtype: np.dtype
 ) -> Float[Array, "n q"]:
     """What each row of `X` reads from the prior mean."""
-    if callable(mean):
+    if vector := outputs_of(X):
+        as_vector = lambda value: _with_outputs(jnp.ravel(jnp.asarray(value, dtype)), *vector)
+        values = measure(lambda x: as_vector(mean(x) if callable(mean) else mean), X, dtype)[
+            :, None
+        ]
+    elif callable(mean):
         values = measure(lambda x: jnp.ravel(jnp.asarray(mean(x), dtype)), X, dtype)
     else:
         values = measure_one(X, dtype)[:, None] * jnp.ravel(jnp.asarray(mean, dtype))[None, :]
-    if values.shape[1] not in (1, outputs):
+    return _with_outputs(values, outputs)
+
+
+def _with_outputs(values: Array, outputs: int) -> Array:
+    if values.shape[-1] not in (1, outputs):
         raise InputError(
-            f"The mean gives {values.shape[1]} values for a point, but y has {outputs} "
+            f"The mean gives {values.shape[-1]} values for a point, but y has {outputs} "
             f"output{'s' * (outputs != 1)}. Give one value, or one for each output."
         )
-    return jnp.broadcast_to(values, (count(X), outputs))
+    return jnp.broadcast_to(values, (*values.shape[:-1], outputs))

@@ -88,6 +88,11 @@ def equation():
     return jk.pde.solve(jk.gaussian(0.5), [growth, start], penalty=1e-4)
 
 
+def coregional():
+    k, y = jk.outputs.coregional(jk.gaussian(), 2), np.column_stack([Y, X**2])
+    return jk.ridge(k, X, y, [[0.1, 0.2]], weights=WEIGHTS, trend=1)
+
+
 def system():
     turning = jk.pde.equation(lambda u, x: jax.jacfwd(u)(x) - jnp.array([u(x)[1], -u(x)[0]]), X / 3)
     start = jk.pde.equation(lambda u, x: u(x) - jnp.array([0, 1]), [0.0])
@@ -152,6 +157,7 @@ MODELS = {
     ),
     "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
     "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),
+    "outputs": Specimen(coregional, lambda model: [*posterior(model), model.trend_weights]),
     "system": Specimen(system, lambda model: [model.function(0.3), model.coefficients]),
     "classifier": Specimen(
         lambda: jk.classify(jk.strings.weighted_degree(2), texts(), list("aébaéa"), steps=2),

@@ -13,7 +13,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import Triangle
 from jaxkern._measurements.evaluation import measure
-from jaxkern._measurements.sets import Measurements, example_points
+from jaxkern._measurements.sets import Measurements, example_points, outputs_of
 from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import hold_function
 from jaxkern._points.conversion import whole_number
@@ -21,7 +21,7 @@ from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.precision import cast, or_use_float64, to_floating
 from jaxkern._points.sets import Points, count, is_point_set, parts, take
 from jaxkern._regression.trend.anchoring import needed_degree
-from jaxkern._regression.trend.basis import OwnTrend, Polynomial, Trend, exponents
+from jaxkern._regression.trend.basis import ForEachOutput, OwnTrend, Polynomial, Trend, exponents
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
 from jaxkern._runtime.memory import require_memory
@@ -84,6 +84,11 @@ def _orthonormal(
         trend = _polynomial(given, needed, X, weights, unset)
     else:
         trend = OwnTrend(unset, cast(given, dtype))
+    if outputs := outputs_of(X):
+        functions = jax.eval_shape(lambda: measure(trend.unmixed, example_points(X), dtype)).shape[
+            1
+        ]
+        trend = ForEachOutput(unset, replace(trend, mix=jnp.eye(functions, dtype=dtype)), *outputs)
     values = jax.lax.stop_gradient(measure(trend.unmixed, X, dtype))
     size, values = values.shape[1], safe_sqrt(weights / weights.sum())[:, None] * values
     upper = jnp.linalg.qr(jnp.pad(values, [(0, max(0, size - len(values))), (0, 0)]), mode="r")

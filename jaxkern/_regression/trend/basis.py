@@ -114,6 +114,28 @@ class Polynomial(Trend):
         return k if self.nodes is None else Anchored(k, self.nodes, self.cardinal)
 
 
+class ForEachOutput(Trend):
+    """A copy of a trend for each output of a matrix kernel. The outputs vary fastest."""
+
+    trend: Trend  # Its own `mix` is the identity.
+    count: int = eqx.field(static=True)
+
+    @property
+    def given(self) -> Any:
+        return self.trend.given
+
+    def unmixed(self, x: Point) -> Float[Array, "q p"]:
+        values = self.trend.unmixed(x)
+        return jnp.kron(values[None, :], jnp.eye(self.count, dtype=values.dtype))
+
+    def raw_weights(self, weights: Float[Array, "p q"]) -> Float[Array, "p q"]:
+        by_function = super().raw_weights(weights).reshape(len(self.trend.mix), -1)
+        return self.trend.raw_weights(by_function).reshape(weights.shape)
+
+    def log_volume(self) -> Scalar:
+        return super().log_volume() + self.count * self.trend.log_volume()
+
+
 def monomials(columns: int, degree: int) -> np.ndarray:
     """The columns that each monomial multiplies, padded with `columns`, which stands for 1."""
     each = (itertools.combinations_with_replacement(range(columns), n) for n in range(degree + 1))

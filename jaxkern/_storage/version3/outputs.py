@@ -5,6 +5,7 @@ from typing import Any
 from jaxkern._combinators.invariance import Invariant
 from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.stored import replace
+from jaxkern._regression.trend.basis import ForEachOutput
 from jaxkern._storage.fields import Decoder, decoder
 from jaxkern.outputs._coregional import Coregional
 from jaxkern.outputs._independent import Independent
@@ -26,6 +27,7 @@ DECODERS: dict[str, Decoder] = {
     "outputs.transform": decoder(Transformed, "kernel", "op"),
     "outputs.curl_free": decoder(CurlFree, "kernel"),
     "outputs.divergence_free": decoder(DivergenceFree, "kernel"),
+    "outputs.trend": decoder(ForEachOutput, "mix", "trend", "count"),
     "outputs.functionals": _of_vector,
     "outputs.points": _points,
 }

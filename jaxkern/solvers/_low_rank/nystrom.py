@@ -14,7 +14,8 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import Triangle
 from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._measurements.gram import diagonal
-from jaxkern._measurements.sets import Measurements
+from jaxkern._measurements.outputs import for_kernel
+from jaxkern._measurements.sets import Measurements, plain_points
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_points, whole_number
@@ -54,7 +55,8 @@ class Nystrom(Solver):
     variance and the bound account for that too.
 
     Args:
-        centers: The points, or how many rows to draw at random; all rows if there are fewer.
+        centers: The points, or how many rows to draw at random; all rows if there are fewer. Under
+            a matrix kernel each centre has all the outputs.
         learn_centers: Whether `learn` moves them.
         key: The source of the draw.
         mesh: A `jax.sharding.Mesh` over whose devices and hosts the rows are split.
@@ -89,7 +91,7 @@ class Nystrom(Solver):
     @property
     def centers(self) -> Any:
         """The count or the points; in a model's solver, always the points."""
-        return self._count if self._points is None else self._points
+        return self._count if self._points is None else plain_points(self._points)
 
     @property
     def _is_learned(self) -> bool:
@@ -97,7 +99,9 @@ class Nystrom(Solver):
 
     def __repr__(self) -> str:
         options = {name: vars(self)[name] for name in ("learn_centers", "mesh") if vars(self)[name]}
-        return call("Nystrom", self._count, **options)
+        return call(
+            "Nystrom", self._count if self._points is None else count(self.centers), **options
+        )
 
     def _matched_to(self, columns: ColumnNames) -> Self:
         if self._points is None:
@@ -109,24 +113,26 @@ class Nystrom(Solver):
         )
 
     def _configured(self, problem: Problem) -> Self:
-        size = min(self._count, problem.rows) if self._points is None else self._count
+        if self._points is None:
+            centres = _draw(problem, self._count, self._key)
+        else:
+            centres = conform(self.centers, plain_points(problem.points), "centers", "X")
+            warn_of_lost_digits(
+                centres, problem.dtype, "centers", training=plain_points(problem.points)
+            )
+        if self.learn_centers:
+            if all(map(is_point_set, parts(centres))):
+                raise InputError("Only centres made of numbers can be learned. Drop learn_centers.")
+            centres = to_floating(centres, jnp.result_type(float))
+        size = count(centres := for_kernel(problem.kernel, centres))
         require_memory(
             _MATRICES * size**2 * problem.dtype.itemsize,
             f"Nystrom with {size:,} centres",
             "Use fewer centres, or jk.solvers.ConjugateGradient(), which needs only O(n) memory.",
             problem,
         )
-        if self._points is None:
-            centres = _draw(problem, size, self._key)
-        else:
-            centres = conform(self._points, problem.points, "centers", "X")
-            warn_of_lost_digits(centres, problem.dtype, "centers", training=problem.points)
         if isinstance(centres, Measurements) and is_concrete(centres):
             centres = centres.compacted()
-        if self.learn_centers:
-            if all(map(is_point_set, parts(centres))):
-                raise InputError("Only centres made of numbers can be learned. Drop learn_centers.")
-            centres = to_floating(centres, jnp.result_type(float))
         centres = self._devices.place(jax.tree.map(jnp.asarray, centres))
         return replace(self, _count=count(centres), _points=centres, _columns=(), _key=None)
 
@@ -182,7 +188,7 @@ class Nystrom(Solver):
         jitter = usual_jitter(self._count) * np.finfo(problem.dtype).eps * variance
         weights = 1 if problem.weights is None else np.asarray(problem.weights)
         if (
-            excess := np.mean(jitter * weights / np.asarray(problem.penalty)) / 2
+            excess := np.mean(jitter * weights / np.asarray(problem.row_penalties())) / 2
         ) > _DOUBTFUL_EXCESS:
             warn(
                 f"The penalty is so near the rounding of the kernel that the bound may be off by "
@@ -217,14 +223,15 @@ def _require_gradient_memory(primals: Any, tangents: Any) -> tuple[Triangle, Tri
 
 def _draw(problem: Problem, number: int, key: PRNGKeyArray | None) -> Points:
     """One random row from each of `number` equal stretches: distinct, and O(number) work."""
-    present: Any = None if problem.weights is None else problem.present_rows()
-    pool = problem.rows if present is None else len(present)
+    present: Any = None if problem.weights is None else problem.present_points()
+    pool = problem.point_count if present is None else len(present)
     number = min(number, pool)
     edges = np.arange(number + 1, dtype=np.int64) * pool // number
     with jax.ensure_compile_time_eval():
         rows: Any = jax.random.randint(or_default(key), (number,), edges[:-1], edges[1:], jnp.int32)
     xp = array_module(rows)
-    return problem.take(xp.asarray(rows) if present is None else xp.asarray(present)[rows]).points
+    chosen = xp.asarray(rows) if present is None else xp.asarray(present)[rows]
+    return plain_points(problem.take_points(chosen).points)
 
 
 class NystromFactor(LowRankFactor):
@@ -284,7 +291,7 @@ _add = compiled(Sums.plus)
 
 @compiled
 def _updated(solver: Nystrom, old: NystromPosterior, problem: Problem) -> Posterior:
-    system, upper = problem.system(), old.posterior.upper
+    system, upper = with_one_penalty(problem.system(), old.penalty), old.posterior.upper
     basis = CentreBasis(len(upper), old.points, old.prior, False)
     new, matrix = sum_rows(system, basis, solver._devices), dot(upper.T, upper)
     moments = matrix - old.penalty * jnp.eye(len(upper), dtype=upper.dtype) + new.moments(basis)

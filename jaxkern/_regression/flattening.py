@@ -1,0 +1,68 @@
+"""From the `(n, q)` arguments of a matrix kernel to the flat rows that a solver sees."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.sets import plain_points, rows_per_point
+from jaxkern._parameters.stored import natural
+from jaxkern._points.conversion import Numbers, as_numbers
+from jaxkern._points.sets import Points, count
+from jaxkern._runtime.tracing import array_module, is_concrete
+
+
+def flat_targets(k: Kernel, y: Any, weights: Numbers | None, X: Points) -> Any:
+    """`y` with a row for each of `X`. Where the flat `weights` are 0, it may be NaN."""
+    y = y if weights is None else _without_absent(y, weights)
+    if not (outputs := rows_per_point(X)):
+        return y
+    targets, shape = as_numbers(y, "y"), (count(plain_points(X)), *outputs)
+    if targets.shape != shape and (*targets.shape, 1) != shape:
+        raise InputError(
+            f"{k} has {shape[1]} outputs and X has {shape[0]} rows, so y must have shape {shape}, "
+            f"but it has shape {targets.shape}. Give a missing target a weight of 0."
+        )
+    return targets.ravel()
+
+
+def flat_values(value: Any, name: str, X: Points) -> Any:
+    """Numbers for each point, each output or both, as one for each row of `X`."""
+    if not (outputs := rows_per_point(X)) or not (values := as_numbers(natural(value), name)).ndim:
+        return value
+    n, q = count(plain_points(X)), *outputs
+    if values.shape not in ((n,), (n, 1), (1, q), (n, q)):
+        raise InputError(
+            f"{name} must be one number, or have shape ({n},) for the points, (1, {q}) for the "
+            f"outputs or ({n}, {q}) for both, but it has shape {values.shape}."
+        )
+    return array_module(values).broadcast_to(values.reshape(len(values), -1), (n, q)).ravel()
+
+
+def is_by_output(value: Any, X: Points) -> bool:
+    """Whether `value` has one number for each output at the points `X`."""
+    outputs = rows_per_point(X)
+    return bool(outputs) and as_numbers(natural(value), "penalty").shape == (1, *outputs)
+
+
+def _without_absent(y: Any, weights: Numbers) -> Any:
+    """`y`, with 0 for what is missing in a row of weight 0. Other faults are left to be found."""
+    try:
+        values = jnp.asarray(y) if not is_concrete(y) else np.ma.filled(_floats(y), np.nan)
+    except (TypeError, ValueError):
+        return y
+    if not values.ndim or values.size % len(weights):
+        return y
+    if is_concrete(values) and np.isfinite(values).all():
+        return y
+    xp, table = array_module((values, weights)), values.reshape(len(weights), -1)
+    return xp.where((xp.asarray(weights)[:, None] == 0) & ~xp.isfinite(table), 0, table).reshape(
+        values.shape
+    )
+
+
+def _floats(y: Any) -> np.ndarray:
+    values = np.asanyarray(y)
+    return values.astype(float) if values.dtype == object else values
