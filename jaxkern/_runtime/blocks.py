@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -81,3 +82,18 @@ def host_blocks(array: np.ndarray) -> Iterator[slice]:
     """Slices that cover the rows of a host array, each small enough to copy."""
     step = max(1, _HOST_BLOCK_ENTRIES // max(1, math.prod(array.shape[1:])))
     return (slice(start, start + step) for start in range(0, len(array), step))
+
+
+def map_columns(fn: Callable[..., PyTree], *tables: Array) -> PyTree:
+    """`fn` of each column of the tables in turn, compiled once. Its arrays gain a leading axis."""
+    if tables[0].shape[1] == 1:
+        stack = lambda leaf: leaf[None] if eqx.is_array(leaf) else leaf
+        return jax.tree.map(stack, fn(*(table[:, 0] for table in tables)))
+    rest = []
+
+    def arrays_of(columns: list[Array]) -> PyTree:
+        arrays, others = eqx.partition(fn(*columns), eqx.is_array)
+        rest.append(others)
+        return arrays
+
+    return eqx.combine(jax.lax.map(arrays_of, [table.T for table in tables]), rest[0])

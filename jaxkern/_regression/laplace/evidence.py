@@ -1,7 +1,6 @@
 """The marginal likelihood and the leave-one-out predictions under a loss, from its mode."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
@@ -16,6 +15,8 @@ from jaxkern._regression.trend.posterior import Restriction, log_det_of_weights
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern.losses._base import Table
+from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._problem import System
 from jaxkern.solvers._report import Report
 
 _NUMBERS_PER_BLOCK = 2**24
@@ -24,16 +25,22 @@ _NUMBERS_PER_BLOCK = 2**24
 def negative_log_likelihood(mode: Mode, key: PRNGKeyArray | None) -> tuple[Scalar, Report]:
     """Σ loss + ½ aᵀK a + ½ log det(I + W K) (Rasmussen and Williams 2006, equation 3.32)."""
     seen, trend, working = mode.observations, mode.trend, Working.at(mode)
-    factors = working.factors()
-    log_det: Any = sum(factor.log_det(key) + factor.missed_variance() for factor in factors)
+
+    def of_factor(factor: Factor) -> Scalar:
+        value = factor.log_det(key) + factor.missed_variance()
+        if trend is None or seen.loss._is_coupled:
+            return value
+        return value + Restriction.of(factor, mode.basis).log_det(trend)
+
     if seen.loss._is_coupled:
-        shared = working.coupled(factors)[1]
-        sets = len(factors) - 1
-        log_det += (
+        factors = working.listed(mode.gram.factor)
+        shared, sets = working.coupled(factors)[1], len(factors) - 1
+        log_det = (
             shared.log_determinant() if trend is None else log_det_of_weights(shared, trend, sets)
         )
-    elif trend is not None:
-        log_det += sum(Restriction.of(factor, mode.basis).log_det(trend) for factor in factors)
+        log_det += sum(map(of_factor, factors))
+    else:
+        log_det = working.each(lambda system: of_factor(mode.gram.factor(system))).sum()
     norm = jnp.sum(mode.expansion.coefficients * mode.expansion.values)
     return seen.total(mode.f) + seen.constant() + (norm + log_det) / 2, mode.report([])
 
@@ -46,18 +53,21 @@ def left_out(mode: Mode) -> tuple[Table, Report]:
     # A row's variance is read from how far its diagonal is from 1, which a tiny weight would lose.
     least = math.sqrt(jnp.finfo(f.dtype).eps) / seen.prior_variance
     weights = jnp.where(seen.present, jnp.maximum(seen.step_weights(f), least), 0)
-    columns = []
-    for factor in Working.at(mode, weights).factors():
-        columns.append(factor.inverse_diagonal())
-        if mode.trend is not None:
-            columns[-1] -= Restriction.of(factor, mode.basis).inverse_diagonal()
-    variances = (1 / jnp.stack(columns, axis=1) - 1) / jnp.where(seen.present, weights, 1)
+
+    def inverse_diagonal(system: System) -> Array:
+        diagonal = (factor := mode.gram.factor(system)).inverse_diagonal()
+        if mode.trend is None:
+            return diagonal
+        return diagonal - Restriction.of(factor, mode.basis).inverse_diagonal()
+
+    diagonals = Working.at(mode, weights).each(inverse_diagonal).T
+    variances = (1 / diagonals - 1) / jnp.where(seen.present, weights, 1)
     return f + variances * seen.gradient(f), mode.report([])
 
 
 def _left_out_coupled(mode: Mode) -> tuple[Table, Report]:
     working, system = Working.at(mode), mode.gram.system
-    factors = working.factors()
+    factors = working.listed(mode.gram.factor)
     parts = tuple(factor.posterior() for factor in factors)
     coupling = working.coupled(factors)[0]
     posterior = Laplace(parts[0].points, None, parts[0].report, parts, coupling)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import map_columns
 from jaxkern.losses._base import Table
 from jaxkern.solvers._gram import Gram
 
@@ -54,6 +55,14 @@ class Ridge:
         each = [solve(r[:, c, None], moments[:, c, None]) for c, solve in enumerate(self.outputs)]
         joined = jax.tree.map(lambda *columns: jnp.hstack(columns), *each)
         return joined.centred() if self.is_coupled else joined
+
+
+def solve_once(gram: Gram, weights: Table, basis: Array, r: Table, moments: Array) -> Expansion:
+    """`Ridge` for one right side. It holds, and compiles, one factor for any number of outputs."""
+    one = lambda weights, r, moments: _for_output(gram, weights, basis)(
+        r[:, None], moments[:, None]
+    )
+    return jax.tree.map(lambda part: part[:, :, 0].T, map_columns(one, weights, r, moments))
 
 
 def _for_output(gram: Gram, weights: Array, basis: Array) -> Callable[[Array, Array], Expansion]:

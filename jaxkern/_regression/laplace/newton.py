@@ -14,7 +14,7 @@ from jaxkern._kernel.base import Scalar
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
 from jaxkern._regression.laplace.line_search import step_length
-from jaxkern._regression.laplace.linearised import Expansion, Ridge, conjugate_gradients
+from jaxkern._regression.laplace.linearised import Expansion, Ridge, conjugate_gradients, solve_once
 from jaxkern._regression.laplace.observations import Observations
 from jaxkern._regression.trend.basis import Trend, least_squares
 from jaxkern._runtime.arithmetic import dot
@@ -89,10 +89,10 @@ def _minimise(
         f = state.expansion.at_rows(basis)
         gradient, hessian = jax.linearize(lambda f: seen.gradient(f, blur), f)
         weights, r = seen.step_weights(f, blur), -gradient - a
-        ridge = Ridge(gram, weights, basis, loss._is_coupled)
         if loss._is_plain:
-            step = ridge(r)
+            step = solve_once(gram, weights, basis, r, 0 * state.expansion.trend_weights)
         else:  # The nearer the mode, the more exact the step, which keeps the convergence fast.
+            ridge = Ridge(gram, weights, basis, loss._is_coupled)
             step = conjugate_gradients(ridge, hessian, r, lambda rho: jnp.clip(rho, eps, 0.01))
         change = step.at_rows(basis)
         decrement = jnp.sum(r * change)
@@ -149,13 +149,16 @@ def _with_derivative(seen: Observations, gram: Gram, basis: Array, found: Expans
 
     def solve(_: Any, flat: Array) -> Array:
         b, hessian = unravel(flat), jax.linearize(fixed.gradient, f)[1]
-        ridge = Ridge(fixed_gram, fixed.step_weights(f), fixed_basis, loss._is_coupled)
-        r, is_exact = b.values - hessian(b.coefficients), loss._is_plain and not gram.is_rough
-        x: Any = None
-        if is_exact or basis.shape[1]:
-            x = ridge(r, dot(fixed_basis.T, b.values) - b.trend_weights)
-        if not is_exact:
-            x = conjugate_gradients(ridge, hessian, r, lambda _: _REDUCTION[r.dtype.itemsize], x)
+        weights, r = fixed.step_weights(f), b.values - hessian(b.coefficients)
+        moments = dot(fixed_basis.T, b.values) - b.trend_weights
+        if loss._is_plain and not gram.is_rough:
+            x = solve_once(fixed_gram, weights, fixed_basis, r, moments)
+        else:
+            ridge = Ridge(fixed_gram, weights, fixed_basis, loss._is_coupled)
+            start = ridge(r, moments) if basis.shape[1] else None
+            x = conjugate_gradients(
+                ridge, hessian, r, lambda _: _REDUCTION[r.dtype.itemsize], start
+            )
         return ravel_pytree(x._replace(values=x.values + b.coefficients))[0]
 
     tangent_solve = lambda linear, b: jax.lax.custom_linear_solve(linear, b, solve, symmetric=True)

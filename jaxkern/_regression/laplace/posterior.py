@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import CholeskyFactors
@@ -16,10 +17,12 @@ from jaxkern._regression.laplace.coupling import Coupling
 from jaxkern._regression.laplace.newton import Mode
 from jaxkern._regression.trend.posterior import TrendPosterior, raw_weights, with_basis
 from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import map_columns
 from jaxkern._runtime.guarded import poisoned, reciprocal
 from jaxkern.losses._base import Table
 from jaxkern.solvers._factor import Factor
 from jaxkern.solvers._low_rank.factor import LowRankFactor
+from jaxkern.solvers._low_rank.gram import LowRankGram
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._problem import System
 from jaxkern.solvers._protocol import Solver
@@ -30,42 +33,45 @@ class Working(NamedTuple):
 
     mode: Mode
     weights: Table
-    systems: list[System]  # Their targets leave the trend out.
+    targets: Table  # They leave the trend out.
 
     @classmethod
     def at(cls, mode: Mode, weights: Table | None = None) -> "Working":
         seen, f = mode.observations, mode.f
         weights = seen.posterior_weights(f) if weights is None else weights
-        targets = mode.expansion.values - seen.gradient(f) * reciprocal(weights)
-        columns = range(weights.shape[1])
-        systems = [mode.gram.weighted(weights[:, c], targets[:, c, None]) for c in columns]
-        return cls(mode, weights, systems)
+        return cls(mode, weights, mode.expansion.values - seen.gradient(f) * reciprocal(weights))
 
-    def factors(self) -> list[Factor]:
-        return list(map(self.mode.gram.factor, self.systems))
+    def each(self, fn: Callable[[System], PyTree]) -> PyTree:
+        """`fn` of the system of each output, stacked."""
+        system = lambda weights, targets: self.mode.gram.weighted(weights, targets[:, None])
+        return map_columns(lambda *columns: fn(system(*columns)), self.weights, self.targets)
+
+    def listed(self, fn: Callable[[System], Any]) -> list[Any]:
+        stacked = self.each(fn)
+        pick = lambda c: jax.tree.map(lambda a: a[c] if eqx.is_array(a) else a, stacked)
+        return list(map(pick, range(self.weights.shape[1])))
 
     def coupled(self, factors: list[Factor]) -> tuple[Coupling, CholeskyFactors]:
         coupling = Coupling(self.mode.trend, self.mode.expansion.trend_weights)
         if not isinstance(factors[0], LowRankFactor):
             return coupling.through_offsets(factors)
         parts = [factor.posterior() for factor in factors]
-        return coupling.through_features(parts, self.systems[0], self.weights)
+        return coupling.through_features(parts, self.mode.gram.system, self.weights)
 
     def posterior(self) -> "Laplace":
         mode, coupling = self.mode, None
-        parts: list[Posterior] = []
-        if mode.observations.loss._is_coupled:
-            factors = self.factors()
-            parts += [factor.posterior() for factor in factors]
-            coupling = Coupling(mode.trend, mode.expansion.trend_weights)
-            if isinstance(factors[0], LowRankFactor):  # Its posterior may not keep the rows.
-                coupling = coupling.through_features(parts, self.systems[0], self.weights)[0]
-        elif mode.trend is None:
-            parts += [factor.posterior() for factor in self.factors()]
+        gram, trend, weights = mode.gram, mode.trend, mode.expansion.trend_weights
+        if trend is None or mode.observations.loss._is_coupled:
+            parts = self.listed(lambda system: gram.factor(system).posterior())
         else:
-            for system, start in zip(self.systems, mode.expansion.trend_weights.T, strict=True):
-                factor = mode.gram.factor(with_basis(system, mode.trend, 0 * start[:, None])[0])
-                parts.append(TrendPosterior.of(factor, mode.trend, start[:, None]))
+            zero = jnp.zeros_like(weights[:, :1])
+            factor = lambda system: gram.factor(with_basis(system, trend, zero)[0])
+            parts = self.listed(lambda system: TrendPosterior.of(factor(system), trend, zero))
+            parts = [replace(part, start=weights[:, c, None]) for c, part in enumerate(parts)]
+        if mode.observations.loss._is_coupled:
+            coupling = Coupling(trend, weights)
+            if isinstance(gram, LowRankGram):  # Its posterior may not keep the rows.
+                coupling = coupling.through_features(parts, gram.system, self.weights)[0]
         report = mode.report([part.report for part in parts])
         return Laplace(parts[0].points, None, report, tuple(parts), coupling).requiring(report.ok)
 
