@@ -40,10 +40,12 @@ class Variances(NamedTuple):
     @classmethod
     def by_output(cls, system: System) -> "Variances":
         """For plain points under a matrix kernel. An output with no rows takes those of all."""
-        each, pooled = for_each_output(cls.of, system), cls.of(system)
-        return jax.tree.map(
-            lambda own, all: jnp.where(jnp.isnan(own), all, own)[None], each, pooled
-        )
+
+        def of_one(alone: System) -> "Variances":
+            weights = jnp.where(alone.present().any(), alone.weights, system.root_weights() ** 2)  # type: ignore[arg-type]
+            return cls.of(replace(alone, weights=weights))
+
+        return jax.tree.map(lambda each: each[None], for_each_output(of_one, system))
 
 
 def for_each_output(fn: Callable[[System], Any], system: System) -> Any:

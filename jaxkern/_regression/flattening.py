@@ -19,6 +19,7 @@ def flat_targets(k: Kernel, y: Any, weights: Numbers | None, X: Points) -> Any:
     y = y if weights is None else _without_absent(y, weights)
     if not (outputs := rows_per_point(X)):
         return y
+    _refuse_missing(y)
     targets, shape = as_numbers(y, "y"), (count(plain_points(X)), *outputs)
     if targets.shape != shape and (*targets.shape, 1) != shape:
         raise InputError(
@@ -49,11 +50,8 @@ def is_by_output(value: Any, X: Points) -> bool:
 
 def _without_absent(y: Any, weights: Numbers) -> Any:
     """`y`, with 0 for what is missing in a row of weight 0. Other faults are left to be found."""
-    try:
-        values = jnp.asarray(y) if not is_concrete(y) else np.ma.filled(_floats(y), np.nan)
-    except (TypeError, ValueError):
-        return y
-    if not values.ndim or values.size % len(weights):
+    values = _with_nans(y)
+    if values is None or not values.ndim or values.size % len(weights):
         return y
     if is_concrete(values) and np.isfinite(values).all():
         return y
@@ -63,6 +61,27 @@ def _without_absent(y: Any, weights: Numbers) -> Any:
     )
 
 
-def _floats(y: Any) -> np.ndarray:
-    values = np.asanyarray(y)
-    return values.astype(float) if values.dtype == object else values
+def _refuse_missing(y: Any) -> None:
+    values = _with_nans(y) if is_concrete(y) else None
+    if values is not None and values.ndim == 2 and np.isnan(values).any():
+        row, output = np.argwhere(np.isnan(values))[0]
+        raise InputError(
+            f"y has a NaN for output {output} in row {row}. Give a missing target a weight of 0, "
+            "as with weights=~np.isnan(y)."
+        )
+
+
+def _with_nans(y: Any) -> Any:
+    """`y` as an array, with NaN for a missing or masked cell. `None` if it holds no numbers."""
+    try:
+        if not is_concrete(y):
+            return jnp.asarray(y)
+        values = np.asanyarray(y)
+        if values.dtype == object:  # As from a frame of nullable columns.
+            cells = [np.nan if type(cell).__name__ == "NAType" else cell for cell in values.flat]
+            values = np.array(cells, float).reshape(values.shape)
+        if np.ma.is_masked(values):
+            values = np.ma.filled(values + 0.0, np.nan)
+        return np.asarray(values) if values.dtype.kind in "biuf" else None
+    except (TypeError, ValueError):
+        return None

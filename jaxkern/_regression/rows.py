@@ -36,8 +36,9 @@ class Rows(eqx.Module):
 
     @classmethod
     def needed_by(cls, posterior: Posterior, problem: Problem) -> "Rows | None":
-        grows = posterior.can_grow if problem.trend is None else _grows_in_place(posterior)
-        if problem.loss is None and grows:
+        if problem.loss is None and (
+            posterior.can_grow if problem.trend is None else _grows_in_place(posterior)
+        ):
             return None
         return to_device(cls.of(problem))
 

@@ -130,6 +130,31 @@ def test_learning_finds_each_noise_and_the_correlation_in_any_units(rng):
     assert np.abs(model.predict(x)[:, 0] / units[0] - np.sin(2 * x)).max() < 0.2
 
 
+def test_an_output_that_is_never_observed_changes_nothing():
+    k = independent(1.0 * jk.gaussian(), jk.linear())
+    model = jk.learn(k, X, X * [1, np.nan], weights=[[1, 0]], steps=3)
+    assert model.history[-1] < model.history[0]
+    alone = jk.ridge(model.kernel.kernels[0], X, X[:, 0], model.penalty[0, 0])
+    close(model.predict(NEW), np.c_[alone.predict(NEW), np.zeros(3)])
+
+
+def test_missing_targets_as_people_hold_them(model):
+    cells = np.where(WEIGHTS > 0, Y, None)
+    for y in cells.tolist(), pd.DataFrame(Y).astype("Float64"), np.ma.masked_invalid(Y):
+        held = jk.ridge(K, X, y, PENALTY, **OPTIONS, solver=model.solver)
+        close(held.predict(NEW), PREDICTED)
+        with pytest.raises(jk.InputError, match="Give a missing target a weight of 0"):
+            jk.ridge(K, X, y, PENALTY)
+
+
+def test_a_loss_with_a_trend():
+    counts, options = np.round(3 * np.abs(X)), {"loss": jk.losses.poisson(), "trend": 0}
+    model = jk.ridge(K, X, counts, PENALTY, **options, solver=SOLVERS[0])
+    f = (prior(X, X) @ np.ravel(model.coefficients)).reshape(12, 2) + model.trend_weights
+    close(model.coefficients, (counts - np.exp(f)) / PENALTY)
+    close(model.coefficients.sum(axis=0), np.zeros(2))
+
+
 @pytest.mark.slow
 def test_learning_with_batches_an_own_objective_and_under_jit():
     def objective(k, X, y, penalty, *, weights):

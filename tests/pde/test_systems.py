@@ -1,0 +1,50 @@
+"""Equations whose unknown is a vector."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxkern as jk
+from jaxkern.outputs import independent
+
+TIMES = np.linspace(0, 1, 12)
+
+
+def test_an_unknown_constant_is_one_more_output():
+    """Logistic growth, whose rate of 3 is found from two values."""
+    exact = lambda t: 1 / (1 + 4 * np.exp(-3 * t))
+
+    def growth(w, t, value):
+        size, rate = w(t)
+        slope = jax.jacfwd(w)(t)[0]
+        return jnp.where(value > 0, size - value, slope - rate * size * (1 - size))
+
+    points, values = np.r_[TIMES, 0, 1], np.r_[0 * TIMES, exact(np.array([0, 1]))]
+    k = independent(jk.gaussian(0.5), 10.0 * jk.constant())
+    equation = jk.pde.equation(growth, points, data=values)
+    solution = jk.pde.solve(k, [equation], initial=lambda t: jnp.array([0.5, 1.0]))
+    np.testing.assert_allclose(solution(0.37), [exact(0.37), 3], atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "solver", [jk.solvers.Eigen(), jk.solvers.ConjugateGradient(), jk.solvers.Nystrom(26)], ids=repr
+)
+def test_a_vector_residual_under_other_solvers(solver):
+    turning = jk.pde.equation(lambda u, t: jax.jacfwd(u)(t) - jnp.array([u(t)[1], -u(t)[0]]), TIMES)
+    start = jk.pde.equation(lambda u, t: u(t) - jnp.array([0, 1]), [0.0])
+    k = independent(jk.gaussian(), jk.gaussian())
+    solution = jk.pde.solve(k, [turning, start], penalty=1e-8, solver=solver)
+    assert type(solution.solver) is type(solver)
+    np.testing.assert_allclose(solution(0.9), [np.sin(0.9), np.cos(0.9)], atol=1e-4)
+
+
+def test_refusals():
+    k, first = independent(jk.gaussian(), jk.gaussian()), lambda u, t: u(t)[0] - 1
+    with pytest.raises(jk.InputError, match="use a matrix kernel"):
+        jk.pde.solve(jk.gaussian(), [jk.pde.equation(first, TIMES)])
+    with pytest.raises(jk.InputError, match="the kernel's 2 outputs"):
+        jk.pde.solve(k, [jk.pde.equation(first, TIMES)], initial=lambda t: jnp.ones(3))
+    with pytest.raises(jk.InputError, match="not local"):
+        jk.pde.solve(k, [jk.pde.equation(lambda u, t: u(t + 1)[0] - u(t + 1)[1], TIMES)])
