@@ -38,11 +38,11 @@ def cauchy(x, y, width):
     return 1 / (1 + jnp.sum(((x - y) / width) ** 2))
 
 
-def likelihood_step(k, X, n):
+def likelihood_step(k, X, *targets):
     def loss(k, penalty, X, y):
         return jk.objectives.negative_log_likelihood(k, X, y, penalty, solver=jk.solvers.Cholesky())
 
-    return cost(jax.value_and_grad(loss, (0, 1), allow_int=True), k, array(), X, array(n))
+    return cost(jax.value_and_grad(loss, (0, 1), allow_int=True), k, array(), X, array(*targets))
 
 
 def tinygp_kernel(lengthscales):
@@ -146,6 +146,27 @@ def spaces():
         yield f"step: {repr(k).partition('(')[0]}", n, counted, {"temp/n²": 4}
 
 
+def outputs():
+    """Matrix kernels and observed gradients, for which n counts the flat rows."""
+    with_gradient = lambda u, x: jnp.append(u(x), jax.grad(u)(x))
+    gram = lambda k, X: jk.gram(k, jk.at(X, with_gradient))
+    counted = lambda: cost(gram, jk.gaussian(), array(1000, 20))
+    yield "Gram, values and gradients, d = 20", 21_000, counted, {"temp/n²": 4, "waits": 2}
+
+    base, product = jk.gaussian(np.ones(3)), lambda k, X, v: jk.matvec(k, X, X, v)
+    for name, k in [
+        ("coregional", jk.outputs.coregional(base, 3)),
+        ("divergence_free", jk.outputs.divergence_free(base)),
+    ]:
+        counted = functools.partial(likelihood_step, k, array(4000, 3), 4000, 3)
+        yield f"step: {name}, q = 3", 12_000, counted, {"temp/n²": 4, "waits": 2}
+        counted = functools.partial(cost, product, k, array(100_000, 3), array(300_000))
+        yield f"matvec: {name}, q = 3", 300_000, counted, {"waits": 2}
+    even = jk.invariant(base, [jnp.asarray, jnp.negative])
+    counted = functools.partial(likelihood_step, even, array(12_000, 3), 12_000)
+    yield "step: invariant, 2 maps", 12_000, counted, {"temp/n²": 4, "waits": 2}
+
+
 def print_row(name, n, counted, limits):
     """Returns whether the counts are within their limits."""
     try:
@@ -161,7 +182,7 @@ def print_row(name, n, counted, limits):
 
 
 if __name__ == "__main__":
-    groups = {group.__name__: group for group in (step, kernels, products, solvers, spaces)}
+    groups = {g.__name__: g for g in (step, kernels, products, solvers, spaces, outputs)}
     parser = argparse.ArgumentParser("python -m bench.gpu_cost", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(groups)}; all by default")
     names = parser.parse_args().names or groups
