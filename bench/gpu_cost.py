@@ -22,6 +22,7 @@ from bench.gpu_counter import cost
 UNITS = {
     "launches": lambda counts, n: counts.launches,
     "waits": lambda counts, n: counts.waits,
+    "kB/n": lambda counts, n: counts.bytes / n / 1e3,
     "bytes/n²": lambda counts, n: counts.bytes / n**2,
     "flops/n³": lambda counts, n: counts.flops / n**3,
     "sorted/n²": lambda counts, n: counts.sorted / n**2,
@@ -125,6 +126,36 @@ def solvers():
     yield "Nyström, 10,000 centres", 10**6, low_rank, {"launches": 30_000, "waits": 2}
 
 
+def linear():
+    """The solvers that take linear time, each at two sizes. `Vecchia` closes over its points."""
+    likelihood = jk.objectives.negative_log_likelihood
+
+    def on_line(n, job):
+        k = 1.0 * jk.oscillator() + 1.0 * jk.matern(0.5)
+        return cost(functools.partial(job, jk.solvers.StateSpace()), k, *[array(n)] * 3)
+
+    def on_map(n, job):
+        X, Z = np.random.default_rng(0).random((2, n, 2), np.float32)
+        closed = lambda k, y: job(jk.solvers.Vecchia(30), k, X, y, Z)
+        return cost(closed, 1.0 * jk.matern(1.5, np.ones(2)), array(n))
+
+    def step(solver, k, X, y, Z):
+        return jax.value_and_grad(likelihood)(k, X, y, 0.1, solver=solver)
+
+    def answers(solver, k, X, y, Z):
+        model = jk.ridge(k, X, y, 0.1, solver=solver)
+        return model.predict(Z), model.variance(Z)
+
+    for name, counted, sizes, job, limits in [
+        ("StateSpace: likelihood and gradient", on_line, (10**6, 10**7), step, {}),
+        ("StateSpace: solve, n answers", on_line, (10**6, 10**7), answers, {}),
+        ("Vecchia: likelihood and gradient", on_map, (10**5, 10**6), step, {}),
+        ("Vecchia: solve, n answers", on_map, (10**5, 10**6), answers, {}),
+    ]:
+        for n in sizes:
+            yield name, n, functools.partial(counted, n, job), limits
+
+
 def spaces():
     """The step on strings of 100 letters and on graphs of 20 nodes. Their loops are open."""
     n, generator = 11_000, np.random.default_rng(0)
@@ -182,7 +213,7 @@ def print_row(name, n, counted, limits):
 
 
 if __name__ == "__main__":
-    groups = {g.__name__: g for g in (step, kernels, products, solvers, spaces, outputs)}
+    groups = {g.__name__: g for g in (step, kernels, products, solvers, linear, spaces, outputs)}
     parser = argparse.ArgumentParser("python -m bench.gpu_cost", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(groups)}; all by default")
     names = parser.parse_args().names or groups

@@ -120,7 +120,8 @@ class Laplace(Posterior):
         k, coupling = self._own(k), self.coupling
         if coupling is not None and coupling.precision is None:
             parts: Any = self.parts
-            factors = [solver._refactor(part.system(k), part.inverse) for part in parts]
+            kept = lambda part: vars(part).get("inverse")
+            factors = [solver._refactor(part.system(k), kept(part)) for part in parts]
             coupling = coupling.through_offsets(factors)[0]
         return replace(self._with(lambda part: part.prepared(solver, k)), coupling=coupling)
 
