@@ -14,6 +14,7 @@ nav:
       - learning.md
       - losses.md
       - scaling.md
+      - linear-time.md
       - accelerators.md
       - compiling.md
       - theory.md

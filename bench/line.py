@@ -67,6 +67,8 @@ def celerite2(rows):
 def run(large, rate):
     contestants = {"jaxkern": jaxkern, "tinygp": tinygp, "celerite2": celerite2}
     for rows in (10**7,) if large else (10**5, 10**6):
-        compare(f"Likelihood and gradient on a line, {rows:,} rows", contestants, rows, tolerance=1e-9)
+        compare(
+            f"Likelihood and gradient on a line, {rows:,} rows", contestants, rows, tolerance=1e-9
+        )
     if has_data(title := "The same on the TESS light curve"):
         compare(title, contestants, None, tolerance=1e-9)

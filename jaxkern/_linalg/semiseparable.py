@@ -318,7 +318,7 @@ def _terms_jvp(primals: Any, tangents: Any) -> Any:
 
         return list(map(one, in_transitions, in_loadings, in_penalties, (2 * x[0], 0 * x[0])))
 
-    (terms, unsound), found = _sweep(*primals, gradients)
+    (terms, unsound), found = _sweep(process, primals[1], gradients)
     inner = lambda gradient, tangent: jnp.sum(gradient * jnp.broadcast_to(tangent, gradient.shape))
     changes = [sum(map(inner, jax.tree.leaves(one), jax.tree.leaves(tangents))) for one in found]
     return (terms, unsound), (jnp.stack(changes), jnp.zeros_like(unsound))

@@ -20,7 +20,7 @@ SOLVERS = jk.solvers.StateSpace(), jk.solvers.Vecchia(len(T) + len(NEW))
 JOBS = {
     "trend": (np.c_[Y, T * Y], {"trend": 1}),
     "poisson": (COUNTS, {"loss": jk.losses.poisson(), "trend": 1}),
-    "student_t": (Y + 5 * (T == T[0]), {"loss": jk.losses.student_t()}),
+    "student_t": (Y + 5 * (T[0] == T), {"loss": jk.losses.student_t()}),
 }
 
 

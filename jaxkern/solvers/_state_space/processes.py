@@ -40,7 +40,9 @@ _Entries: TypeAlias = dict[tuple[int, int], Array]  # Those that are not 0, by r
 class _Sparse(Process):
     """A process whose transitions are put together entry by entry."""
 
-    size: eqx.AbstractVar[int]
+    @property
+    @abc.abstractmethod
+    def size(self) -> int: ...
 
     @abc.abstractmethod
     def entries(self, gaps: Float[Array, " c"]) -> _Entries: ...
@@ -52,20 +54,24 @@ class _Sparse(Process):
 
 
 class _Decay(_Sparse):
-    """The Matérn kernel of order `size` − ½, in the basis of Laguerre's functions."""
+    """The Matérn kernel of order `degree` + ½, in the basis of Laguerre's functions."""
 
     rate: Float[Array, ""]
-    size: int = eqx.field(static=True)
+    degree: int = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.degree + 1
 
     @property
     def loadings(self) -> Float[Array, " J"]:
-        h = np.array([(-1) ** j * math.comb(self.size - 1, j) for j in range(self.size)], float)
+        h = np.array([(-1) ** j * math.comb(self.degree, j) for j in range(self.size)], float)
         return jnp.asarray(h / np.linalg.norm(h), self.rate.dtype)
 
     def entries(self, gaps: Float[Array, " c"]) -> _Entries:
         z = self.rate * gaps
         bands = [0 * z, exp(-z)]  # e^(−z) Lⱼ(2z), for the Laguerre polynomials of parameter −1.
-        for j in range(self.size - 1):
+        for j in range(self.degree):
             bands.append(((2 * j - 2 * z) * bands[-1] - (j - 1) * bands[-2]) / (j + 1))
         return {(i, j): bands[1 + i - j] for i in range(self.size) for j in range(i + 1)}
 
@@ -75,7 +81,10 @@ class _Swing(_Sparse):
 
     frequency: Float[Array, ""]
     damping: Float[Array, ""]
-    size = 2
+
+    @property
+    def size(self) -> int:
+        return 2
 
     @property
     def loadings(self) -> Float[Array, " J"]:
@@ -103,7 +112,8 @@ class _Sum(_Sparse):
         return jnp.concatenate([root * term.loadings for root, term in pairs])
 
     def entries(self, gaps: Float[Array, " c"]) -> _Entries:
-        found, start = {}, 0
+        found: _Entries = {}
+        start = 0
         for term in self.terms:
             found |= {(start + i, start + j): a for (i, j), a in term.entries(gaps).items()}
             start += term.size
@@ -160,17 +170,17 @@ class _Markov(Reading[_Sparse]):
 
     @leaf.register
     def _constant(self, k: Constant) -> _Sparse:
-        return _Decay(jnp.zeros((), self.dtype), 1)
+        return _Decay(jnp.zeros((), self.dtype), 0)
 
     @leaf.register
     def _laplace(self, k: Laplace) -> _Sparse:
-        return _Decay(k._settings(1)[0][0], 1)
+        return _Decay(k._settings(1)[0][0], 0)
 
     @leaf.register
     def _matern(self, k: Matern) -> _Sparse:
         if not isinstance(k.nu, float) or k.nu % 1 != 0.5:
             raise _refusal(k)
-        return _Decay(math.sqrt(2 * k.nu) * k._settings(1)[0][0], int(k.nu) + 1)
+        return _Decay(math.sqrt(2 * k.nu) * k._settings(1)[0][0], int(k.nu))
 
     @leaf.register
     def _cosine(self, k: Cosine) -> _Sparse:

@@ -90,7 +90,8 @@ def count_states(problem: Problem) -> int:
     """The size of the state. It raises if there is none, and computes nothing."""
 
     def loadings(k: Kernel, X: Points) -> Array:
-        return Line.of(*cast((k, X), problem.dtype), problem.dtype).process.loadings
+        k, X = cast((k, X), problem.dtype)
+        return Line.of(k, X, problem.dtype).process.loadings
 
     return eqx.filter_eval_shape(loadings, problem.kernel, problem.points).size
 

@@ -48,11 +48,10 @@ class Landmarks(eqx.Module):
         k, size = system.kernel, count_landmarks(system.rows, system.dtype)
         points = take(system.points, order[jnp.arange(size)])
         is_used = jnp.arange(size) < jnp.sum(system.present()) // _ROWS_PER_LANDMARK
-        if (rows := coordinates(*stop_gradient((k, system.points)), system.dtype)) is not None:
+        held = stop_gradient(system)
+        if (rows := coordinates(held.kernel, held.points, system.dtype)) is not None:
             candidates = _candidates(system, _CANDIDATES_PER_GAP * _MOST_LANDMARKS // 2)
-            picks, is_gap = _widest_gaps(
-                stop_gradient(system), rows, stop_gradient(candidates), size
-            )
+            picks, is_gap = _widest_gaps(held, rows, stop_gradient(candidates), size)
 
             def placed(row: Array, gap: Array) -> Array:
                 is_own = is_gap.reshape(-1, *[1] * (row.ndim - 1))

@@ -85,9 +85,8 @@ class Search(NamedTuple):
     def _nearest(self, Z: Points) -> Callable[[Any, Any, int], Any] | None:
         """Given an order of the rows, it finds the places of the nearest before some limits."""
         if not self.on_host:
-            return _among_all_pairs(
-                *cast(stop_gradient((self.kernel, self.points, Z)), self.dtype), self.dtype
-            )
+            k, X, Z = cast(stop_gradient((self.kernel, self.points, Z)), self.dtype)
+            return _among_all_pairs(k, X, Z, self.dtype)
         with jax.ensure_compile_time_eval():
             k, X, Z = cast(stop_gradient((self.kernel, self.points, Z)), self.dtype)
             if not is_concrete((X, Z)):
