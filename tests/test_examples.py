@@ -12,6 +12,7 @@ import pytest
 
 EXAMPLES = pathlib.Path(__file__).resolve().parents[1] / "examples"
 WITHOUT_PICTURE = {"deep_kernel.py", "several_devices.py"}
+SLOW = {"cavity.py", "darcy.py", "kovasznay.py"}  # Each compiles a system of equations.
 
 
 def has_nan(text):
@@ -38,7 +39,13 @@ def as_in_a_fresh_process(tmp_path, monkeypatch):
     jax.config.update("jax_enable_x64", True)
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.name, marks=[pytest.mark.slow] if path.name in SLOW else [])
+        for path in sorted(EXAMPLES.glob("*.py"))
+    ],
+)
 def test_example(name, tmp_path, monkeypatch, capsys):
     if "from numpyro" in (EXAMPLES / name).read_text("utf-8"):
         pytest.importorskip("numpyro")
