@@ -4,7 +4,9 @@
 meet. From there on a set has flat rows, and the solvers see a scalar problem.
 """
 
+import contextlib
 import math
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +46,8 @@ def for_kernel(k: Kernel, X: Points) -> Points:
 def with_outputs(kind: Functionals, outputs: tuple[int, ...]) -> Functionals:
     """`kind` for functions with these outputs, or the reason that its operator refuses them."""
     try:
-        return probed(kind, outputs, working_dtype(kind.points))
+        with _checked_indices() if outputs else contextlib.nullcontext():
+            return probed(kind, outputs, working_dtype(kind.points))
     except InputError:
         raise
     except _WRONG_SHAPE as error:
@@ -54,6 +57,17 @@ def with_outputs(kind: Functionals, outputs: tuple[int, ...]) -> Functionals:
             f"Under this kernel u(x) is {value}, and the function of (u, x) fails on that: "
             f"{str(error).rstrip('.')}.{cure}"
         ) from error
+
+
+@contextlib.contextmanager
+def _checked_indices() -> Iterator[None]:
+    """Without this JAX reads `u(x)[2]` of two outputs as the last one, and says nothing."""
+    before = jax.config.values["jax_check_static_indices"]
+    jax.config.update("jax_check_static_indices", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_check_static_indices", before)
 
 
 def with_any_outputs(kind: Functionals) -> Functionals:

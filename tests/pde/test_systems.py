@@ -46,5 +46,8 @@ def test_refusals():
         jk.pde.solve(jk.gaussian(), [jk.pde.equation(first, TIMES)])
     with pytest.raises(jk.InputError, match="the kernel's 2 outputs"):
         jk.pde.solve(k, [jk.pde.equation(first, TIMES)], initial=lambda t: jnp.ones(3))
+    with pytest.raises(jk.InputError, match=r"a vector of 2.*out of bounds"):
+        jk.pde.solve(k, [jk.pde.equation(lambda u, t: jax.jacfwd(u)(t)[2], TIMES)])
+    assert not jax.config.values["jax_check_static_indices"]
     with pytest.raises(jk.InputError, match="not local"):
         jk.pde.solve(k, [jk.pde.equation(lambda u, t: u(t + 1)[0] - u(t + 1)[1], TIMES)])
