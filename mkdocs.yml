@@ -13,6 +13,7 @@ nav:
       - kernels.md
       - learning.md
       - losses.md
+      - outputs.md
       - scaling.md
       - linear-time.md
       - accelerators.md

@@ -37,6 +37,7 @@ def for_kernel(k: Kernel, X: Points) -> Points:
         X = replace(X, kinds=kinds, chosen=_chosen(X, kinds))
     if outputs:
         for kind in X.kinds:
+            with_outputs(kind, outputs)  # Where `jk.at` guessed them, no index has been checked.
             require_smooth_outputs(k, kind)
     else:
         Measurements.of(X).require_smoothness(k)  # A learnable order can be read only here.
