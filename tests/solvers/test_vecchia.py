@@ -121,6 +121,13 @@ def test_a_row_of_weight_0_is_as_if_deleted():
     assert (found[: kept.sum()] == np.where(expected < 0, -1, np.flatnonzero(kept)[expected])).all()
 
 
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
+def test_neighbours_do_not_depend_on_the_units_of_y(unit):
+    points = np.random.default_rng(1).random((200, 2))
+    rows = lambda k: choose(SOLVER, as_problem(k, points, points[:, 0], 1.0))._neighbourhoods.rows
+    assert (rows(unit**2 * K) == rows(K)).all()
+
+
 def test_learn_renews_the_neighbours():
     """In the start's metric all neighbours lie along one line of the grid."""
     model = jk.learn(1.0 * jk.matern(0.5, [20.0, 20.0]), X, Y, jk.fixed(0.01), solver=SOLVER)

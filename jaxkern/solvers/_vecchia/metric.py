@@ -160,11 +160,15 @@ def coordinates(
     try:
         if any(map(is_point_set, parts(X))):
             return None
-        squares = reading(k).squares or reading.scaling(lambda _: 1.0).squares
+        metric = reading(k)
+        metric = metric if metric.squares else reading.scaling(lambda _: 1.0)
     except _NoCoordinates:
         return None
-    root = lambda weights: jnp.sqrt(jnp.asarray(weights, dtype)).reshape(1, -1)
-    return jnp.hstack([X * root(weights) for X, weights in squares.values()])
+    # The search keeps distances in float32, so the units of y must not enter them.
+    variance = jnp.asarray(metric.variance, dtype)
+    variance = jnp.where(variance > 0, variance, 1)
+    root = lambda weights: jnp.sqrt(jnp.asarray(weights, dtype) / variance).reshape(1, -1)
+    return jnp.hstack([X * root(weights) for X, weights in metric.squares.values()])
 
 
 def squared_distances(X: Float[Array, "b d"], Z: Float[Array, "c d"]) -> Float[Array, "b c"]:
