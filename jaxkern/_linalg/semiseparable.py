@@ -81,8 +81,11 @@ class Smoothed(NamedTuple):
     information: Float[Array, "n J J"]  # On the state at this row, from the rows from this on.
 
 
-def smooth(process: Process, rows: Rows) -> Smoothed:
-    """Solve for `rows.right_side`, which has a column for each output."""
+def smooth(process: Process, rows: Rows, *, is_serial: bool = False) -> Smoothed:
+    """Solve for `rows.right_side`, which has a column for each output.
+
+    If it `is_serial` it takes one row at a time, which is slow, but as stable as a dense solve.
+    """
 
     def run(chunks: Blocks) -> Smoothed:
         def keep(past: Past, _: Rows, step: _Filtered, back: _Smoothed) -> Smoothed:
@@ -97,7 +100,7 @@ def smooth(process: Process, rows: Rows) -> Smoothed:
         kept = _sweep(process, _laid_out(rows, chunks), keep)[1]
         return jax.tree.map(lambda a: _in_order(a, chunks), kept)
 
-    return _in_chunks(run, process, rows)
+    return run(Blocks.divided(len(rows.gaps), 1)) if is_serial else _in_chunks(run, process, rows)
 
 
 def likelihood_terms(process: Process, rows: Rows) -> tuple[Float[Array, " 2"], Bool[Array, ""]]:
@@ -267,7 +270,9 @@ def _filter(process: Process, rows: Rows) -> tuple[tuple[Array, Array], Past, Fu
 
     square, column = _zeros(process, rows.gaps[0], rows.right_side[0], rows.roots, rows.penalties)
     neutral = _Summary(Past(square, column), Future(square, column), identity_like(square))
-    before, after = before_and_after(_Summary.then, _scan(summarise, neutral, rows)[0], neutral)
+    before = after = neutral
+    if square.shape[-1] > 1:
+        before, after = before_and_after(_Summary.then, _scan(summarise, neutral, rows)[0], neutral)
     (last, totals), pasts = _scan(advance, (before.past, (square[0, 0],) * 3), rows)
     misfit, log_det, unsound = map(jnp.sum, totals)
     return (jnp.stack([misfit, log_det]), unsound), pasts, _given(last, after.future)[1]

@@ -189,7 +189,9 @@ REFUSED = {
     "must not be negative": lambda: jk.ridge(K, X, X, -PENALTY),
     "mean gives 3 values": lambda: jk.ridge(K, X, X, 0.1, mean=[1, 2, 3]),
     "couples the outputs": lambda: jk.ridge(K, X, X > 0, 0.1, loss=jk.losses.softmax()),
-    "StateSpace": lambda: jk.ridge(K, X[:, 0], X, 0.1, solver=jk.solvers.StateSpace()),
+    "StateSpace.*matrix kernel": lambda: jk.ridge(
+        K, X[:, 0], X, 0.1, solver=jk.solvers.StateSpace()
+    ),
     "a vector of 2.*out of bounds": lambda: jk.gram(K, jk.at(X, lambda u, x: u(x)[2])),
     "too rough": lambda: jk.ridge(curl_free(jk.matern(0.5)), X, X, 0.1),
 }

@@ -134,6 +134,17 @@ def test_a_smooth_function_has_its_derivative_at_a_row():
     close(slopes(found), slopes(expected))
 
 
+@pytest.mark.optimized
+def test_it_solves_what_cholesky_does_where_a_lengthscale_spans_many_chunks():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 50, 2500).astype(np.float32)
+    y = (np.sin(t) + 0.1 * rng.normal(size=len(t))).astype(np.float32)
+    r = 5**0.5 * np.abs(t.astype(float)[:, None] - t[None]) / 30
+    matrix = (1 + r + r**2 / 3) * np.exp(-r)
+    expected = matrix @ np.linalg.solve(matrix + 0.03 * np.eye(len(t)), y)
+    close(jk.ridge(jk.matern(2.5, 30.0), t, y, 0.03, solver=SOLVER).predict(t), expected, 0.01)
+
+
 def test_failures_name_their_cause():
     with pytest.raises(jk.SolveError, match="repeated rows"):
         jk.ridge(K, T, Y, 0.0, weights=WEIGHTS, solver=SOLVER)

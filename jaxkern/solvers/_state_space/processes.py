@@ -208,6 +208,11 @@ class Line(NamedTuple):
     @classmethod
     def of(cls, k: Kernel, X: Points, dtype: np.dtype) -> "Line":
         """An input map around the whole kernel, such as `select`, gives the times."""
+        if k._is_matrix:
+            raise InputError(
+                f"StateSpace cannot take the matrix kernel {k}. Several outputs may share a scalar "
+                f"kernel. {_OTHER_SOLVERS}"
+            )
         if isinstance(X, Measurements):
             raise InputError(f"StateSpace takes points, not measurements. {_OTHER_SOLVERS}")
         if isinstance(k, Mapped):

@@ -1,7 +1,7 @@
 """The solver, its factor and its posterior."""
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -19,6 +19,7 @@ from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast, or_use_float64
 from jaxkern._points.sets import Points, count, take
 from jaxkern._runtime.blocks import map_blocks, zero_carry
+from jaxkern._runtime.device import by_platform
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
 from jaxkern.solvers._dense import _DOUBTFUL_RESIDUAL, LARGEST_RESIDUAL
@@ -32,7 +33,10 @@ from jaxkern.solvers._state_space.processes import Line
 from jaxkern.solvers._state_space.timeline import Timeline
 
 _NUMBERS_PER_BLOCK = 2**22  # Of the right sides that a covariance solves for at once.
-_MOST_SWEEPS, _SETTLED_RESIDUAL = 4, {4: 1e-4, 8: 1e-11}  # By the size of a float.
+_MOST_SWEEPS = 4
+_MOST_SERIAL_ROWS = 2**14  # On an accelerator, where each row costs launches and time to compile.
+# By the size of a float: the residual that ends the sweeps, and that which the last may leave.
+_RESIDUALS = {4: (1e-4, 1e-3), 8: (1e-11, 1e-8)}
 
 
 class StateSpace(Solver):
@@ -96,6 +100,16 @@ def count_states(problem: Problem) -> int:
     return eqx.filter_eval_shape(loadings, problem.kernel, problem.points).size
 
 
+class _Attempt(NamedTuple):
+    """A solution after some sweeps of the smoother."""
+
+    x: Float[Array, "n q"]
+    product: Float[Array, "n q"]  # B x
+    is_sound: Bool[Array, ""]
+    residual: Float[Array, ""]
+    sweeps: Float[Array, ""]
+
+
 class StateSpaceFactor(Factor):
     """It stores no factor, since filtering again costs about as much as reading one would."""
 
@@ -134,23 +148,38 @@ class StateSpaceFactor(Factor):
         """The solution, whether the pivots were sound, and the residual.
 
         Two chunks round the state between them differently. Under a small penalty that leaves a
-        larger residual than a dense solve would, and iterative refinement removes it.
+        larger residual than a dense solve would, and iterative refinement removes it. Where that
+        fails, as it does in float32 if a lengthscale spans a thousand rows, one chunk takes all.
         """
+        settled, accepted = _RESIDUALS[b.dtype.itemsize]
 
-        def refine(x: Array, product: Array, *_: Array) -> tuple[Array, ...]:
-            smoothed = self.smoothed(b - product)
-            x = x + self.timeline.unsorted(smoothed.solution)
+        def solved(b: Array, is_serial: bool) -> tuple[Array, Array]:
+            rows = self.timeline.rows(self.system, b)
+            smoothed = smooth(self.timeline.process, rows, is_serial=is_serial)
+            return self.timeline.unsorted(smoothed.solution), smoothed.is_sound.all()
+
+        def fallen_back(is_needed: Array, *found: Array) -> Any:
+            """Unlike a branch, a loop of at most one turn can be skipped under `vmap` too."""
+            afresh = lambda state: (~state[0], solved(jnp.where(state[0], b, 0), True))
+            run = lambda: jax.lax.while_loop(lambda state: state[0], afresh, (is_needed, found))[1]
+            if len(b) <= _MOST_SERIAL_ROWS:
+                return run()
+            return by_platform(cpu=run, accelerator=lambda: found)
+
+        def sweep(last: _Attempt) -> _Attempt:
+            change, is_sound = solved(b - last.product, False)
+            x, is_sound = fallen_back(last.sweeps == _MOST_SWEEPS, last.x + change, is_sound)
             product = self.multiply(x)
-            return x, product, smoothed.is_sound.all(), relative_residual(product, b)
+            return _Attempt(x, product, is_sound, relative_residual(product, b), last.sweeps + 1)
 
-        def step(state: Any, _: None) -> tuple[Any, None]:
-            is_done = state[-1] < _SETTLED_RESIDUAL[b.dtype.itemsize]
-            return jax.lax.cond(is_done, lambda *same: same, refine, *state), None
+        def goes_on(last: _Attempt) -> Array:
+            is_done = last.residual < jnp.where(last.sweeps < _MOST_SWEEPS, settled, accepted)
+            return ~is_done & (last.sweeps <= _MOST_SWEEPS)
 
         zeros = zero_carry(lambda b: b * self.system.prior_variances()[:, None], b)
-        start = zeros, zeros, zeros[0, 0] == 0, zeros[0, 0] + 1
-        x, _, is_sound, residual = jax.lax.scan(step, start, length=_MOST_SWEEPS)[0]
-        return x, (is_sound, residual)
+        start = _Attempt(zeros, zeros, zeros[0, 0] == 0, zeros[0, 0] + 1, zeros[0, 0])
+        found = jax.lax.while_loop(goes_on, sweep, start)
+        return found.x, (found.is_sound, found.residual)
 
     def _filtered(self, b: Float[Array, "n q"]) -> tuple[Array, Array, Report]:
         rows = self.timeline.rows(self.system, b)
