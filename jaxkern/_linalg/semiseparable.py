@@ -77,8 +77,14 @@ class Smoothed(NamedTuple):
     solution: Float[Array, "n q"]
     inverse_diagonal: Float[Array, " n"]
     is_sound: Bool[Array, " n"]
-    explained: Float[Array, "n J J"]  # Of the state at the row before, by the rows up to that.
-    information: Float[Array, "n J J"]  # On the state at this row, from the rows from this on.
+
+
+class Explained(NamedTuple):
+    """How much of the prior covariance of a state the rows on one side of it explain."""
+
+    by_earlier: Float[Array, "n J J"]  # At the row before, by the rows up to that.
+    by_later: Float[Array, "n J J"]  # At this row, by the rows from this on.
+    is_sound: Bool[Array, ""]
 
 
 def smooth(process: Process, rows: Rows, *, is_serial: bool = False) -> Smoothed:
@@ -88,19 +94,35 @@ def smooth(process: Process, rows: Rows, *, is_serial: bool = False) -> Smoothed
     """
 
     def run(chunks: Blocks) -> Smoothed:
-        def keep(past: Past, _: Rows, step: _Filtered, back: _Smoothed) -> Smoothed:
-            return Smoothed(
-                back.solution[0],
-                back.inverse_diagonal[0, 0],
-                step.is_sound,
-                past.explained,
-                back.future.information,
-            )
+        def keep(_: Past, __: Rows, step: _Filtered, back: _Smoothed) -> Smoothed:
+            return Smoothed(back.solution[0], back.inverse_diagonal[0, 0], step.is_sound)
 
         kept = _sweep(process, _laid_out(rows, chunks), keep)[1]
         return jax.tree.map(lambda a: _in_order(a, chunks), kept)
 
     return run(Blocks.divided(len(rows.gaps), 1)) if is_serial else _in_chunks(run, process, rows)
+
+
+def filter_both_ways(process: Process, rows: Rows) -> Explained:
+    """The two filters of Fraser and Potter (1969). The last row must be absent.
+
+    The smoother could give variances too. But beside a gap it takes them as the difference of two
+    numbers of the size of 1/penalty, and so loses twice the digits that a dense solve does.
+    """
+
+    def one_way(way: tuple[Array, Rows]) -> tuple[Array, Array]:
+        def run(chunks: Blocks) -> tuple[Array, Array]:
+            (_, unsound), pasts, _ = _filter(_Directed(process, way[0]), _laid_out(way[1], chunks))
+            return _in_order(pasts.explained, chunks), unsound
+
+        return _in_chunks(run, process, way[1])
+
+    # Backwards the absent row comes last again, and each gap belongs to the row before it.
+    gaps, *rest = (values[::-1] for values in rows)
+    backwards = Rows(gaps, *(jnp.roll(values, -1, axis=0) for values in rest))
+    ways = jnp.arange(2, dtype=gaps.dtype), jax.tree.map(lambda *a: jnp.stack(a), rows, backwards)
+    (earlier, later), unsound = jax.lax.map(one_way, ways)
+    return Explained(earlier, later[::-1], jnp.all(unsound == 0))
 
 
 def likelihood_terms(process: Process, rows: Rows) -> tuple[Float[Array, " 2"], Bool[Array, ""]]:
@@ -160,6 +182,21 @@ def multiply(process: Process, gaps: Float[Array, " n"], v: Float[Array, "n q"])
     h = process.loadings[:, None, None]
     read = lambda earlier, later, A: jnp.sum(h * (product(A, earlier) + later), axis=0)
     return running_sums(process, gaps, v, read)
+
+
+class _Directed(Process):
+    """Under a prior of the identity, the transitions back in time are the transposes."""
+
+    process: Process
+    is_backwards: Float[Array, ""]
+
+    @property
+    def loadings(self) -> Float[Array, " J"]:
+        return self.process.loadings
+
+    def transitions(self, gaps: Float[Array, " c"]) -> Float[Array, "J J c"]:
+        A = self.process.transitions(gaps)
+        return jnp.where(self.is_backwards > 0, A.swapaxes(0, 1), A)
 
 
 class _Filtered(NamedTuple):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.stats
 
 import jaxkern as jk
@@ -143,6 +144,16 @@ def test_it_solves_what_cholesky_does_where_a_lengthscale_spans_many_chunks():
     matrix = (1 + r + r**2 / 3) * np.exp(-r)
     expected = matrix @ np.linalg.solve(matrix + 0.03 * np.eye(len(t)), y)
     close(jk.ridge(jk.matern(2.5, 30.0), t, y, 0.03, solver=SOLVER).predict(t), expected, 0.01)
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize("k", [jk.matern(2.5, 30.0), jk.constant()], ids=repr)
+def test_variance_beside_a_gap_keeps_its_digits_under_a_small_penalty(k):
+    t, new = np.append(T, T + 60), np.array([-0.01, 20.0, 50.0, 59.99])
+    upper = scipy.linalg.cholesky(jk.gram(k, t) + 1e-9 * np.eye(len(t)))
+    explained = scipy.linalg.solve_triangular(upper, jk.gram(k, t, new), trans="T")
+    found = jk.ridge(k, t, np.zeros(len(t)), 1e-9, solver=SOLVER).variance(new)
+    np.testing.assert_allclose(found, 1 - np.sum(explained**2, axis=0), 1e-3, 1e-14)
 
 
 def test_failures_name_their_cause():

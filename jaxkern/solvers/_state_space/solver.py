@@ -12,7 +12,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.factorization import InverseForm, relative_residual
-from jaxkern._linalg.semiseparable import Smoothed, likelihood_terms, smooth
+from jaxkern._linalg.semiseparable import (
+    Explained,
+    Rows,
+    filter_both_ways,
+    likelihood_terms,
+    smooth,
+)
 from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product
 from jaxkern._measurements.sets import Measurements
 from jaxkern._parameters.stored import replace
@@ -130,7 +136,7 @@ class StateSpaceFactor(Factor):
         return self._filtered(jnp.zeros_like(self.system.targets[:, :1]))[1]
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
-        smoothed = self.smoothed(self.system.targets[:, :1])
+        smoothed = smooth(self.timeline.process, self.rows())
         return poisoned(self.timeline.unsorted(smoothed.inverse_diagonal), smoothed.is_sound.all())
 
     def posterior(self) -> Posterior:
@@ -141,8 +147,9 @@ class StateSpaceFactor(Factor):
         roots = self.system.root_weights()[:, None]
         return roots * self.timeline.multiply(roots * v) + self.system.penalties()[:, None] * v
 
-    def smoothed(self, b: Float[Array, "n q"]) -> Smoothed:
-        return smooth(self.timeline.process, self.timeline.rows(self.system, b))
+    def rows(self) -> Rows:
+        """For what depends on the matrix alone."""
+        return self.timeline.rows(self.system, self.system.targets[:, :1])
 
     def _refined(self, b: Array) -> tuple[Array, tuple[Bool[Array, ""], Float[Array, ""]]]:
         """The solution, whether the pivots were sound, and the residual.
@@ -200,10 +207,10 @@ class _StateSpaceGram(Gram):
 
 
 class _States(InverseForm):
-    """A factor, and what the smoother found at each row."""
+    """A factor, and what the rows on either side explain of each state."""
 
     factor: StateSpaceFactor
-    smoothed: Smoothed
+    explained: Explained
 
     def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
         return self.factor.halves(u)
@@ -218,7 +225,8 @@ class StateSpacePosterior(ExactPosterior):
 
     def prepared(self, solver: Solver, k: Kernel) -> Self:
         factor = StateSpace()._factor(self.system(k))
-        return replace(self, inverse=_States(factor, factor.smoothed(self.targets[:, :1])))
+        explained = filter_both_ways(factor.timeline.process, factor.rows())
+        return replace(self, inverse=_States(factor, explained))
 
     def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
         return self._expansion(Timeline.of(self.system(k)), k, Z, self.coefficients)
@@ -229,8 +237,8 @@ class StateSpacePosterior(ExactPosterior):
             explained = lambda rows: jnp.sum(math.prod(self.explained(k, take(Z, rows))), axis=0)
             return gram_diagonal(k, Z, self.dtype) - self._in_blocks(explained, Z)
         times = Line.of(k, Z, self.dtype).times
-        values = states.factor.timeline.variance(states.smoothed, times)
-        return poisoned(values, states.smoothed.is_sound.all())
+        values = states.factor.timeline.variance(states.explained, times)
+        return poisoned(values, states.explained.is_sound)
 
     def covariance(self, k: Kernel, Z: Points) -> Float[Array, "m m"]:
         states: Any = self.inverse

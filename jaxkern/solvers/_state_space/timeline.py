@@ -8,8 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxkern._linalg import semiseparable
-from jaxkern._linalg.lanes import product, product_by_transpose, transposed_product
-from jaxkern._linalg.semiseparable import Process, Rows, Smoothed
+from jaxkern._linalg.lanes import (
+    identity_like,
+    inverse,
+    product,
+    product_by_transpose,
+    transposed_product,
+)
+from jaxkern._linalg.semiseparable import Explained, Process, Rows
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.device import cpu_shortcut
 from jaxkern.solvers._problem import System
@@ -71,14 +77,21 @@ class Timeline(eqx.Module):
 
         return map_blocks(values, len(at), _QUERIES_PER_BLOCK)
 
-    def variance(self, smoothed: Smoothed, at: Float[Array, " m"]) -> Float[Array, " m"]:
-        """What the past leaves of the prior variance at new times, less what the future tells."""
-        states = smoothed.explained, smoothed.information
-        since, until, (explained, information) = self._between(at, states)
-        h = self.process.loadings[:, None, None]
-        covariance = h - product(product_by_transpose(product(since, explained), since), h)
-        onward = product(until, covariance)
-        return jnp.sum(h * covariance - onward * product(information, onward), axis=(0, 1))
+    def variance(self, explained: Explained, at: Float[Array, " m"]) -> Float[Array, " m"]:
+        """That at new times, given the rows on both sides.
+
+        If the earlier rows explain E of a state and the later ones F, both leave
+        (I − E)(I − F E)⁻¹(I − F).
+        """
+        since, until, (earlier, later) = self._between(at, explained[:2])
+        earlier = product_by_transpose(product(since, earlier), since)
+        later = transposed_product(until, product(later, until))
+        h, identity = self.process.loadings[:, None, None], identity_like(earlier)
+        # Where both sides fix a state, as they may that of a constant, rounding would leave 0/0.
+        rounding = float(jnp.finfo(at.dtype).eps) / 3
+        shared = inverse(identity - product(later, earlier) + rounding * identity)
+        left, right = h - product(earlier, h), h - product(later, h)
+        return jnp.sum(left * product(shared, right), axis=(0, 1))
 
     def _between(self, at: Float[Array, " m"], states: Any) -> tuple[Array, Array, Any]:
         """The transitions from the row before each time and to the next, and that row's states."""
