@@ -1,6 +1,7 @@
 """Noise with heavy tails."""
 
 import math
+import numbers
 from typing import Any
 
 import jax
@@ -97,11 +98,14 @@ class NormalPlusStudent(Predictive):
 def student_t(df: Any = 4.0) -> Loss:
     """The loss of Student's t distribution with scale √φ, which gross outliers hardly move.
 
-    `learn` learns the degrees of freedom `df`, unless they are `jk.fixed`. Variances and the
-    likelihood use the expected curvature of the loss, (df + 1)/((df + 3) φ).
+    `learn` learns the degrees of freedom `df`, unless they are `jk.fixed`. A plain number above 2
+    stays above 2, where the noise has a variance; `jk.positive(4.0)` may go lower. Variances and
+    the likelihood use the expected curvature of the loss, (df + 1)/((df + 3) φ).
 
     >>> X, y = [0, 1, 2, 3, 4], [1.0, 1.0, 50.0, 1.0, 1.0]
     >>> round(float(jk.ridge(jk.gaussian(5.0), X, y, 0.01, loss=jk.losses.student_t())(2.0)), 1)
     1.0
     """
-    return StudentT(scalar(constrained(df, "df", 0.0), "df"))
+    # A few gross outliers would draw df towards 1, where the good rows are used poorly.
+    low = 2.0 if isinstance(df, numbers.Real) and float(df) > 2 else 0.0
+    return StudentT(scalar(constrained(df, "df", low), "df"))

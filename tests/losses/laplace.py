@@ -46,8 +46,15 @@ class Laplace:
         for step in range(60):
             value, gradient, hessian = map(np.asarray, both(z))
             z = z - np.linalg.solve(hessian, gradient) * min(1, (step + 1) / 20)
-        self.z, self.precision = z, hessian
+        self.z, self.precision, self.rows = z, hessian, design.reshape(n, self.q, -1)
+        self.cost = lambda f, i: jnp.sum(DENSITIES[name](f + mean, y[i], w[i]))
         self.value = value + (np.linalg.slogdet(hessian)[1] - free * np.log(2 * np.pi)) / 2
+
+    def left_out(self, i):
+        """f at row i, after one Newton step on the objective without that row."""
+        f = (row := self.rows[i]) @ self.z
+        precision = self.precision - row.T @ jax.hessian(self.cost)(f, i) @ row
+        return f + row @ np.linalg.solve(precision, row.T @ jax.grad(self.cost)(f, i)) + self.mean
 
     def at(self, Z):
         """The mean, and the covariance of shape (m, q, m, q)."""

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import jaxkern as jk
-from tests.losses.laplace import DENSITIES, targets
+from tests.losses.laplace import DENSITIES, Laplace, targets
 
 X, NEW = np.random.default_rng(0).uniform(0, 6, 60), np.linspace(0.2, 5.8, 50)
 K = 2.0 * jk.matern(2.5)
@@ -17,16 +17,22 @@ rmse = lambda model: np.sqrt(np.mean((model.predict(NEW) - np.sin(NEW)) ** 2))
 @pytest.mark.parametrize(
     ("name", "trend"), [("logistic", 0), slow("poisson", None), slow("softmax", 0)]
 )
-def test_leave_one_out_is_near_that_by_refitting(name, trend, rng):
-    weights = np.resize([1.0, 2.0], 60)
+def test_leave_one_out_takes_one_newton_step_towards_the_refit(name, trend, rng):
+    X, weights = np.linspace(0, 6, 40), np.resize([1.0, 2.0], 40)
     y = targets(name, rng, np.sin(X), weights)
     options = {"loss": getattr(jk.losses, name)(), "trend": trend}
-    without = lambda i: jk.ridge(K, X, y, 2.0, weights=weights * (np.arange(60) != i), **options)
-    f = np.stack([without(i)(X[i]) for i in range(60)]).reshape(60, -1)
     cost = DENSITIES[name] if name != "poisson" else lambda f, y, w: w * (np.exp(f) - y * f)
-    expected = np.sum(cost(f, y.reshape(60, -1), weights[:, None])) / 60
-    found = jk.objectives.leave_one_out(K, X, y, 2.0, weights=weights, **options)
-    np.testing.assert_allclose(found, expected, rtol=0.01)
+    score = lambda f: (
+        np.sum(cost(np.reshape(f, (40, -1)), y.reshape(40, -1), weights[:, None])) / 40
+    )
+    basis = {} if trend is None else {"basis": lambda X: np.ones((len(X), 1))}
+    truth = Laplace(name, K, X, y, weights, **basis)
+    found = jk.objectives.leave_one_out(K, X, y, 1.0, weights=weights, **options)
+    np.testing.assert_allclose(found, score([truth.left_out(i) for i in range(40)]), rtol=1e-6)
+
+    without = lambda i: jk.ridge(K, X, y, 1.0, weights=weights * (np.arange(40) != i), **options)
+    refitted, seen = score([without(i)(X[i]) for i in range(40)]), score(truth.at(X)[0])
+    assert abs(found - refitted) < 0.25 * (refitted - seen)
 
 
 def test_holdout_scores_by_the_loss(rng):
@@ -50,6 +56,7 @@ def test_student_t_shrugs_off_gross_outliers():
         errors.append([rmse(robust), rmse(jk.learn(1.0 * jk.gaussian(), x, clean))])
         assert robust.loss.df < 3 and robust.penalty < 0.02
     robust, clean = np.mean(errors, axis=0)
+    print(f"the error is {robust / clean:.3f} times that on clean data")
     assert robust < 1.2 * clean
 
 
