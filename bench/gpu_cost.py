@@ -39,9 +39,10 @@ def cauchy(x, y, width):
     return 1 / (1 + jnp.sum(((x - y) / width) ** 2))
 
 
-def likelihood_step(k, X, *targets):
+def likelihood_step(k, X, *targets, **options):
     def loss(k, penalty, X, y):
-        return jk.objectives.negative_log_likelihood(k, X, y, penalty, solver=jk.solvers.Cholesky())
+        solver = jk.solvers.Cholesky()
+        return jk.objectives.negative_log_likelihood(k, X, y, penalty, solver=solver, **options)
 
     return cost(jax.value_and_grad(loss, (0, 1), allow_int=True), k, array(), X, array(*targets))
 
@@ -113,8 +114,8 @@ def products():
             yield "  Gaussian in tinygp", n, functools.partial(tinygp_product, n, d, sides), {}
 
 
-def solve(solver, n):
-    coefficients = lambda k, X, y: jk.ridge(k, X, y, 0.1, solver=solver).coefficients
+def solve(solver, n, **options):
+    coefficients = lambda k, X, y: jk.ridge(k, X, y, 0.1, solver=solver, **options).coefficients
     return cost(coefficients, jk.gaussian(np.ones(8)), array(n, 8), array(n))
 
 
@@ -198,6 +199,20 @@ def outputs():
     yield "step: invariant, 2 maps", 12_000, counted, {"temp/n²": 4, "waits": 2}
 
 
+def losses():
+    """Newton's method, of which one step is counted, and a trend."""
+    n, k, logistic = 20_000, 1.0 * jk.gaussian(np.ones(8)), jk.losses.logistic()
+    for name, options, limits in [
+        ("logistic", {"loss": logistic}, {"flops/n³": 2, "temp/n²": 6, "waits": 10}),
+        ("Student's t", {"loss": jk.losses.student_t()}, {"temp/n²": 6, "waits": 20}),
+        ("a linear trend", {"trend": 1}, {"flops/n³": 1.2, "temp/n²": 4, "waits": 4}),
+    ]:
+        counted = functools.partial(likelihood_step, k, array(n, 8), n, **options)
+        yield f"step: {name}", n, counted, limits
+    low_rank = lambda: solve(jk.solvers.Nystrom(1000), 10**6, loss=logistic)
+    yield "logistic Nyström, 1,000 centres", 10**6, low_rank, {"waits": 10, "temp GB": 4}
+
+
 def print_row(name, n, counted, limits):
     """Returns whether the counts are within their limits."""
     try:
@@ -213,7 +228,8 @@ def print_row(name, n, counted, limits):
 
 
 if __name__ == "__main__":
-    groups = {g.__name__: g for g in (step, kernels, products, solvers, linear, spaces, outputs)}
+    listed = step, kernels, products, solvers, linear, spaces, outputs, losses
+    groups = {group.__name__: group for group in listed}
     parser = argparse.ArgumentParser("python -m bench.gpu_cost", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(groups)}; all by default")
     names = parser.parse_args().names or groups
