@@ -15,6 +15,8 @@ from jaxkern.losses._base import Column, Loss, Table
 from jaxkern.losses._predictive import Predictive, least_root
 from jaxkern.losses._quadrature import log_gamma_rule, normal_rule, stirling_rest
 
+_MOST_TERMS = 24
+
 
 class Poisson(Loss):
     """The Poisson likelihood with the log link."""
@@ -73,7 +75,9 @@ class PoissonLogNormal(Predictive):
             log_most = jnp.logaddexp(mean + z * deviation + 1, jnp.log(4 + 4 * z**2))
             count = lambda log_size: jnp.floor(jnp.exp(log_size)) - 1
             excess = lambda log_size: _cdf(count(log_size), mean, deviation) - level
-            return noise * count(least_root(excess, jnp.zeros_like(mean), log_most))
+            has_gap = lambda low, high: count(high) > count(low) + 1
+            below_zero = jnp.full_like(mean, -0.1)
+            return noise * count(least_root(excess, below_zero, log_most, has_gap))
 
         return jax.lax.stop_gradient(self._each(one))
 
@@ -101,18 +105,28 @@ def _cdf(count: Array, mean: Array, deviation: Array) -> Array:
     below = ndtr((jnp.log(shape) + nodes - mean) / jnp.where(deviation > 0, deviation, 1))
     over_gamma = jnp.sum(jnp.exp(log_weights) * below)
     nodes, log_weights = normal_rule(mean.dtype)
-    is_narrow = deviation**2 * shape < 0.25
-    rates = jnp.exp(mean + jnp.where(is_narrow, deviation, 0) * nodes)
-    over_rate = jnp.sum(jnp.exp(log_weights) * _gamma_tail(shape, rates))
-    return jnp.where(is_narrow, over_rate, over_gamma)
+    over_rate = jnp.sum(jnp.exp(log_weights) * _gamma_tail(shape, mean + deviation * nodes))
+    return jnp.where(deviation**2 * shape < 0.25, over_rate, over_gamma)
 
 
-def _gamma_tail(shape: Array, x: Array) -> Array:
-    """Past a shape of 1,000, the cube root is normal to 1e-5 (Wilson and Hilferty 1931)."""
-    is_large = shape > 1000
-    normal = ndtr((1 - 1 / (9 * shape) - jnp.cbrt(x / shape)) * jnp.sqrt(9 * shape))
-    exact = jax.scipy.special.gammaincc(jnp.where(is_large, 1, shape), jnp.minimum(x, 1e4))
-    return jnp.where(is_large, normal, exact)
+def _gamma_tail(shape: Array, log_x: Array) -> Array:
+    """The chance that a gamma variable of a whole shape exceeds x, to 1e-5.
+
+    For a small shape it is a sum of Poisson's probabilities, and for a large one the first term of
+    Temme (1979). JAX's `gammaincc` would iterate hundreds of times for each value.
+    """
+    x = jnp.exp(jnp.minimum(log_x, math.log(4 * _MOST_TERMS)))
+    total = jnp.ones_like(x)
+    for j in range(_MOST_TERMS - 1, 0, -1):
+        total = 1 + jnp.where(j < shape, 1 / j, 0) * x * total
+
+    t = jnp.minimum(log_x - jnp.log(shape), 10)
+    eta = jnp.sign(t) * jnp.sqrt(2 * jnp.abs(jnp.expm1(t) - t))
+    near_zero = -1 / 3 + eta / 12 - 2 * eta**2 / 135
+    skew = jnp.where(jnp.abs(eta) < 0.2, near_zero, 1 / jnp.expm1(t) - 1 / eta)
+    bump = jnp.exp(-shape * eta**2 / 2) * jax.lax.rsqrt(2 * math.pi * shape)
+    large = ndtr(-eta * jnp.sqrt(shape)) + bump * skew
+    return jnp.where(shape <= _MOST_TERMS, jnp.exp(-x) * total, large)
 
 
 def _log_mass(count: Array, mean: Array, variance: Array) -> Array:

@@ -97,15 +97,25 @@ def require_domain(loss: Any, y: Any, name: str, weights: Any = None) -> None:
         )
 
 
-def least_root(fn: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """The least x in (low, high] at which the rising `fn` is not negative, by bisection."""
+def least_root(
+    fn: Callable[[Array], Array],
+    low: Array,
+    high: Array,
+    has_gap: Callable[[Array, Array], Any] = lambda low, high: True,
+) -> Array:
+    """The least x in (low, high] at which the rising `fn` is not negative, by bisection.
 
-    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
-        is_past = fn(middle) >= 0
-        return jnp.where(is_past, ends[0], middle), jnp.where(is_past, middle, ends[1])
+    It ends early once `has_gap` says that nothing of interest lies between the ends.
+    """
 
-    return jax.lax.fori_loop(0, jnp.finfo(low.dtype).nmant + 8, halve, (low, high))[1]
+    def halve(state: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+        low, high, steps = state
+        is_past = fn(middle := (low + high) / 2) >= 0
+        return jnp.where(is_past, low, middle), jnp.where(is_past, middle, high), steps + 1
+
+    most = jnp.finfo(low.dtype).nmant + 8
+    goes_on = lambda state: (state[2] < most) & has_gap(*state[:2])
+    return jax.lax.while_loop(goes_on, halve, (low, high, 0))[1]
 
 
 def _as_level(level: Any) -> Any:

@@ -50,6 +50,17 @@ def test_poisson():
         assert np.all(below < level + 1e-5) and np.all(at > level - 1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_quantiles_of_counts_at_a_known_rate_are_scipys(dtype):
+    logs = np.linspace(-5, 11, 200, dtype=dtype)
+    found = jk.losses.poisson()._predictive(jnp.array(logs), 0 * logs, jnp.ones((), dtype))
+    cdf = stats.poisson(np.exp(logs.astype(float))).cdf
+    slack = 1e-5 if dtype == "float64" else 2e-4
+    for level in 0.001, 0.5, 0.975:
+        count = np.asarray(found.quantile(level), float)
+        assert np.all(cdf(count - 1) < level + slack) and np.all(cdf(count) > level - slack)
+
+
 @pytest.mark.parametrize("df", [1.0, 4.0, 1e5])
 def test_student(df):
     found, noise = of(jk.losses.student_t(df), penalty=0.04), stats.t(df, scale=0.2)
