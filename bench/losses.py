@@ -6,6 +6,8 @@ import scipy
 from bench.harness import compare, jax_in_float64, synthetic, timed
 
 LENGTHSCALES = np.linspace(1.5, 3, 6)
+# At its default of 1e-4, scikit-learn stops early, with a test loss of 0.3988 in place of 0.3958.
+PEER_TOLERANCE = 1e-5
 
 
 def labelled(rows, columns, seed=0):
@@ -57,14 +59,10 @@ def sklearn_nystrom(rows, centres):
 
     def logits(X, y, Z, X_test):
         features = Nystroem(gamma=1 / 8, n_components=len(Z)).fit(Z)
-        # Its default tolerance stops early, at a test loss that is higher by about 0.01.
-        peer = LogisticRegression(C=10, fit_intercept=False, tol=TOLERANCE, max_iter=10_000)
+        peer = LogisticRegression(C=10, fit_intercept=False, tol=PEER_TOLERANCE, max_iter=10_000)
         return peer.fit(features.transform(X), y).decision_function(features.transform(X_test))
 
     return measure(logits, rows, centres)
-
-
-TOLERANCE = 1e-4
 
 
 def run_step(large, rate):
@@ -76,4 +74,4 @@ def run_step(large, rate):
 def run_nystrom(large, rate):
     title = "Logistic Nystrom, 500,000 rows, 1,000 centres, compilation included"
     contestants = {"jaxkern": jaxkern_nystrom, "sklearn": sklearn_nystrom}
-    compare(title, contestants, 500_000, 1000, tolerance=1e-3, runs=3)
+    compare(title, contestants, 500_000, 1000, tolerance=1e-3)
