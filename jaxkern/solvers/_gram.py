@@ -53,6 +53,10 @@ class Gram(eqx.Module):
         """The factor of a system from `weighted`."""
         return self.solver._factor(system)
 
+    def for_single_solves(self) -> "Gram":
+        """The same matrix, for a caller that applies each `inverse` once, with no derivative."""
+        return self
+
     def weights_used(self, weights: Float[Array, " n"]) -> Float[Array, " n"]:
         """Those that `inverse` takes in place of these."""
         return weights

@@ -13,6 +13,7 @@ from sklearn import linear_model, svm
 from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
 import jaxkern as jk
+from jaxkern._regression.arguments import as_problem
 from tests.losses.laplace import Laplace, targets
 
 X = np.random.default_rng(0).uniform(0, 6, 30)
@@ -20,6 +21,7 @@ NEW, F = np.array([-0.5, 1.3, 4.0]), np.sin(X)
 WEIGHTS = np.resize([1.0, 2.0, 0.0, 1.0, 3.0], 30)
 K = 2.0 * jk.matern(1.5, 1.2)
 LINE = lambda X: np.vander(X, 2, increasing=True)
+DENSE = jk.solvers.Cholesky()
 nll = jk.objectives.negative_log_likelihood
 slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
 
@@ -240,3 +242,31 @@ def test_failures():
     traced = jax.jit(lambda y: jk.ridge(K, X, y, 1.0, loss=jk.losses.logistic()))
     assert traced(1.0 * (F > 0)).report.ok and not traced(2.0 * (F > 0)).report.ok
     assert np.isnan(traced(2.0 * (F > 0)).coefficients).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "lengthscale", "weight", "dtype", "iterates"),
+    [
+        ("logistic", 1.0, 1, "float64", True),
+        ("logistic", 1.0, 1, "float32", True),
+        ("poisson", 0.02, 1000, "float64", False),
+    ],
+)
+def test_large_dense_steps_iterate_or_else_factorise(
+    name, lengthscale, weight, dtype, iterates, monkeypatch, rng
+):
+    x, k = rng.uniform(0, 6, 1500).astype(dtype), jk.matern(2.5 if iterates else 0.5, lengthscale)
+    weights = weight * (rng.uniform(size=1500) > 0.1)
+    y = targets(name, rng, np.sin(x), 1).astype(dtype)
+    model = jk.ridge(
+        k, x, y, 1.0, weights=weights, loss=getattr(jk.losses, name)(), trend=0, solver=DENSE
+    )
+    a, f = np.asarray(model.coefficients), np.asarray(model.predict(x), float)
+    pull = weights * (y - (np.exp(f) if name == "poisson" else 1 / (1 + np.exp(-f))))
+    np.testing.assert_allclose(a, pull, atol=1e-6 if dtype == "float64" else 1e-3)
+
+    problem = as_problem(k, x, y, 1.0)
+    gram = DENSE._gram(problem.system()).for_single_solves()
+    roots = np.sqrt(weights).astype(dtype)[:, None] / 2
+    assert gram._iterate(roots, y[:, None])[1] == iterates

@@ -82,6 +82,7 @@ def _minimise(
     seen: Observations, gram: Gram, basis: Array, guess: Table, *, tolerance: float | None
 ) -> _State:
     dtype, loss = guess.dtype, seen.loss
+    gram = gram.for_single_solves() if loss._is_plain else gram
     eps, tolerance = float(jnp.finfo(dtype).eps), tolerance or _TOLERANCE[dtype.itemsize]
 
     def advance(state: _State) -> _State:
