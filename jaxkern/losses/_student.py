@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,6 +15,9 @@ from jaxkern._runtime.arithmetic import logsumexp
 from jaxkern.losses._base import Column, Loss, Table
 from jaxkern.losses._predictive import Predictive, least_root
 from jaxkern.losses._quadrature import log_gamma_rule, stirling_rest
+
+_FARTHEST = 40.0  # Its sinh is 1e17.
+_BRACKET, _NEWTON_STEPS = 0.04, 4  # Each step about squares the error.
 
 
 class StudentT(Loss):
@@ -72,11 +76,11 @@ class NormalPlusStudent(Predictive):
         def one(mean: Array, variance: Array, noise: Array) -> Array:
             unit = jnp.sqrt(variance + noise)
             scales = jnp.sqrt(variance + noise * jnp.exp(-nodes)) / unit
-            # Through a sinh, bisection keeps its digits both near 0 and far out in the tail.
-            excess = lambda u: tail - jnp.sum(jnp.exp(log_weights) * ndtr(-jnp.sinh(u) / scales))
-            solve = lambda fn, zero: least_root(fn, zero, zero + 40)
+            # Through a sinh, the search keeps its digits both near 0 and far out in the tail.
+            beyond = lambda u: jnp.sum(jnp.exp(log_weights) * ndtr(-jnp.sinh(u) / scales))
+            excess = lambda u: jnp.log(tail / beyond(u))
             root = jax.lax.custom_root(
-                excess, 0 * mean, solve, lambda g, b: b / g(jnp.ones_like(b))
+                excess, 0 * mean, _smooth_root, lambda g, b: b / g(jnp.ones_like(b))
             )
             return mean + jnp.where(level < 0.5, -unit, unit) * jnp.sinh(root)
 
@@ -93,6 +97,17 @@ class NormalPlusStudent(Predictive):
             return logsumexp(log_weights - (squares + log_total + math.log(2 * math.pi)) / 2)
 
         return self._each(one, y)
+
+
+def _smooth_root(fn: Callable[[Array], Array], zero: Array) -> Array:
+    """The root of the rising `fn`. Newton's method ends the search in a quarter of the time."""
+    high = least_root(fn, zero, zero + _FARTHEST, lambda low, high: high - low > _BRACKET)
+
+    def step(_: Array, u: Array) -> Array:
+        value, derivative = jax.jvp(fn, (u,), (zero + 1,))
+        return jnp.clip(jnp.where(derivative > 0, u - value / derivative, u), high - _BRACKET, high)
+
+    return jax.lax.fori_loop(0, _NEWTON_STEPS, step, high)
 
 
 def student_t(df: Any = 4.0) -> Loss:

@@ -6,6 +6,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import jaxkern as jk
+from jaxkern._points.precision import cast
 from tests.losses.laplace import targets
 
 MEANS = np.array([0.3, -4.0, 2.0, 6.0, 1.0, 13.0])
@@ -75,6 +76,16 @@ def test_student(df):
     np.testing.assert_allclose(found.variance, DEVIATIONS**2 + (noise.var() if df > 2 else np.inf))
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-8), ("float32", 1e-4)])
+def test_quantiles_of_student_noise_alone_are_scipys(dtype, tolerance):
+    zero = jnp.zeros(1, dtype)
+    for df in 0.7, 2.0, 30.0, 1e5:
+        found = cast(jk.losses.student_t(df), zero.dtype)._predictive(zero, zero, zero[0] + 4)
+        for level in 1e-5, 0.3, 0.5, 0.975:
+            expected = stats.t.ppf(level, df, scale=2)
+            np.testing.assert_allclose(found.quantile(level), expected, tolerance, tolerance)
+
+
 def test_softmax(rng):
     x = np.linspace(0, 6, 30)
     model = jk.ridge(
@@ -117,4 +128,5 @@ def test_intervals_cover_data_from_the_model(name, rng):
         model = jk.ridge(k, x[:60], y[:60], penalty, mean=5.0, loss=getattr(jk.losses, name)())
         low, high = model.predictive(x[60:]).interval(0.9)
         covered.append(np.mean((low <= y[60:]) & (y[60:] <= high)))
+    print(f"the 90% intervals cover {np.mean(covered):.1%}")
     assert 0.885 < np.mean(covered) < 0.925
