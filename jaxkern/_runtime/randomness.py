@@ -1,11 +1,17 @@
 """The sources of random draws."""
 
+import numbers
+
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxkern._errors import InputError
+
 
 def or_default(key: PRNGKeyArray | None) -> PRNGKeyArray:
+    if isinstance(key, numbers.Integral):
+        raise InputError(f"key must be a JAX key, such as jax.random.key({key}), not a seed.")
     return jax.random.key(0) if key is None else key
 
 
