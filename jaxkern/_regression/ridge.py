@@ -61,4 +61,4 @@ def solve(problem: Problem, solver: Solver) -> Model:
     problem = solver._devices.place(problem)
     posterior = posterior_of(solver, problem)
     raise_if_failed(solver, problem, posterior.report)
-    return Model(problem, solver, posterior)
+    return Model(problem, solver, solver._with_concrete_rows(posterior, problem))

@@ -63,6 +63,10 @@ class Solver(eqx.Module):
         """This solver as a model keeps it, without what serves only the rows in hand."""
         return self
 
+    def _with_concrete_rows(self, posterior: Posterior, problem: Problem) -> Posterior:
+        """`posterior`, with what a trace made tracers of, but the host must read to answer."""
+        return posterior
+
     def _facing(self, posterior: Posterior, k: Kernel, Z: Points) -> Posterior:
         """`posterior`, with whatever the host can find out about `Z` before it is asked."""
         return posterior

@@ -75,6 +75,14 @@ def test_only_traced_points_are_compared_in_all_pairs():
     assert "top_k" in program(lambda X: nll(K, X, Y, 0.01, solver=SOLVER), X)
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": np.arange(len(X)) % 3, "trend": 1}])
+def test_points_that_a_trace_closes_over_are_searched_by_the_tree_in_predictions(options):
+    predict = lambda y: jk.ridge(K, X, y, 0.01, solver=SOLVER, **options).predict(Z)
+    assert "top_k" not in str(jax.make_jaxpr(predict)(Y))
+    if options:
+        close(jax.jit(predict)(Y), predict(Y))
+
+
 def test_gradient_is_that_of_the_approximation():
     score = jax.jit(lambda k: nll(k, X, Y, 0.01, solver=SOLVER))
     close(flat(jax.grad(score)(K)), finite_differences(score, K), 1e-6)
@@ -110,6 +118,8 @@ def test_what_is_no_expansion_is_refused(model):
         jk.ridge(K, X[[0, *range(len(X) - 1)]], Y, 0.0, solver=SOLVER)
     with pytest.raises(jk.InputError, match="neighbors"):
         Vecchia(0)
+    with pytest.raises(jk.InputError, match=r"jax.random.key\(7\)"):
+        jk.ridge(K, X, Y, 0.01, solver=Vecchia(key=7))
     with pytest.raises(jk.InputError, match="GB of memory"):
         jk.ridge(K, np.zeros((10**6, 2)), np.zeros(10**6), 0.1, solver=Vecchia(10**5))
 

@@ -1,5 +1,6 @@
 """The solver: its options, and when its neighbours are searched for."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -12,10 +13,11 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
-from jaxkern._points.precision import cast, or_use_float64
+from jaxkern._points.precision import cast, or_use_float64, owned
 from jaxkern._points.sets import Points, take
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.mesh import checked_mesh
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL, repeated_rows
 from jaxkern.solvers._gram import Gram
 from jaxkern.solvers._posterior import Posterior
@@ -109,9 +111,21 @@ class Vecchia(Solver):
             ratios, 0.02
         )
 
+    def _with_concrete_rows(self, posterior: Posterior, problem: Problem) -> Posterior:
+        """Under a loss the weights are Newton's, and the tree could not tell the absent rows."""
+        rows = {"points": problem.points}
+        if problem.weights is not None:
+            if problem.loss is not None:
+                return posterior
+            rows["weights"] = problem.weights
+        if is_concrete(posterior.points) or not is_concrete(rows):
+            return posterior
+        with jax.ensure_compile_time_eval():
+            rows = owned(cast(rows, problem.dtype))
+        return _changed(posterior, lambda own: replace(own, **rows))
+
     def _facing(self, posterior: Posterior, k: Kernel, Z: Points) -> Posterior:
-        is_own = lambda node: isinstance(node, VecchiaPosterior)
-        return jax.tree.map(lambda p: p.facing(k, Z) if is_own(p) else p, posterior, is_leaf=is_own)
+        return _changed(posterior, lambda own: own.facing(k, Z))
 
     def _factor(self, system: System) -> VecchiaFactor:
         near = self._neighbourhoods_of(system)
@@ -144,3 +158,9 @@ class Vecchia(Solver):
             f"{problem.dtype}.{cause} Raise the penalty{or_use_float64(problem.dtype)}. "
             f"{NOT_A_KERNEL}"
         )
+
+
+def _changed(posterior: Posterior, change: Callable[[VecchiaPosterior], Posterior]) -> Posterior:
+    """A trend or a loss wraps the solver's own posterior."""
+    is_own = lambda node: isinstance(node, VecchiaPosterior)
+    return jax.tree.map(lambda p: change(p) if is_own(p) else p, posterior, is_leaf=is_own)
