@@ -25,6 +25,7 @@ from jaxkern._measurements.sets import Measurements, plain_points
 from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
 from jaxkern._points.coordinates import as_matrix, per_column
+from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import map_blocks
@@ -140,10 +141,15 @@ def other_starts(
             return _stretched(_tuned(k, table, system) if finds_period else k, table, factors[0])
 
         k = _Leaves.on(system, change)(start.kernel)
-        scaled = rescaled(k, factors[1] * variances.about_mean / variances.prior)
+        prior = variances.prior
+        if isinstance(system.points, Measurements):  # A derivative varies with the lengthscale.
+            prior = (Variances.by_output if prior.ndim else Variances.of)(
+                replace(system, kernel=cast(k, system.dtype))
+            ).prior
+        scaled = rescaled(k, factors[1] * variances.about_mean / prior)
         noise = NOISE_FRACTION * factors[2] * variances.about_average
         if scaled is None:  # Then only the ratio of the penalty to the amplitude can be tried.
-            noise = jnp.minimum(noise, NOISE_FRACTION * variances.prior) / factors[1]
+            noise = jnp.minimum(noise, NOISE_FRACTION * prior) / factors[1]
         return objective.position(
             start._replace(kernel=scaled or k, penalty=moved(start.penalty, noise))
         )
