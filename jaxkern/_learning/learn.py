@@ -126,7 +126,7 @@ def learn(
     searched = problem
     if objective is None and problem.loss is not None and not problem.loss._has_likelihood:
         score = _scores.leave_one_out if has_leave_one_out(stepping) else _scores.held_out_fifth
-        rows = problem.targets, problem.weights, problem.dtype
+        rows = problem.targets, problem.weights, problem.dtype, problem.rows // problem.point_count
         searched = replace(problem, loss=as_loss(loss)._for_learning(*rows))  # type: ignore[union-attr]
     if score is not _scores.negative_log_likelihood and with_priors((problem, penalty)):
         warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)

@@ -1,5 +1,6 @@
 """From the arguments of `ridge` to a checked problem."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._measurements.gram import match_nodes
 from jaxkern._measurements.outputs import for_kernel
-from jaxkern._measurements.sets import outputs_of
+from jaxkern._measurements.sets import outputs_of, rows_per_point
 from jaxkern._parameters.stored import Split, natural
 from jaxkern._points.conversion import Numbers, as_numbers, as_points
 from jaxkern._points.frames import column_names, warn_of_reordered_index
@@ -64,7 +65,7 @@ def as_problem(
                 f"{loss} couples the outputs, so it needs a kernel with one output, not {k}. Under "
                 "a matrix kernel, use a loss for each output, such as jk.losses.logistic()."
             )
-        loss = loss._fitted_to(as_real(targets), weights, dtype)
+        loss = loss._fitted_to(as_real(targets), weights, dtype, math.prod(rows_per_point(points)))
         require_domain(loss, targets.reshape(rows, -1), "y", weights)
         require_penalty(loss, penalty)
     trend = as_trend(trend, k, points, weights, dtype)

@@ -83,13 +83,16 @@ class Loss(Natural):
         """Which entries, or rows, of the targets are not in the `_domain`."""
         return array_module(y).zeros(y.shape, bool)
 
-    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
-        """This loss with whatever it takes from the targets, which have the shape as given."""
+    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+        """This loss with whatever it takes from the targets.
+
+        They have the shape as given, or under a matrix kernel `outputs` flat rows for each point.
+        """
         return self
 
-    def _for_learning(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
+    def _for_learning(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         """The loss under which `learn` leaves one out by default."""
-        return self._fitted_to(y, weights, dtype)
+        return self._fitted_to(y, weights, dtype, outputs)
 
     def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         """The distribution of an observation, given the normal distribution of f."""

@@ -83,7 +83,7 @@ class Softmax(Loss):
     def _outside(self, y: np.ndarray) -> np.ndarray:
         return (y < 0) | (abs(y.sum(axis=1, keepdims=True) - 1) > 1e-4)
 
-    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
+    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         if y.ndim != 2 or y.shape[1] < 2:
             raise InputError(
                 f"softmax() needs y of shape (n, classes), one-hot, but it has shape {y.shape}. "

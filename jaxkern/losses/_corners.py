@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern._errors import InputError
 from jaxkern._parameters.parameter import Parameter, constrained, scalar
 from jaxkern._parameters.stored import replace
-from jaxkern._runtime.tracing import array_module
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.losses._base import Column, Loss, Table
 
 # Over the scale of the targets, by the size of a float. A narrower corner is more curved than a
@@ -18,6 +19,9 @@ from jaxkern.losses._base import Column, Loss, Table
 _WIDTH = {4: 2e-3, 8: 5e-4}
 # One Newton step predicts a left-out row only if the curvature changes little over that step.
 _WIDTH_FOR_LEARNING = 0.2
+# Past this ratio of spreads, float32 cannot see the corner in the wider column, and float64 takes
+# over a hundred steps.
+_MOST_UNEVEN = 1e4
 
 
 class Cornered(Loss):
@@ -42,18 +46,18 @@ class Cornered(Loss):
     def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return misfit, self.smoothing
 
-    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
-        return self._with_width(_WIDTH[dtype.itemsize], y, weights)
+    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+        return self._with_width(_WIDTH[dtype.itemsize], y, weights, outputs)
 
-    def _for_learning(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
-        return self._with_width(_WIDTH_FOR_LEARNING, y, weights)
+    def _for_learning(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+        return self._with_width(_WIDTH_FOR_LEARNING, y, weights, outputs)
 
-    def _with_width(self, fraction: float, y: Any, weights: Any) -> Self:
+    def _with_width(self, fraction: float, y: Any, weights: Any, outputs: int) -> Self:
         if self.smoothing is not None:
             return self
         xp = array_module((y, weights))
-        present = True if weights is None else xp.asarray(weights)[:, None] > 0
-        scale = self._scale(xp.asarray(y).reshape(len(y), -1), present)
+        by_point = lambda rows: xp.asarray(rows).reshape(len(y) // outputs, -1)
+        scale = self._scale(by_point(y), True if weights is None else by_point(weights) > 0)
         return replace(self, smoothing=_width(fraction * scale))
 
 
@@ -96,12 +100,24 @@ class Hinge(Cornered):
 
 
 def _spread(y: Any, present: Any) -> Any:
-    """A deviation of the targets that outliers hardly move; 1 if they are all equal."""
+    """A deviation that outliers hardly move, of the column that varies least; 1 if none varies.
+
+    A corner as wide as another column would move the quantiles of this one.
+    """
     xp = array_module((y, present))
-    known = xp.where(present, y, xp.nan)
+    present = xp.broadcast_to(present, y.shape)
+    known = xp.where(present, y, xp.where(present.any(axis=0, keepdims=True), xp.nan, 0))
     offsets = xp.abs(known - xp.nanmedian(known, axis=0, keepdims=True))
-    robust, plain = xp.nanmedian(offsets), xp.nanmean(offsets)
-    return xp.where(robust > 0, robust, xp.where(plain > 0, plain, 1))
+    robust, plain = xp.nanmedian(offsets, axis=0), xp.nanmean(offsets, axis=0)
+    spreads = xp.where(robust > 0, robust, plain)
+    least, most = xp.min(xp.where(spreads > 0, spreads, xp.inf)), xp.max(spreads)
+    is_uneven = most > _MOST_UNEVEN * least
+    if is_concrete(is_uneven) and is_uneven:
+        raise InputError(
+            f"The spreads of the columns of y run from {least:.3g} to {most:.3g}, so no one "
+            "smoothing of the quantile loss suits them all. Divide each column by its spread."
+        )
+    return xp.where(is_uneven, xp.nan, xp.where(least < xp.inf, least, 1))
 
 
 def _ramp(u: Array, width: Array) -> Array:

@@ -30,7 +30,7 @@ class OwnLoss(Loss):
         diagonal = jax.vmap(lambda f, y: jnp.diagonal(jax.hessian(self._of_row)(f, y)))
         return precision * jnp.abs(diagonal(f, y))
 
-    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype) -> Self:
+    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         return replace(self, shape=y.shape[1:])
 
     def _of_row(self, f: Any, y: Any) -> Any:

@@ -147,6 +147,31 @@ def test_missing_targets_as_people_hold_them(model):
             jk.ridge(K, X, y, PENALTY)
 
 
+def test_quantiles_of_outputs_in_different_units(rng):
+    x, loss = np.linspace(0, 6, 30), jk.losses.quantile(0.9)
+    y = np.sin(x)[:, None] * [1, -1] + 0.05 * rng.normal(size=(30, 2))
+
+    def fit(unit, **options):
+        k = jk.outputs.independent(1.0 * jk.gaussian(), unit**2 * jk.gaussian())
+        units = jnp.array([[1, unit]])
+        return jk.ridge(k, x, y * units, 0.1 * units, loss=loss, **options).predict(x) / units
+
+    np.testing.assert_allclose(fit(3000.0), expected := fit(1.0), atol=2e-3)
+    alone = fit(1e8, weights=np.ones((30, 1)) * [1, 0])
+    np.testing.assert_allclose(alone[:, 0], expected[:, 0], atol=2e-3)
+    with pytest.raises(jk.InputError, match="Divide each column"):
+        fit(1e8)
+    assert np.isnan(jax.jit(fit)(1e8)).all()
+
+
+def test_a_field_is_learned_in_any_unit_of_length(rng):
+    X, k = rng.normal(size=(20, 2)), 1.0 * jk.outputs.divergence_free(jk.gaussian())
+    field = np.sin(X[:, ::-1])
+    y = field + 0.03 * rng.normal(size=X.shape)
+    for unit in 1e-3, 1.0, 1e3:
+        np.testing.assert_allclose(jk.learn(k, unit * X, y).predict(unit * X), field, atol=0.1)
+
+
 def test_a_loss_with_a_trend():
     counts, options = np.round(3 * np.abs(X)), {"loss": jk.losses.poisson(), "trend": 0}
     model = jk.ridge(K, X, counts, PENALTY, **options, solver=SOLVERS[0])
