@@ -50,5 +50,5 @@ right.axline((1, 1), slope=1, color="black", linewidth=0.5)
 for values, label in zip(found, ("alone", "with nickel and zinc"), strict=True):
     right.plot(truth[is_test], values, ".", label=label)
 right.set(xlabel="measured cadmium (mg/kg)", ylabel="predicted")
-right.legend(loc="upper left", fontsize="x-small")
+right.legend(loc="lower right", fontsize="x-small")
 figure.savefig("cokriging.png", dpi=120)
