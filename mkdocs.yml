@@ -10,6 +10,7 @@ theme:
 nav:
   - index.md
   - Manual:
+      - fit.md
       - kernels.md
       - learning.md
       - losses.md

@@ -19,8 +19,10 @@ from bench import (
     primal,
     ridge,
     routes,
+    series,
     spaces,
     step,
+    tables,
 )
 from bench.harness import isolated, product_rate
 
@@ -50,6 +52,8 @@ BENCHMARKS = {
     "spaces": spaces.run,
     "fit-small": fit.run_small,
     "fit-large": fit.run_large,
+    "fit-tables": tables.run,
+    "fit-series": series.run,
 }
 
 if __name__ == "__main__":

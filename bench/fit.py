@@ -1,8 +1,10 @@
-"""`jk.fit` on raw tables: its error, time and memory, compilation included."""
+"""`jk.fit` on tables of numbers: its error, time and memory, compilation included."""
 
 import numpy as np
 
 from bench.harness import compare, has_data, jax_in_float64, rmse, timed, uci
+
+LARGE = ("pol", 0), ("elevators", 0), ("kin40k", 0), ("protein", 0), ("protein", 7)
 
 
 def small(name, dtype):
@@ -18,11 +20,11 @@ def small(name, dtype):
     return result
 
 
-def large_table(name):
+def large_table(name, fold):
     jax_in_float64()
     import jaxkern as jk
 
-    X, y, X_test, y_test = uci(name, 0)
+    X, y, X_test, y_test = uci(name, fold)
     models = []
 
     def fit():
@@ -44,5 +46,5 @@ def run_small(large, rate):
 
 def run_large(large, rate):
     if has_data("fit"):
-        for name in "pol", "elevators", "kin40k", "protein":
-            compare(f"fit on {name}, fold 0", {"jaxkern": large_table}, name)
+        for name, fold in LARGE:
+            compare(f"fit on {name}, fold {fold}", {"jaxkern": large_table}, name, fold)

@@ -18,6 +18,8 @@ import tinygp
 
 import jaxkern as jk
 from bench.gpu_counter import cost
+from jaxkern._fitting.kernels.smooth import SmoothFamily
+from jaxkern._fitting.kernels.table import TableFamily
 
 UNITS = {
     "launches": lambda counts, n: counts.launches,
@@ -79,6 +81,7 @@ def kernels():
     n, learned = 11_000, jk.positive(1.7)
     seasons = 1.0 * jk.gaussian() * jk.periodic() + 1.0 * jk.rational_quadratic() + jk.matern(1.5)
     ring = np.roll(np.eye(500), 1, axis=0)
+    table = np.random.default_rng(0).normal(size=(100, 8))
     for name, k, point in [
         ("a sum for seasons", seasons, (1,)),
         ("Matérn, learned order", jk.matern(learned, np.ones(8)), (8,)),
@@ -87,6 +90,9 @@ def kernels():
         ("polynomial", jk.polynomial(3), (8,)),
         ("Sobolev", 1.0 * jk.sobolev(3, interval=(0, 1)), ()),
         ("a user's own", jk.kernel(cauchy, width=np.ones(8)), (8,)),
+        ("categories", jk.categorical(np.ones(8)), (8,)),
+        ("fit's, for numbers", SmoothFamily.start(table, tuple(range(8)), 1.0), (8,)),
+        ("fit's, for a mixed table", TableFamily.start(table, tuple(range(6)), (6, 7)), (8,)),
         ("sphere", jk.manifolds.sphere(1.5), (3,)),
         ("rotations", jk.manifolds.rotations(learned), (3, 3)),
         ("torus", jk.manifolds.torus(1.5), (2,)),

@@ -16,6 +16,7 @@ from jaxkern import (
     solvers,
     strings,
 )
+from jaxkern._catalogue.categorical import categorical
 from jaxkern._catalogue.columnwise import cosine, laplace, periodic
 from jaxkern._catalogue.constructions import from_hilbert_space, from_integral, from_spectrum
 from jaxkern._catalogue.custom import kernel
@@ -35,6 +36,7 @@ from jaxkern._combinators.weighting import modulate, restrict
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError
 from jaxkern._fitting.classify import Classifier, classify
 from jaxkern._fitting.fit import fit
+from jaxkern._fitting.relevance import relevance
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
@@ -64,6 +66,7 @@ __all__ = [
     "at",
     "bessel_potential",
     "bounded",
+    "categorical",
     "center",
     "check",
     "classify",
@@ -112,6 +115,7 @@ __all__ = [
     "power_series",
     "priors",
     "rational_quadratic",
+    "relevance",
     "restrict",
     "ridge",
     "rkhs",

@@ -69,7 +69,8 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
             return present, jnp.asarray(scores)
     order = host_generator(key).permutation(present)
     held = max(1, min(_MOST_HELD_OUT, round(_HELD_OUT_FRACTION * len(order))))
-    rest = solve(problem.take(np.sort(order[held:])), model.solver)
+    kept = problem.take(np.sort(order[held:]))
+    rest = solve(kept, model.solver._configured(kept))
     return order[:held], rest.predict(problem.take(order[:held]).points)
 
 

@@ -8,12 +8,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._errors import InputError, warn
 from jaxkern._fitting.calibration import calibrate, probabilities
-from jaxkern._fitting.fit import fit_problem, with_average_mean
-from jaxkern._fitting.kernel_choice import choose_kernel
+from jaxkern._fitting.fit import encoded, fit_problem, with_average_mean, with_layout
+from jaxkern._fitting.kernel_choice import Layout, choose_kernel
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._parameters.stored import Natural, Split, replace
+from jaxkern._points.cells import is_missing
 from jaxkern._points.conversion import as_points
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import working_dtype
@@ -21,6 +22,7 @@ from jaxkern._points.sets import count
 from jaxkern._regression.arguments import as_problem
 from jaxkern._regression.model import Model
 from jaxkern._runtime.progress import showing_progress
+from jaxkern.losses import logistic
 from jaxkern.losses._own import as_loss
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import matched
@@ -70,7 +72,8 @@ class Classifier(Natural):
 def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> Classifier:
     """Learn to tell two or more classes apart. Labels are of any sortable type.
 
-    `k=None` chooses a kernel as `fit` does. The options go to `learn`; unless set, `mean` is the
+    `k=None` chooses a kernel and takes frames as `fit` does, and unless it is given options for the
+    search, uses the logistic loss. The options go to `learn`; unless set, `mean` is the
     average indicator of each class. `loss` may be `softmax()`, or `logistic()` or `hinge()` for
     each class against the rest. Then the mean is the log odds of each class, or 0 for the hinge.
 
@@ -78,27 +81,33 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     >>> classifier.predict([0.5, 5.5]).tolist()
     ['low', 'high']
     """
+    given, options = X, dict(options_of_learn)
+    X, layout = encoded(X, options.get("weights")) if k is None else (X, Layout())
     classes, members = sorted_classes(labels, count(as_points(X)))
-    warn_of_reordered_index(X, labels, "labels")
+    warn_of_reordered_index(given, labels, "labels")
     if len(members) > _FEWEST_ROWS_JUDGED and len(classes) > len(members) / 2:
         warn(
             f"The {len(members):,} labels make {len(classes):,} classes, so most have one row. If "
             "they are measured numbers, use jk.fit or jk.learn.",
             UserWarning,
         )
-    options = dict(options_of_learn)
+    chooses_all = k is None and options.keys() <= {"key", "loss", "progress", "solver", "weights"}
+    if chooses_all and options.get("loss") is None:
+        options["loss"] = logistic()
     if isinstance(objective := options.get("objective"), Holdout) and objective.targets.ndim == 1:
         indicators = _indicators(objective.targets, classes, options.get("loss"))
         options["objective"] = replace(objective, targets=indicators)
     weights, key = options.get("weights"), options.get("key")
     problem = indicator_problem(X, members, len(classes), weights, options.get("loss"))
     with showing_progress(options.get("progress")):
-        if k is None and options.keys() <= {"key", "progress", "solver", "weights"}:
-            model = fit_problem(problem, key, matched(options.get("solver"), column_names(X)))
+        if chooses_all:
+            model = fit_problem(
+                problem, layout, key, matched(options.get("solver"), column_names(X))
+            )
         else:
-            k = choose_kernel(problem, key, is_exact=False).kernel if k is None else k
+            k = choose_kernel(problem, layout, key, is_exact=False).kernel if k is None else k
             model = learn(k, X, problem.targets, **{"mean": problem.mean.value} | options)
-    return calibrated(model._named(column_names(X)), problem, classes, key)
+    return calibrated(with_layout(model, given, layout), problem, classes, key)
 
 
 def sorted_classes(labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -150,12 +159,6 @@ def _as_labels(labels: Any, rows: int) -> np.ndarray:
     if array.shape not in ((rows,), (rows, 1)):
         raise InputError(f"X has {rows} rows, but the labels have shape {array.shape}.")
     array = array.reshape(rows)
-    if any(missing := list(map(_is_missing, array.tolist()))):
+    if any(missing := list(map(is_missing, array.tolist()))):
         raise InputError(f"The label of row {missing.index(True)} is missing. Drop such rows.")
     return array
-
-
-def _is_missing(label: Any) -> bool:
-    """NaN and NaT differ from themselves, and comparing pandas.NA gives neither true nor false."""
-    differs = label != label
-    return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)

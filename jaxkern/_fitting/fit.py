@@ -7,11 +7,16 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
-from jaxkern._fitting.kernel_choice import choose_kernel
+from jaxkern._fitting.kernel_choice import Layout, choose_kernel
+from jaxkern._fitting.outliers import discounted, with_weights
+from jaxkern._fitting.units import as_table
 from jaxkern._kernel.algebra import constant
-from jaxkern._parameters.stored import Split, replace
-from jaxkern._points.frames import column_names
-from jaxkern._regression.arguments import as_problem, per_row
+from jaxkern._parameters.stored import Split, natural, replace
+from jaxkern._points.cells import columns_of
+from jaxkern._points.encoding import Encoding
+from jaxkern._points.frames import column_names, warn_of_reordered_index
+from jaxkern._points.sets import take
+from jaxkern._regression.arguments import as_problem, per_row, require_penalty
 from jaxkern._regression.history import History
 from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import solve
@@ -20,8 +25,8 @@ from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.losses import squared
-from jaxkern.solvers import Cholesky, ConjugateGradient, Nystrom
-from jaxkern.solvers._choice import choose, is_dense_affordable
+from jaxkern.solvers import Cholesky, ConjugateGradient, Nystrom, Vecchia
+from jaxkern.solvers._choice import choose, is_dense_affordable, suits_state_space
 from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._protocol import Solver
 
@@ -31,18 +36,31 @@ _MOST_EXACT_ROWS, _MOST_CENTRES = 1_000_000, 10_000
 _NUMBERS_PER_EXACT_ROW = 6000  # With less memory than this, the preconditioner has to shrink.
 _TOLERANCE, _MAX_STEPS = 1e-3, 200  # A smaller residual is lost in the noise of real data.
 _PENALTY_RAISES = 4
+_MOST_ROWS_SCREENED = 5000  # For outliers, which takes two inverses of the Gram matrix.
+_MOST_COLUMNS_OF_MAP, _MISSED_SHARE = 3, 0.1  # In so few columns, neighbours screen off the rest.
 
 
-def fit(X: Any, y: Any, *, key: PRNGKeyArray | None = None, progress: bool | None = None) -> Model:
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    loss: Any = None,
+    key: PRNGKeyArray | None = None,
+    progress: bool | None = None,
+) -> Model:
     """Choose a kernel, learn it and solve. The units of `X` and `y` make no difference.
 
-    The kernel is a Gaussian plus a Matérn 3/2, learned on at most 2,000 rows. The lengthscales of
-    the columns differ only as far as the data support. The solve is exact up to 70,000 rows, or up
-    to a million on an accelerator; past that `report.exact` is false.
+    A data frame may hold numbers, booleans, categories, text, dates and missing cells; the model
+    then predicts from such frames. With one column of numbers or dates, `fit` also looks for a
+    trend and seasons. The kernel is learned on at most 2,000 rows. If the solve on all rows is too
+    large to be exact, `report.exact` is false.
 
     Args:
-        X: n points made of numbers: an array, a data frame, or a tuple or dict of them.
+        X: A data frame, a column of dates, or n points made of numbers.
         y: Targets, of shape `(n,)` or `(n, outputs)`. Each output's variance is in its own units.
+        weights: As for `ridge`.
+        loss: As for `ridge`.
         key: The source of the rows that a large problem learns from.
         progress: Whether to show bars. `None` shows them on a terminal or in a notebook.
 
@@ -50,26 +68,65 @@ def fit(X: Any, y: Any, *, key: PRNGKeyArray | None = None, progress: bool | Non
     >>> round(float(jk.fit(X, 50 * np.sin(X / 1000))(1571.0)))
     50
     """
-    if not is_concrete((X, y)):
+    if not is_concrete((X, y, weights)):
         raise InputError("fit cannot be traced. Inside jit or grad, use ridge and jk.objectives.")
+    points, layout = encoded(X, weights)
+    for name, given in [("y", y), ("weights", weights)] if points is not X else []:
+        warn_of_reordered_index(X, given, name)
+    problem = as_problem(constant(), points, y, 1.0, weights, loss=loss)
     with showing_progress(progress):
-        return fit_problem(as_problem(constant(), X, y, 0.0), key)._named(column_names(X))
+        return with_layout(fit_problem(problem, layout, key), X, layout)
+
+
+def encoded(X: Any, weights: Any) -> tuple[Any, Layout]:
+    """`X` as numbers, and what is known of their columns."""
+    is_present = None
+    if np.ndim(weights) and (columns := columns_of(X)):
+        is_present = per_row(weights, "weights", len(next(iter(columns.values())))) > 0
+    if (encoding := Encoding.of(X, is_present if np.any(is_present) else None)) is not None:
+        return encoding(X), Layout(encoding)
+    return X, Layout(names=names[0] if len(names := column_names(X)) == 1 else None)
+
+
+def with_layout(model: Model, X: Any, layout: Layout) -> Model:
+    """`model`, taking new points as `X` was given."""
+    if layout.encoding is None:
+        return model._named(column_names(X))
+    return replace(model, _encoding=layout.encoding)
 
 
 def fit_problem(
-    problem: Problem, key: PRNGKeyArray | None, solver: Solver | None = None, penalty: Any = None
+    problem: Problem,
+    layout: Layout,
+    key: PRNGKeyArray | None,
+    solver: Solver | None = None,
+    penalty: Any = None,
 ) -> Model:
     """`fit` to the weighted rows of `problem`. A `solver` or `penalty` replaces its own choice.
 
     Any centres of the solver are in the order of the problem's columns.
     """
-    solver = _solver_for(problem, key) if solver is None else solver
-    choice = choose_kernel(problem, key, is_exact=not isinstance(solver, Nystrom))
-    problem = replace(problem, kernel=choice.kernel, mean=Split(average_target(problem)))
-    solver = choose(solver, problem)
+    problem = with_average_mean(problem)
+    planned = _solver_for(problem, key) if solver is None else solver
+    is_free = solver is None and not isinstance(planned, Cholesky)  # It may yet find a quicker one.
+    is_narrow = is_free and as_table(take(problem.points, slice(1))).size <= _MOST_COLUMNS_OF_MAP
+    is_exact = is_narrow or not isinstance(planned, Nystrom)
+    choice = choose_kernel(problem, layout._replace(is_long=is_free), key, is_exact=is_exact)
+    problem = replace(
+        problem, kernel=choice.kernel, loss=choice.loss, penalty=np.asarray(choice.penalty)
+    )
+    if is_free and suits_state_space(problem):
+        planned = choose(None, problem)
+    elif is_narrow and isinstance(planned, Nystrom) and _centres_miss_much(problem, planned):
+        planned = Vecchia(key=key)
+    solver = choose(planned, problem)
     if penalty is None:
+        if choice.discounts_outliers and problem.rows <= _MOST_ROWS_SCREENED:
+            problem = with_weights(problem)
+            problem = discounted(problem, problem.weights, rounds=2, units=choice.units)
         model = _solve(problem, choice.penalty, solver)
     else:
+        require_penalty(problem.loss, natural(penalty))
         model = solve(replace(problem, penalty=per_row(penalty, "penalty", problem.rows)), solver)
     history, units = History.of(choice.history, problem.dtype), choice.units.astype(problem.dtype)
     return replace(model, _history=history, _units=to_device(units))
@@ -99,6 +156,16 @@ def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:
     if problem.rows <= rows:
         return ConjugateGradient(tolerance=_TOLERANCE, max_steps=_MAX_STEPS)
     return Nystrom(centres, key=key)
+
+
+def _centres_miss_much(problem: Problem, solver: Nystrom) -> bool:
+    """Whether the kernel has detail between the centres that is not lost in the noise."""
+    rows = np.linspace(0, problem.rows - 1, min(problem.rows, solver._count + 500), dtype=int)
+    asked, centres = np.split(np.random.default_rng(0).permutation(rows), [len(rows) // 9])
+    # Rows with a little noise stand for the centres, whose own values many rows would fix.
+    sample = replace(problem.take(centres), weights=None, loss=None, penalty=problem.penalty / 10)
+    missed = solve(sample, Cholesky()).variance(take(problem.points, asked))
+    return bool(np.mean(missed) > _MISSED_SHARE * problem.penalty)
 
 
 def _solve(problem: Problem, penalty: float, solver: Solver, raises: int = 0) -> Model:

@@ -1,116 +1,232 @@
-"""Learning the kernel of `fit`: from few free numbers to many, as far as the data support."""
+"""The kernel and the penalty that `fit` learns, in the units of the data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._errors import InputError
-from jaxkern._fitting.family import Family, negative_log_posterior, smooth_plus_rough
+from jaxkern._fitting.kernels.family import Units
+from jaxkern._fitting.kernels.series import MarkovFamily, SeriesFamily
+from jaxkern._fitting.kernels.smooth import SmoothFamily
+from jaxkern._fitting.kernels.table import TableFamily
 from jaxkern._fitting.repeats import without_copies
 from jaxkern._fitting.sample import sample_rows
-from jaxkern._fitting.units import Standardized
+from jaxkern._fitting.search import (
+    FIRST_PENALTY,
+    Fitted,
+    despite_outliers,
+    from_best_start,
+    with_seasons,
+    with_wider_priors,
+)
+from jaxkern._fitting.units import Standardized, as_table, is_usual
+from jaxkern._fitting.validation import checked
+from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
-from jaxkern._learning.search import Search
-from jaxkern._parameters.parameter import fixed, positive
+from jaxkern._parameters.parameter import fixed
+from jaxkern._parameters.stored import replace
+from jaxkern._points.encoding import CALENDAR, Encoding
+from jaxkern._points.sets import take
 from jaxkern._regression.arguments import as_problem
-from jaxkern._runtime.compilation import compiled
-from jaxkern.solvers import Cholesky
+from jaxkern._runtime.randomness import host_generator
+from jaxkern.losses._base import Loss
+from jaxkern.losses._classes import Logistic
 from jaxkern.solvers._problem import Problem
 
-# Two starts, a smooth function and a fast one, each tried for a few steps under a narrow prior.
-_FIRST_LENGTHS, _FIRST_SPREAD, _TRIAL_STEPS, _FIRST_STEPS = (1.0, 0.1), 0.5, 8, 25
-# Over the amplitude, by the size of a float. The solve on all rows needs more than the sample's
-# rounding in float64. In float32 the rough term allows less than a smooth kernel would.
-_LEAST_PENALTY = {4: 2e-6, 8: 1e-11}
-
-
-class _Stage(NamedTuple):
-    """A wider prior on the log lengthscales, which is kept only if it gains enough."""
-
-    shared: float  # The standard deviation of what both terms share in a column,
-    apart: float  # and of what tells them apart.
-    least_gain: float  # In log posterior, for each column.
-    steps: int
-
-
-# A free parameter gains ½ on pure noise, on average. The first stage frees part of one for each
-# column, and the second all of it. The third adds another, which must pass a test at the 5% level.
-_STAGES = (
-    _Stage(shared=1.0, apart=0.0, least_gain=0.35, steps=25),
-    _Stage(shared=4.0, apart=0.0, least_gain=0.5, steps=40),
-    _Stage(shared=2.0, apart=1.0, least_gain=2.0, steps=80),
-)
+_LENGTHS = 1.0, 0.1  # Two starts: a smooth function, and a fast one.
+_MOST_COLUMNS_FAST = 4  # In more columns, no sample resolves a fast function.
+_FEWEST_ROWS_SEASONAL = 12
+_REFINING_STEPS = 25
+_ROWS_OF_ALL_CLASSES = 2400  # Each class has its own factor, so more of them learn on fewer rows.
 
 
 class Choice(NamedTuple):
-    """A kernel and a penalty in the units of the data."""
-
     kernel: Kernel
     penalty: float
+    loss: Loss | None
     units: np.ndarray  # The deviation of each output, over that which the kernel assumes.
     history: list[float]
+    discounts_outliers: bool = False
 
 
-class _Fitted(NamedTuple):
-    """A kernel and a penalty on standardised data, and the search that led there."""
+class Layout(NamedTuple):
+    """What is known of the columns, beyond their numbers."""
 
-    family: Family
-    penalty: float
-    history: list[float]
+    encoding: Encoding | None = None
+    names: tuple[str, ...] | None = None
+    is_long: bool = False  # Whether a series is past the dense limit, and so needs a state space.
 
     @property
-    def value(self) -> float:
-        return self.history[-1]
+    def is_dates(self) -> bool:
+        return self.encoding is not None and self.encoding.is_dates
 
-
-def choose_kernel(problem: Problem, key: PRNGKeyArray | None, *, is_exact: bool) -> Choice:
-    rows, dtype = sample_rows(problem, key, is_exact), problem.dtype
-    inputs, outputs = Standardized.of(problem.points, rows), Standardized.of(problem.targets, rows)
-    weights = None if problem.weights is None else np.asarray(problem.weights, float)[rows]
-    usual_weight = 1.0 if weights is None else float(weights.mean())
-    variance = float(np.mean(outputs.deviation**2))
-    if variance and not np.finfo(dtype).tiny ** 0.8 < variance < np.finfo(dtype).max ** 0.8:
-        raise InputError(
-            f"The variance of y, {variance:.2g}, is out of the reach of {dtype}. Rescale y."
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        return (
+            self.names if self.encoding is None else tuple(f.label for f in self.encoding.features)
         )
-    units = outputs.deviation / np.sqrt(variance) if variance else np.ones_like(outputs.deviation)
-    scales = inputs.scales()
-    if not (outputs.varies.any() and inputs.varies.any()):  # There is nothing to learn from.
-        amplitude = variance or 1.0
-        return Choice(amplitude * gaussian(fixed(scales)), amplitude * usual_weight, units, [])
 
-    weights = without_copies(inputs.values, outputs.values, weights)
-    family, penalty, history = _learn_in_stages(
-        inputs.values.astype(dtype),
-        outputs.values.astype(dtype),
-        None if weights is None else weights / usual_weight,
+
+def choose_kernel(
+    problem: Problem, layout: Layout, key: PRNGKeyArray | None, *, is_exact: bool
+) -> Choice:
+    """Learn on a sample of the rows of `problem`, which has its mean, and check on the others."""
+    generator = host_generator(key)
+    rows, spread_out = sample_rows(problem, generator, is_exact and problem.loss is None)
+    data = _Scaled.of(problem, spread_out, layout)
+    if not (data.outputs.deviation.any() and data.inputs.deviation.any()):
+        amplitude = data.variance or 1.0  # There is nothing to learn from.
+        k, penalty = amplitude * gaussian(fixed(data.inputs.scales())), amplitude * data.weight
+        return Choice(k, penalty if _has_noise(problem) else 1.0, problem.loss, data.units(), [])
+
+    if problem.loss is not None:
+        most = (
+            len(rows) if problem.factors <= 2 else max(_ROWS_OF_ALL_CLASSES // problem.factors, 500)
+        )
+        return _under_loss(data, np.sort(generator.permutation(spread_out)[:most]), layout)
+    sample = data.sample(rows)
+    options = [fitted := _under_squares(sample, _starts(sample, data, layout), data, layout)]
+    if rows is not spread_out:  # Close rows can mislead, as when they are nearly copies.
+        other, start = data.sample(spread_out), np.asarray(FIRST_PENALTY / 10)
+        options.append(
+            Fitted(other, []).improved(_REFINING_STEPS, kernel=fitted.family, penalty=start)
+        )
+    kernels = [data.unscaled(option, layout) for option in options]
+    best, penalty = 0, kernels[0][1]
+    if is_exact and len(problem.present_rows()) > 1.5 * len(rows):
+        best, penalty = checked(problem, np.union1d(rows, spread_out), kernels, generator)
+    history, is_table = options[best].history, isinstance(fitted.family, TableFamily)
+    return Choice(kernels[best][0], penalty, None, data.units(), history, is_table)
+
+
+class _Scaled(NamedTuple):
+    """A problem, and the scales that standardise it."""
+
+    problem: Problem
+    inputs: Standardized
+    outputs: Standardized
+    codes: tuple[int, ...]
+    weight: float
+
+    @classmethod
+    def of(cls, problem: Problem, rows: np.ndarray, layout: Layout) -> "_Scaled":
+        inputs = Standardized.of(problem.points, rows, is_robust=True)
+        features = [] if layout.encoding is None else layout.encoding.features
+        codes = tuple(j for j, f in enumerate(features) if f.is_category and inputs.deviation[j])
+        outputs = Standardized.of(_latent(problem, rows), np.arange(len(rows)))
+        if problem.loss is None:
+            outputs = Standardized.of(problem.targets, rows)
+        weight = 1.0 if problem.weights is None else np.asarray(problem.weights, float)[rows].mean()
+        found, limits = cls(problem, inputs, outputs, codes, float(weight)), np.finfo(problem.dtype)
+        if found.variance and not limits.tiny**0.8 < found.variance < limits.max**0.8:
+            raise InputError(
+                f"The variance of y, {found.variance:.2g}, is out of the reach of {limits.dtype}. "
+                "Rescale y."
+            )
+        return found
+
+    @property
+    def variance(self) -> float:
+        return float(np.mean(self.outputs.deviation**2))
+
+    def units(self) -> np.ndarray:
+        if not self.variance or self.problem.loss is not None:
+            return np.ones_like(self.outputs.deviation)
+        return self.outputs.deviation / np.sqrt(self.variance)
+
+    def sample(self, rows: np.ndarray) -> Problem:
+        """The standardised least-squares problem on these rows."""
+        problem, dtype = self.problem, self.problem.dtype
+        X = self.inputs(take(problem.points, rows))
+        y = self.outputs(_latent(problem, rows))[:, self.outputs.deviation > 0]
+        weights = None if problem.weights is None else np.asarray(problem.weights, float)[rows]
+        if problem.loss is None:
+            weights = without_copies(X, y, weights)
+        weights = None if weights is None else weights / self.weight
+        return as_problem(constant(), X.astype(dtype), y.astype(dtype), 0.0, weights)
+
+    def unscaled(
+        self, fitted: Fitted, layout: Layout, variance: Any = None
+    ) -> tuple[Kernel, float]:
+        variance = self.variance if variance is None else variance
+        k = fitted.family.plain(
+            Units(self.inputs.centre, self.inputs.scales(), variance, layout.labels)
+        )
+        return k, variance * self.weight * float(fitted.problem.penalty)
+
+
+def _starts(sample: Problem, data: _Scaled, layout: Layout) -> list[Any]:
+    X, y = sample.points.astype(float), np.asarray(sample.targets, float)
+    numbers = tuple(
+        j for j in np.flatnonzero(data.inputs.deviation).tolist() if j not in data.codes
     )
-    lengthscales = np.tile(scales, (2, 1))
-    lengthscales[:, inputs.varies] *= np.asarray(compiled(Family.lengthscales)(family))
-    kernel = smooth_plus_rough(variance * np.asarray(family.amplitudes, float), lengthscales)
-    return Choice(kernel, variance * usual_weight * penalty, units, history)
+    if (
+        not data.codes
+        and len(numbers) == 1
+        and (layout.is_dates or _is_like_time(X[:, numbers[0]]))
+    ):
+        family = MarkovFamily if layout.is_long else SeriesFamily
+        return [family.start(X, y, numbers[0], not layout.is_dates, s) for s in _LENGTHS]
+    if layout.encoding is not None:
+        return [TableFamily.start(X, numbers, data.codes)]
+    is_narrow = len(numbers) <= _MOST_COLUMNS_FAST
+    return [SmoothFamily.start(X, numbers, s) for s in _LENGTHS[: 1 + is_narrow]]
 
 
-def _learn_in_stages(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> _Fitted:
-    def improve(start: _Fitted, steps: int) -> _Fitted:
-        problem, floor = as_problem(start.family, X, y, 0.0, weights), _LEAST_PENALTY[X.itemsize]
-        given = negative_log_posterior, problem, positive(start.penalty), Cholesky()
-        search = Search(*given, steps=steps, floor=floor, pads=True).run()
-        best = search.result()[0]
-        assert isinstance(best.kernel, Family)
-        return _Fitted(best.kernel, float(best.penalty), start.history + search.history())
+def _under_squares(sample: Problem, starts: list[Any], data: _Scaled, layout: Layout) -> Fitted:
+    if isinstance(starts[0], TableFamily):
+        return despite_outliers(sample, starts[0])
+    fitted = from_best_start(sample, starts)
+    if isinstance(starts[0], SmoothFamily):
+        return with_wider_priors(fitted)
+    if len(np.unique(sample.points[:, starts[0].column])) < _FEWEST_ROWS_SEASONAL:
+        return fitted
+    calendar = [days / data.inputs.deviation[0] for days in CALENDAR.values()]
+    return with_seasons(fitted, calendar if layout.is_dates else [])
 
-    columns = X.shape[1]
-    starts = [Family.start(columns, length, _FIRST_SPREAD) for length in _FIRST_LENGTHS]
-    trials = [improve(_Fitted(family, 0.1, []), _TRIAL_STEPS) for family in starts]
-    best = improve(min(trials, key=lambda trial: trial.value), _FIRST_STEPS)
-    for stage in _STAGES:
-        family = best.family.with_spread(stage.shared, stage.apart)
-        wider = improve(best._replace(family=family), stage.steps)
-        if best.value - wider.value > stage.least_gain * columns:
-            best = wider
-        elif stage is _STAGES[0]:  # The columns are alike, or the data too few to tell.
-            break
-    return best
+
+def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
+    """Least squares finds any seasons and the size of any noise, and the likelihood goes on."""
+    problem, loss = data.problem.take(rows), data.problem.loss
+    starts = _starts(sample := data.sample(rows), data, layout)
+    fitted = Fitted(replace(sample, kernel=starts[0]), [])
+    if len(starts) > 1 or loss._has_scale or not loss._has_likelihood:
+        fitted = _under_squares(sample, starts, data, layout)
+    if not loss._has_likelihood:
+        # The likelihood of a pinball loss is greatest at a scale of 0.4 normal deviations.
+        k, noise = data.unscaled(fitted, layout)
+        return Choice(k, 0.4 * np.sqrt(noise * data.weight), loss, data.units(), fitted.history)
+
+    y, mean = np.asarray(problem.targets, float).reshape(len(rows), -1), problem.mean.value
+    unit, penalty, weights = 1.0, 1.0, problem.weights  # Here weights count trials or exposure.
+    if loss._has_scale:
+        unit, penalty, weights = np.sqrt(data.variance), fitted.problem.penalty, sample.weights
+        y, mean = np.round((y - mean) / unit, 7), 0.0
+    elif isinstance(loss, Logistic) and y.shape[1] == 2 and np.all(y.sum(axis=1) == 1):
+        y, mean = y[:, 1:], mean[1:]  # Each of two classes mirrors the other.
+    given = fitted.family, sample.points, y.astype(problem.dtype), penalty, weights, mean
+    found = Fitted(as_problem(*given, loss=loss), []).improved(_REFINING_STEPS)
+    k, penalty = data.unscaled(found, layout, unit**2)
+    penalty = penalty if loss._has_scale else 1.0
+    return Choice(k, penalty, found.problem.loss, data.units(), found.history)
+
+
+def _latent(problem: Problem, rows: np.ndarray) -> np.ndarray:
+    """The targets in the units of f. Under a loss, outliers are pulled in."""
+    y = as_table(take(problem.targets, rows))
+    if problem.loss is None:
+        return y
+    latent = np.asarray(problem.loss._latent(y), float)
+    low, high = np.quantile(latent, [0.1, 0.9], axis=0)
+    return np.where(low < high, np.clip(latent, 2 * low - high, 2 * high - low), latent)
+
+
+def _has_noise(problem: Problem) -> bool:
+    return problem.loss is None or problem.loss._has_scale
+
+
+def _is_like_time(z: np.ndarray) -> bool:
+    """Whether a standardised column is spread about evenly, with no long tail or extreme cell."""
+    return bool(is_usual(z[:, None]).all() and abs(np.mean(z**3)) < 1.5)

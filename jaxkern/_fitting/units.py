@@ -9,33 +9,41 @@ from jaxkern._errors import InputError
 from jaxkern._points.sets import Points, is_point_set, parts, take
 
 _IGNORED = 1e6  # The lengthscale of a constant column, over its size.
+_EXTREME = 40  # Usual distances from the median. A cell past that, such as −9999, sets no scale.
 
 
 class Standardized(NamedTuple):
-    """The columns that vary in a sample of rows, at mean 0 and deviation 1, and how to get back."""
+    """The centre and the deviation of each column, in a sample of rows."""
 
-    values: np.ndarray
-    varies: np.ndarray
     centre: np.ndarray
     deviation: np.ndarray  # 0 for a column that is constant in all rows.
 
     @classmethod
-    def of(cls, X: Points, rows: np.ndarray) -> "Standardized":
+    def of(cls, X: Points, rows: np.ndarray, *, is_robust: bool = False) -> "Standardized":
         table = as_table(take(X, rows))
-        varies = np.ptp(table, axis=0) > 0
-        centre = np.where(varies, table.mean(axis=0), table[0])
-        deviation = table.std(axis=0)
+        varies, is_kept = np.ptp(table, axis=0) > 0, is_usual(table) if is_robust else True
+        centre = np.where(varies, table.mean(axis=0, where=is_kept), table[0])
+        deviation = table.std(axis=0, where=is_kept)
         if not varies.all():  # A rare indicator may vary only outside the sample.
             ends = jax.tree.map(lambda part: np.stack([part.min(axis=0), part.max(axis=0)]), X)
             deviation = np.where(varies, deviation, np.ptp(as_table(ends), axis=0))
-        # Rounding makes the values, and so the path of a search, the same in all units.
-        values = np.round((table - centre)[:, varies] / deviation[varies], 7)
-        return cls(values, varies, centre, deviation)
+        return cls(centre, deviation)
+
+    def __call__(self, X: Points) -> np.ndarray:
+        """Rounding makes the values, and so the path of a search, the same in all units."""
+        return np.round((as_table(X) - self.centre) / self.scales(), 7)
 
     def scales(self) -> np.ndarray:
         """A unit of length for each column."""
         ignored = _IGNORED * np.maximum(np.abs(self.centre), 1)
         return np.where(self.deviation > 0, self.deviation, ignored)
+
+
+def is_usual(table: np.ndarray) -> np.ndarray:
+    """Which cells are not extreme in their column."""
+    distances = np.abs(table - np.median(table, axis=0))
+    usual = np.ma.median(np.ma.masked_equal(distances, 0), axis=0).filled(0)
+    return distances <= _EXTREME * usual
 
 
 def as_table(X: Points) -> np.ndarray:
@@ -46,3 +54,11 @@ def as_table(X: Points) -> np.ndarray:
             "or measurements, pass a kernel, as to jk.learn."
         )
     return np.hstack([np.asarray(part, float).reshape(len(part), -1) for part in parts(X)])
+
+
+def from_table(table: np.ndarray, like: Points) -> Points:
+    """The inverse of `as_table`, for points laid out as those of `like`."""
+    leaves, layout = jax.tree.flatten(like)
+    pieces = np.split(table, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=1)
+    shaped = (p.reshape(-1, *leaf.shape[1:]) for p, leaf in zip(pieces, leaves, strict=True))
+    return jax.tree.unflatten(layout, shaped)

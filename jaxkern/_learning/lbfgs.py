@@ -88,6 +88,7 @@ class LBFGS(Method):
 
     tolerance: Scalar
     scales: Float[Array, " size"]  # How far each coordinate can move before the objective is new.
+    least_gain: Any = 0.0
 
     def start(self, position: Float[Array, " size"]) -> _State:
         return _State(
@@ -102,7 +103,9 @@ class LBFGS(Method):
 
     def advance(self, state: _State, evaluation: Evaluation) -> tuple[_State, Move]:
         xp, origin = array_module(evaluation.value), state.line.origin
-        least_gain = self.tolerance * xp.abs(origin.value)
+        least_gain = self.tolerance * xp.abs(origin.value) + xp.asarray(
+            self.least_gain, origin.value.dtype
+        )
         line, goes_on = state.line.after(evaluation, least_gain)
         here, has_moved = line.best, line.best_length > 0
         is_quiet = xp.isfinite(origin.value) & (origin.value - here.value <= least_gain)

@@ -51,7 +51,8 @@ class Search:
     A `penalty` of `None` is taken from the data. `floor` is the least that a learned penalty may
     be, over the mean prior variance; by default the solver's rounding. Only a search with no
     `optimizer`, `steps` or `batch_size` tries other starts. It `pads` a small problem only if
-    absent rows make no difference to the score.
+    absent rows make no difference to the score. L-BFGS ends once its steps gain less than
+    `least_gain`, or than its own tolerance.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Search:
         floor: float | None = None,
         key: _scores.Key = None,
         pads: bool = False,
+        least_gain: float = 0.0,
     ):
         problem = solver._devices.place(problem)
         if not jax.enable_x64.value:  # The kernel may have been made while it was on.
@@ -97,6 +99,8 @@ class Search:
         self.objective = replace(given, start=start, floor=least)
         self.configured = [problem.kernel]  # The kernels that the solver has been set up for.
         if optimizer is None:
+            descent = replace(self.method.descent, least_gain=np.asarray(least_gain))  # type: ignore[attr-defined]
+            self.method = replace(self.method, descent=descent)
             self.method, self.state = to_host((self.method, self.state))
 
     def step(self, state: State) -> State:

@@ -25,6 +25,7 @@ from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points import sets
 from jaxkern._points.conversion import as_points, as_row, whole_number
+from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import (
     ColumnNames,
     column_names,
@@ -89,6 +90,7 @@ class Model(Natural):
     _columns: ColumnNames = eqx.field(static=True)
     _loss: Loss | None = None
     _rows: Rows | None = None  # The data, where the posterior alone cannot take more of them.
+    _encoding: Encoding | None = eqx.field(static=True, default=None)
 
     def __init__(self, problem: Problem, solver: Solver, posterior: Posterior):
         self.kernel, self.solver, self._posterior = problem.kernel, solver._kept(), posterior
@@ -156,6 +158,8 @@ class Model(Natural):
 
     def __call__(self, x: Point) -> Float[Array, "..."]:
         """The prediction at one point, for `jax.grad` and `jax.vmap`."""
+        if self._encoding is not None and not isinstance(x, jax.Array):
+            raise InputError("This model encodes its rows. Use predict, with a frame of one row.")
         return self.predict(as_row(x, self._columns))[0]
 
     def predict(self, X: Any) -> Float[Array, "m ..."]:
@@ -361,6 +365,7 @@ class Model(Natural):
 
     def _query(self, X: Any) -> Points:
         self._require_precision()
+        X = X if self._encoding is None else self._encoding(X)
         Z, training = (
             match_columns(as_points(X), column_names(X), self._columns, "X"),
             example_points(self.points),

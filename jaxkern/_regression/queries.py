@@ -36,7 +36,9 @@ def answer(question: Callable[..., Array], model: "Model", Z: Points, *arguments
     m = size = count(Z)
     bare = model._lean() if question is predict else model
     # None of these is a reason to compile again.
-    bare = replace(bare, penalty=None, _history=None, _columns=(), _loss=None, _rows=None)
+    bare = replace(
+        bare, penalty=None, _history=None, _columns=(), _loss=None, _rows=None, _encoding=None
+    )
     if may_use_host((model, Z)):
         bare = padded(bare)
         work = m * (

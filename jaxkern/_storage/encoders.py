@@ -12,11 +12,16 @@ from jaxkern._catalogue import (
     radial,
     sobolev,
 )
+from jaxkern._catalogue.categorical import Categorical
 from jaxkern._catalogue.polyharmonic import Polyharmonic
 from jaxkern._combinators import centering, inputs, invariance, normalization, series, weighting
+from jaxkern._fitting.kernels.columns import ClippedColumns, Columns
+from jaxkern._fitting.kernels.envelopes import Growth, Line, Step
+from jaxkern._fitting.kernels.mixed import Mixed
 from jaxkern._kernel import algebra
 from jaxkern._measurements.function import Function
 from jaxkern._parameters.parameter import Parameter
+from jaxkern._points.encoding import Column, Encoding
 from jaxkern._points.ragged import Ragged
 from jaxkern._storage import model_encoders, output_encoders
 from jaxkern._storage.fields import Encoder, Record, encoder
@@ -39,6 +44,10 @@ from jaxkern.strings._subsequence import Subsequence
 from jaxkern.strings._substrings import Mismatch, Spectrum
 from jaxkern.strings._weighted_degree import WeightedDegree
 
+_COLUMNS = "kernel", "_numbers", "_labels", "_centre", "_width", "_gain"
+_MIXED = "amplitudes", "lengthscale", "slopes", "_numbers", "_codes", "_labels"
+_MAPS = "_centre", "_scale", "_quantiles", "_ranks"
+
 
 def _parameter(parameter: Parameter) -> Record:
     record = encoder("parameter", "raw", "low", "high", "frozen", unsaved=("prior",))(parameter)
@@ -52,6 +61,15 @@ ENCODERS: dict[type, Encoder] = {
     priors.Normal: encoder("priors.normal", "first", "second"),
     priors.LogNormal: encoder("priors.log_normal", "first", "second"),
     priors.Gamma: encoder("priors.gamma", "first", "second"),
+    Categorical: encoder("categorical", "lengthscale"),
+    Columns: encoder("fit.columns", *_COLUMNS),
+    ClippedColumns: encoder("fit.clipped_columns", *_COLUMNS),
+    Mixed: encoder("fit.mixed", *_MIXED, *_MAPS),
+    Line: encoder("fit.line", "bend", "unit"),
+    Step: encoder("fit.step", "place", "width"),
+    Growth: encoder("fit.growth", "rate", "unit", "knots", "coefficients", "step"),
+    Encoding: encoder("encoding", "columns", "intervals"),
+    Column: encoder("encoding.column", "name", "kind", "middle", "levels", "has_gaps", "cycles"),
     Polyharmonic: encoder("polyharmonic", "order"),
     algebra.Sum: encoder("sum", "terms"),
     algebra.Product: encoder("product", "factors"),

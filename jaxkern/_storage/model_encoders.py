@@ -116,9 +116,11 @@ def _model(model: Model) -> Record:
         columns=stored["_columns"],
     )
     rows = None if isinstance(model.solver, Nystrom) else model._rows  # Its file stays small.
-    if model._loss is None and rows is None:
-        return record
-    return Record("model.with_loss", model=record, loss=model._loss, rows=rows)
+    if model._loss is not None or rows is not None:
+        record = Record("model.with_loss", model=record, loss=model._loss, rows=rows)
+    if model._encoding is not None:
+        record = Record("model.with_encoding", model=record, encoding=model._encoding)
+    return record
 
 
 ENCODERS: dict[type, Encoder] = {

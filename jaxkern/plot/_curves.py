@@ -65,17 +65,25 @@ def model(
     once = lambda name: None if name in ax.get_legend_handles_labels()[1] else name
     for output, name in enumerate(_output_names(model, label, curves.shape[1])):
         curve = curves[:, output]
-        colour = ax.plot(along, curve, label=name, zorder=3)[0].get_color()
+        colour = ax.plot(view.shown(place, along), curve, label=name, zorder=3)[0].get_color()
         if bands is not None:
             style = {"color": colour, "alpha": 0.25, "linewidth": 0, "zorder": 2.5}
-            ax.fill_between(along, *bands[:, :, output], label=once(band_name), **style)
+            ax.fill_between(
+                view.shown(place, along), *bands[:, :, output], label=once(band_name), **style
+            )
         if data is not None:
             x, targets = data[0][:, place], data[1][:, output]
             is_in_view = (along[0] <= x) & (x <= along[-1]) & ~np.isnan(targets)
             crowd = np.sqrt(max(1, is_in_view.sum()))
             style = {"markersize": np.clip(60 / crowd, 2, 8), "alpha": np.clip(25 / crowd, 0.1, 1)}
             style["color"] = "black" if is_single else colour
-            ax.plot(x[is_in_view], targets[is_in_view], ".", label=once("data"), **style)
+            ax.plot(
+                view.shown(place, x[is_in_view]),
+                targets[is_in_view],
+                ".",
+                label=once("data"),
+                **style,
+            )
     quantity = "probability" if isinstance(model, Classifier) else "y"
     ax.set(xlabel=view.label(place, 1), ylabel=quantity)
     ax.legend()
@@ -98,7 +106,11 @@ def components(model: Any, X: Any = None, *, column: Any = None, ax: Any = None)
     for part in rkhs.components(model.function if isinstance(model, Model) else model):
         name, curves = _short_formula(part.kernel), values_at(part, grid)
         for output, curve in enumerate(curves.T):
-            ax.plot(along, curve, label=name + (f", output {output}" if len(curves.T) > 1 else ""))
+            ax.plot(
+                view.shown(place, along),
+                curve,
+                label=name + (f", output {output}" if len(curves.T) > 1 else ""),
+            )
     ax.set(xlabel=view.label(place, 1), ylabel="contribution")
     ax.legend(fontsize="small")
     return ax

@@ -9,10 +9,11 @@ from jaxtyping import Float
 
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
-from jaxkern._fitting.units import as_table
+from jaxkern._fitting.units import as_table, from_table
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.sets import Measurements
 from jaxkern._points.conversion import as_points
+from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts
 from jaxkern._regression.model import Model
@@ -30,6 +31,7 @@ class View(NamedTuple):
     names: list[str]
     template: Points
     detail: int  # The number of training points, which bounds how fine a model can be.
+    encoding: Encoding | None = None
 
     @classmethod
     def of(cls, thing: Any, X: Any) -> "View":
@@ -48,11 +50,14 @@ class View(NamedTuple):
         template, detail = sets[0], sum(map(count, sets))
         if any(map(is_point_set, parts(template))):
             raise InputError("Strings and graphs have no axis to draw along. Plot the predictions.")
+        if (encoding := getattr(owner, "_encoding", None)) is not None:
+            X = None if X is None else encoding(X)
+            columns = (tuple(feature.label for feature in encoding.features),)
         if X is not None:
             given = match_columns(as_points(X), column_names(X), columns, "X")
             sets = [conform(given, template, "X", "the training data")]
         table = np.vstack(list(map(as_table, sets)))
-        return cls(table, _names(template, columns, table.shape[1]), template, detail)
+        return cls(table, _names(template, columns, table.shape[1]), template, detail, encoding)
 
     def places(self, columns: Any, number: int, argument: str) -> list[int]:
         """The positions of the columns to draw along, which are given by position or by name."""
@@ -81,10 +86,11 @@ class View(NamedTuple):
         coordinates = list(np.meshgrid(*ticks))
         rows = np.tile(np.median(self.table, axis=0), (coordinates[0].size, 1))
         rows[:, places] = np.column_stack([values.ravel() for values in coordinates])
-        leaves, layout = jax.tree.flatten(self.template)
-        pieces = np.split(rows, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=1)
-        shaped = (p.reshape(-1, *leaf.shape[1:]) for p, leaf in zip(pieces, leaves, strict=True))
-        return coordinates, jax.tree.unflatten(layout, shaped)
+        points = from_table(rows, self.template)
+        return coordinates, points if self.encoding is None else jnp.asarray(points)
+
+    def shown(self, place: int, values: np.ndarray) -> np.ndarray:
+        return values if self.encoding is None else self.encoding.shown(place, values)
 
     def label(self, place: int, number: int) -> str:
         is_slice = len(self.names) > number

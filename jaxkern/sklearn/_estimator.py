@@ -104,7 +104,7 @@ class KernelEstimator(BaseEstimator):
 def gaussian_for(X: Points) -> Kernel:
     """The kernel when none is given or learned. It is `gamma="scale"` on standardised columns."""
     columns = Standardized.of(X, np.arange(count(X)))
-    return gaussian(columns.scales() * np.sqrt(max(1, columns.varies.sum()) / 2))
+    return gaussian(columns.scales() * np.sqrt(((columns.deviation > 0).sum() or 1) / 2))
 
 
 def _path(key: str) -> str:

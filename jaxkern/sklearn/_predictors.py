@@ -1,28 +1,32 @@
 """Regression and classification as scikit-learn estimators."""
 
+import functools
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_classes
-from jaxkern._fitting.fit import average_target, fit_problem
+from jaxkern._fitting.fit import encoded, fit_problem, with_average_mean
+from jaxkern._fitting.kernel_choice import Layout
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._measurements.gram import match_nodes
 from jaxkern._parameters.parameter import fixed
-from jaxkern._parameters.stored import Split, natural, replace
+from jaxkern._parameters.stored import natural, replace
 from jaxkern._points.conversion import refuse_disguised
-from jaxkern._points.frames import column_names, warn_of_reordered_index
+from jaxkern._points.frames import column_names, is_frame, warn_of_reordered_index
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count
-from jaxkern._regression.arguments import as_problem, per_row
+from jaxkern._regression.arguments import as_problem, per_row, require_penalty
 from jaxkern._regression.model import Model
 from jaxkern._regression.ridge import solve
+from jaxkern.losses import logistic, squared
 from jaxkern.sklearn._estimator import KernelEstimator, gaussian_for, with_x64
 from jaxkern.sklearn._repeats import merged
 from jaxkern.solvers._choice import choose, matched
@@ -40,38 +44,61 @@ class _Predictor(KernelEstimator):
         penalty: Any = None,
         learn: bool = True,
         solver: Solver | None = None,
+        loss: Any = None,
     ):
         self.kernel = kernel
         self.penalty = penalty
         self.learn = learn
         self.solver = solver
+        self.loss = loss
 
-    def _problem(self, X: Any, targets: np.ndarray, sample_weight: Any) -> Problem:
+    def _table(self, X: Any, sample_weight: Any) -> tuple[Any, Layout]:
+        """The training points. With no kernel given, a frame may hold more than numbers."""
+        if self.kernel is None and self.learn and is_frame(X):
+            points, layout = encoded(X, sample_weight)
+            if layout.encoding is not None:
+                validate_data(self, X, skip_check_array=True)
+                return points, layout
+        X = self._points(X, reset=True)
+        names = getattr(self, "feature_names_in_", None)
+        return X, Layout(names=None if names is None else tuple(names))
+
+    def _new_points(self, X: Any) -> Any:
+        check_is_fitted(self)
+        model: Any = getattr(self.model_, "model", self.model_)
+        return self._points(X) if model._encoding is None else X
+
+    def _problem(
+        self, X: Any, targets: np.ndarray, sample_weight: Any, loss: Any = None
+    ) -> Problem:
         if self.penalty is not None and np.ndim(natural(self.penalty)):
             raise InputError("penalty must be one number. For rows that differ, use sample_weight.")
         if sample_weight is not None and np.ndim(sample_weight := np.asarray(sample_weight)) > 1:
             raise InputError(f"sample_weight must have one axis, not shape {sample_weight.shape}.")
-        return as_problem(constant(), X, targets, 0.0, sample_weight)
+        return as_problem(constant(), X, targets, 1.0, sample_weight, loss=loss)
 
-    def _regress(self, problem: Problem, X: Any) -> Model:
+    def _regress(self, problem: Problem, X: Any, layout: Layout) -> Model:
         """All in the dtype of the data, so that a float32 model needs no x64 afterwards."""
-        names = getattr(self, "feature_names_in_", None)
-        columns = column_names(X) if names is None else (tuple(names),)
+        columns = column_names(X) if layout.names is None else (layout.names,)
         k = None if self.kernel is None else match_nodes(self._given_kernel(), columns)
-        model = self._model(k, problem, matched(self.solver, columns))
-        return cast(model, problem.dtype)._named(columns)
+        model = self._model(k, problem, layout, matched(self.solver, columns))
+        return replace(cast(model, problem.dtype)._named(columns), _encoding=layout.encoding)
 
-    def _model(self, k: Kernel | None, problem: Problem, solver: Solver | None) -> Model:
+    def _model(
+        self, k: Kernel | None, problem: Problem, layout: Layout, solver: Solver | None
+    ) -> Model:
         if k is None and self.learn:
-            return fit_problem(problem, None, solver, self.penalty)
+            return fit_problem(problem, layout, None, solver, self.penalty)
         k = gaussian_for(problem.points) if k is None else k
         if self.learn:
             return _learned(k, problem, self.penalty, solver)
         penalty, amplitude = self.penalty, np.ones(())
-        if penalty is None:  # With a free amplitude, the units of y need not suit the kernel.
-            trial = _learned(1.0 * fixed(k), problem, None, solver)
-            amplitude = np.asarray(vars(trial.kernel)["scale"].value)
-            penalty = trial.penalty / amplitude
+        if penalty is None and problem.loss is not None:
+            has_scale = problem.loss._has_scale
+            penalty = _learned(fixed(k), problem, None, solver).penalty if has_scale else 1.0
+        elif penalty is None:
+            penalty, amplitude = _likely_ratio(k, problem, solver)
+        require_penalty(problem.loss, natural(penalty))
         problem = replace(problem, kernel=k, penalty=per_row(penalty, "penalty", problem.rows))
         model = solve(problem, choose(solver, problem))
         return replace(model, _units=np.sqrt(amplitude) * model._units)
@@ -90,7 +117,21 @@ class _Predictor(KernelEstimator):
 
 def _learned(k: Kernel, problem: Problem, penalty: Any, solver: Solver | None) -> Model:
     X, y, weights, mean = problem.points, problem.targets, problem.weights, problem.mean.value
-    return learn(k, X, y, penalty, weights=weights, mean=mean, solver=solver, progress=False)
+    options = {"weights": weights, "mean": mean, "solver": solver, "loss": problem.loss}
+    return learn(k, X, y, penalty, **options, progress=False)
+
+
+def _likely_ratio(k: Kernel, problem: Problem, solver: Solver | None) -> tuple[Any, np.ndarray]:
+    """The most likely ratio of the noise to the amplitude of `k`, and each output's amplitude."""
+    mean, targets = np.asarray(problem.mean.value), np.asarray(problem.targets)
+    squares = np.average((targets - mean) ** 2, axis=0, weights=problem.weights)
+    shares = squares / squares.mean() if squares.any() else np.ones_like(squares)
+    alike = mean + (targets - mean) / np.sqrt(np.where(shares > 0, shares, 1))
+    trial = _learned(
+        1.0 * fixed(k), replace(problem, targets=alike.astype(problem.dtype)), None, solver
+    )
+    amplitude = np.asarray(vars(trial.kernel)["scale"].value)
+    return trial.penalty / amplitude, amplitude * shares
 
 
 class KernelRegressor(RegressorMixin, _Predictor):
@@ -107,6 +148,8 @@ class KernelRegressor(RegressorMixin, _Predictor):
             only the start, unless it is `jk.fixed`.
         learn: Whether to learn the kernel's parameters, by the likelihood.
         solver: One from `jk.solvers`. `None` picks one for the size.
+        loss: One from `jk.losses`, or a function `loss(f, y)`. Under `poisson()` and `logistic()`,
+            `predict` gives the rate or the probability, as scikit-learn's regressors do.
 
     Attributes:
         model_ (Model): The fitted model.
@@ -123,23 +166,27 @@ class KernelRegressor(RegressorMixin, _Predictor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` of shape `(n,)` or `(n, outputs)`. A weight counts repeats of its row."""
         self._check_raw(X, y, sample_weight)
-        X = self._points(X, reset=True)
+        X, layout = self._table(X, sample_weight)
         y = check_array(y, ensure_2d=False, dtype="numeric", input_name="y", estimator=self)
-        problem = merged(self._problem(X, y, sample_weight))
+        problem = merged(self._problem(X, y, sample_weight, self.loss))
         if self.kernel is None:
-            problem = replace(problem, mean=Split(average_target(problem)))
-        self.model_ = self._regress(problem, X)
+            problem = with_average_mean(problem)
+        self.model_ = self._regress(problem, X, layout)
         self.kernel_, self.penalty_ = self.model_.kernel, float(self.model_.penalty)
         return self
 
     @with_x64
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The m predictions; with `return_std`, also their deviations, noise excluded."""
-        X = self._points(X)
-        predictions = np.array(self.model_.predict(X))
+        X = self._new_points(X)
+        f = np.array(self.model_.predict(X))
+        response = functools.partial((self.model_._loss or squared())._response, others=f)
         if not return_std:
-            return predictions
-        return predictions, np.sqrt(np.asarray(self.model_.variance(X)))
+            return response(f)
+        deviations = np.sqrt(np.asarray(self.model_.variance(X)))
+        if (predictions := response(f)) is not f:
+            deviations = (response(f + deviations) - response(f - deviations)) / 2
+        return predictions, deviations
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -148,9 +195,10 @@ class KernelRegressor(RegressorMixin, _Predictor):
 
 
 class KernelClassifier(ClassifierMixin, _Predictor):
-    """`jk.classify` as an estimator: ridge on ±1 class indicators, with calibrated probabilities.
+    """`jk.classify` as an estimator: ridge on class indicators, with calibrated probabilities.
 
-    The arguments are those of `KernelRegressor`. The mean is the average indicator of each class.
+    The arguments are those of `KernelRegressor`. With no `kernel`, `penalty` or `loss` it uses the
+    logistic loss, and otherwise by default least squares on ±1.
 
     Attributes:
         classes_ (np.ndarray): The sorted labels of the rows whose weight is not 0.
@@ -168,33 +216,39 @@ class KernelClassifier(ClassifierMixin, _Predictor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to n labels. A weight counts repeats of its row."""
         self._check_raw(X, y, sample_weight)
-        X = self._points(X, reset=True)
+        X, layout = self._table(X, sample_weight)
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
         check_classification_targets(y := column_or_1d(y, warn=True))
         labels, members = np.unique(y, return_inverse=True)
         rows = merged(self._problem(X, members, sample_weight), has_labels=True)
         kept = labels[np.asarray(rows.targets, int)]
         self.classes_, members = sorted_classes(kept, count(rows.points))
-        problem = indicator_problem(rows.points, members, len(self.classes_), rows.weights)
-        self.model_ = calibrated(model := self._regress(problem, X), problem, self.classes_, None)
+        loss = self.loss
+        # A penalty that is given has always been that of least squares.
+        if loss is None and self.kernel is None and self.learn and self.penalty is None:
+            loss = logistic()
+        problem = indicator_problem(rows.points, members, len(self.classes_), rows.weights, loss)
+        self.model_ = calibrated(
+            model := self._regress(problem, X, layout), problem, self.classes_, None
+        )
         self.kernel_, self.penalty_ = model.kernel, float(model.penalty)
         return self
 
     @with_x64
     def predict(self, X: Any) -> np.ndarray:
         """The label with the best score for each of m points."""
-        X = self._points(X)
+        X = self._new_points(X)
         return self.model_.predict(X)
 
     @with_x64
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities, of shape `(m, classes)`."""
-        X = self._points(X)
+        X = self._new_points(X)
         return np.array(self.model_.probabilities(X))
 
     @with_x64
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores, of shape `(m, classes)`; for two classes `(m,)`, positive for the second."""
-        X = self._points(X)
+        X = self._new_points(X)
         scores = np.array(self.model_.scores(X))
         return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores

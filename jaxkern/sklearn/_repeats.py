@@ -25,7 +25,11 @@ def merged(problem: Problem, *, has_labels: bool = False) -> Problem:
     repeats = Repeats.of(problem.points, problem.targets, problem.weights)
     totals, copies = repeats.totals, np.ones(len(repeats.first), int)
     has_few_targets = has_labels or repeats.target.max() < len(totals) / 2
-    if has_few_targets and repeats.are_observations:
+    if (
+        problem.loss is not None and problem.loss._has_scale
+    ):  # Its weight is a precision, not a count.
+        copies = np.where(totals % 1 == 0, np.minimum(totals, _USUAL_MOST_COPIES), 1).astype(int)
+    elif has_few_targets and repeats.are_observations:
         capacity = min(MOST_ROWS, _USUAL_MOST_COPIES * len(totals))
         copies = np.maximum(totals * min(1, capacity / totals.sum()), 1).astype(int)
     weights = np.repeat(totals / copies, copies)

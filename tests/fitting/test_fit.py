@@ -158,8 +158,8 @@ def test_neighbours_are_those_of_scipy_and_ties_are_fair(rng):
     X, rows = rng.normal(size=(9000, 3)) * [1, 1e6, 1e-3], np.arange(9000)
     table = X / X.std(axis=0)
     expected = scipy.spatial.KDTree(table).query(table[:5], 150)[1]
-    np.testing.assert_array_equal(sample._nearest(X, rows, rows[:5], rng), expected)
-    tied = sample._nearest(rows % 2, rows, rows[:1], rng)
+    np.testing.assert_array_equal(sample.nearest(X, rows, rows[:5], 150, rng), expected)
+    tied = sample.nearest(rows % 2, rows, rows[:1], 150, rng)
     assert not (tied % 2).any() and 3500 < tied.mean() < 5500
 
 
@@ -167,3 +167,16 @@ def test_times_that_float32_cannot_hold_warn(x64_off):
     with pytest.warns(jk.PrecisionWarning) as seen:
         jk.fit(1.7e9 + 60 * np.arange(30.0), np.sin(np.arange(30) / 2))
     assert "Subtract an offset" in str(seen[0].message)
+
+
+@pytest.mark.parametrize("column", ["-9999", "1e6", "log-normal"])
+def test_an_extreme_column_is_not_lost(column, rng):
+    X, new = rng.normal(size=(2, 200, 2))
+    truth = lambda X: np.sin(X[:, 0]) + X[:, 1] / 2
+    y, new = truth(X) + 0.1 * rng.normal(size=200), new.clip(-2, 2)
+    expected = truth(new)
+    if column == "log-normal":
+        X[:, 0], new[:, 0] = np.exp(3 * X[:, 0]), np.exp(3 * new[:, 0])
+    else:
+        X[0, 0] = float(column)
+    assert rmse(jk.fit(X, y), new, expected) < 0.05

@@ -13,8 +13,9 @@ slow = lambda estimator: pytest.param(estimator, marks=pytest.mark.slow)
     "estimator",
     [
         KernelRegressor(),
-        KernelClassifier(),
+        KernelClassifier(penalty=0.1),
         KernelFeatures(),
+        slow(KernelClassifier()),  # Newton's method compiles for each shape of the checks.
         slow(KernelRegressor(1.0 * jk.matern(2.5))),
         slow(KernelRegressor(learn=False)),
         slow(KernelClassifier(jk.gaussian(), penalty=0.1, learn=False)),

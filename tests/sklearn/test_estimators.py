@@ -82,6 +82,14 @@ def test_penalty_alone_is_learned_in_any_units_of_y():
     np.testing.assert_allclose(large.penalty_, small.penalty_, rtol=1e-2)
 
 
+def test_each_output_has_a_deviation_in_its_own_units(rng):
+    X = rng.uniform(size=(40, 2))
+    y = np.sin(4 * X[:, 0]) + 0.1 * rng.normal(size=40)
+    deviation = lambda y: KernelRegressor(learn=False).fit(X, y).predict(X, return_std=True)[1]
+    both = deviation(np.column_stack([y, 1000 * y]))
+    np.testing.assert_allclose(both, np.outer(deviation(y), [1, 1000]), rtol=1e-3)
+
+
 def test_kernel_parameters_by_name():
     estimator = KernelRegressor(k := 2.0 * jk.gaussian() + jk.linear())
     assert estimator.get_params()["kernel__terms[0].scale"] == pytest.approx(2)

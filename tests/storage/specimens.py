@@ -24,6 +24,13 @@ X, NEW = np.linspace(0, 3, 8), np.array([0.3, 1.7, 3.5])
 Y, WEIGHTS = np.sin(2 * X), np.array([1, 2, 0, 1, 0.5, 1, 3, 1])
 FRAME = pd.DataFrame({"t": X, "load": np.cos(X)})
 
+DAYS = np.datetime64("2020-01-01") + 100 * np.arange(8)
+TABLE = FRAME.assign(load=FRAME.load.where(X < 2.5), kind=list("aabbcéab"), day=DAYS)
+MONTHS = np.arange(48)
+SALES = (
+    (20 + MONTHS) * (1 + 0.2 * np.sin(np.pi * MONTHS / 6)) + 40 * (MONTHS > 30) + np.cos(MONTHS**2)
+)
+
 
 class Specimen(NamedTuple):
     make: object
@@ -154,6 +161,17 @@ MODELS = {
     "fit": Specimen(
         lambda: jk.fit(FRAME, np.column_stack([Y, 100 * X])),
         lambda model: [*posterior(model, FRAME[["load", "t"]] + 0.1), model.history],
+    ),
+    "fit of numbers": Specimen(
+        lambda: jk.fit(FRAME, Y), lambda model: posterior(model, FRAME + 0.1)
+    ),
+    "fit of a table": Specimen(
+        lambda: jk.fit(TABLE, Y),
+        lambda model: posterior(model, TABLE.assign(kind=list("abcéxxab"))),
+    ),
+    "fit of a series": Specimen(
+        lambda: jk.fit(np.datetime64("2020-01") + MONTHS, SALES),
+        lambda model: posterior(model, DAYS + 1000),
     ),
     "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
     "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),

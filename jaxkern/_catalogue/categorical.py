@@ -1,0 +1,44 @@
+"""The kernel on categories."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxkern._catalogue.stationary import Stationary
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.parameter import constrained
+from jaxkern._points.coordinates import per_column
+from jaxkern._runtime.arithmetic import exp
+
+
+class Categorical(Stationary):
+    """A Gaussian kernel on one-hot columns, which are never made."""
+
+    lengthscale: Any
+    _name = "categorical"
+
+    def _settings(self, columns: int) -> tuple[Array, ...]:
+        return (1 / per_column(self.lengthscale, columns, "lengthscale"),)
+
+    def _term(self, offset: Array, *settings: Array) -> Array:
+        return jnp.where(offset == 0, 0, settings[0])
+
+    def _profile(self, total: Array) -> Array:
+        return exp(-total)
+
+    @property
+    def _smoothness(self) -> float:
+        return 0
+
+
+def categorical(lengthscale: Any = 1.0) -> Kernel:
+    """exp(−Σᵢ [xᵢ ≠ yᵢ]/lengthscaleᵢ), for columns of codes, of which only equality counts.
+
+    `lengthscale` is one number, or one for each column. The longer it is, the more alike the
+    categories of that column are. Make the codes with `pandas.factorize`, for example.
+
+    >>> round(float(jk.categorical()([0, 7], [0, 2])), 4)
+    0.3679
+    """
+    return Categorical(constrained(lengthscale, "lengthscale", 0.0))

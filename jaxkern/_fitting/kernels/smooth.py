@@ -1,0 +1,114 @@
+"""The kernel for columns of numbers: a smooth part, a rough part and a linear one.
+
+The logarithms of the lengthscales scatter normally about a level that is learned. A narrow spread
+holds the columns of a small table together, and a wide one lets each go its own way.
+"""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+import scipy
+
+from jaxkern._catalogue.dot_product import linear
+from jaxkern._catalogue.matern import matern
+from jaxkern._catalogue.radial import gaussian
+from jaxkern._fitting.kernels.columns import ClippedColumns, Columns
+from jaxkern._fitting.kernels.family import Family, Units, log_normal, standard
+from jaxkern._fitting.units import is_usual
+from jaxkern._kernel.base import Kernel
+from jaxkern._parameters.parameter import fixed
+from jaxkern._parameters.stored import replace
+from jaxkern._runtime.tracing import array_module
+
+# The standard deviations of the logarithms.
+_AMPLITUDE, _LEVEL, _SLOPE, _WIDTH = 2.0, 2.0, 1.0, 1.5
+_FIRST_SPREADS = 0.3, 0.3
+_USUAL_AMPLITUDES = np.array([0.5, 0.5, 0.1])
+_SKEWED = 0.5
+_WIDTHS, _STRAIGHT = np.logspace(1, -4, 21), 10.0  # In deviations of the column.
+_QUANTILES = np.linspace(0, 1, 17)
+
+
+class SmoothFamily(Family):
+    """A Gaussian plus a Matérn 3/2 plus a linear kernel."""
+
+    amplitudes: Any
+    levels: Any  # Of the lengthscales of the first two terms.
+    shifts: Any  # For each column: what both terms share, what tells them apart, and its slope.
+    widths: Any
+    spreads: Any  # The deviations of the first two shifts. As data, all share one program.
+    centres: Any
+    usual_widths: Any
+    quantiles: Any
+    numbers: tuple[int, ...] = eqx.field(static=True)
+
+    @classmethod
+    def start(cls, X: np.ndarray, numbers: tuple[int, ...], length: float) -> "SmoothFamily":
+        """With lengthscales of `length` times the usual distance between two rows."""
+        usual = [X[is_usual(X[:, [j]])[:, 0], j] for j in numbers]
+        centres, widths = np.reshape(list(map(_bend, usual)), (-1, 2)).T
+        quantiles = [np.quantile(v, _QUANTILES) if np.ptp(v) else _QUANTILES for v in usual]
+        table = np.reshape(quantiles, (len(numbers), len(_QUANTILES)))
+        return cls(
+            standard(np.zeros(3)),
+            standard(np.full(2, math.log(length) / _LEVEL)),
+            standard(np.zeros((3, len(numbers)))),
+            standard(np.zeros(len(numbers))),
+            fixed(np.array(_FIRST_SPREADS)),
+            fixed(centres),
+            fixed(widths),
+            fixed(table),
+            numbers,
+        )
+
+    def with_spreads(self, shared: float, apart: float) -> "SmoothFamily":
+        """The same kernel under another prior."""
+        ratios = np.append(np.asarray(self.spreads) / [shared, apart], 1)
+        shifts, spreads = np.asarray(self.shifts) * ratios[:, None], np.array([shared, apart])
+        return replace(self, shifts=standard(shifts), spreads=fixed(spreads))
+
+    def plain(self, units: Units) -> Kernel:
+        xp = array_module(self)
+        given = (
+            self.amplitudes,
+            self.levels,
+            self.shifts,
+            self.widths,
+            self.centres,
+            self.usual_widths,
+            self.quantiles,
+        )
+        amplitudes, levels, shifts, widths, centres, usual, quantiles = (
+            xp.asarray(a, float) for a in given
+        )
+        amplitudes = units.variance * log_normal(_USUAL_AMPLITUDES, _AMPLITUDE, amplitudes)
+        (centre, scale), d = units.of_columns(self.numbers), len(self.numbers)
+        shared, apart = xp.asarray(self.spreads, float)[:, None] * shifts[:2]
+        logs = _LEVEL * levels[:, None] + xp.stack([shared + apart, shared - apart])
+        lengths = math.sqrt(shifts.shape[1]) * xp.exp(logs)
+
+        widths = usual * xp.exp(_WIDTH * widths)
+        bent = xp.arcsinh((quantiles - centres[:, None]) / widths[:, None])
+        gains = xp.std(quantiles, axis=1) / xp.std(bent, axis=1)  # A lengthscale keeps its units.
+        bends = map(fixed, (centre + scale * centres, scale * widths, scale * gains))
+        place: Any = self.numbers, units.labels, *bends
+
+        reach = 2 * xp.maximum(xp.abs(quantiles).max(axis=1), 3)
+        slopes = xp.exp(_SLOPE * shifts[2] - shared / 2) / math.sqrt(d)
+        clips = map(fixed, (centre, scale * reach, slopes * reach))
+        return (
+            amplitudes[0] * Columns(gaussian(scale * lengths[0]), *place)
+            + amplitudes[1] * Columns(matern(1.5, scale * lengths[1]), *place)
+            + amplitudes[2] * ClippedColumns(linear(), self.numbers, None, *clips)
+        )
+
+
+def _bend(values: np.ndarray) -> tuple[float, float]:
+    """The centre and the width of the mildest asinh that takes away most of a column's skew."""
+    if np.ptp(values) == 0 or abs(skew := scipy.stats.skew(values)) < _SKEWED:
+        return 0.0, _STRAIGHT
+    centre = values.min() if skew > 0 else values.max()
+    skews = np.abs(scipy.stats.skew(np.arcsinh((values[:, None] - centre) / _WIDTHS)))
+    return centre, _WIDTHS[np.argmax(skews <= max(_SKEWED, 1.1 * skews.min()))]

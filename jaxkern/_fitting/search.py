@@ -1,0 +1,141 @@
+"""Learning the kernel of `fit` on standardised data."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxkern._fitting.kernels.family import Family
+from jaxkern._fitting.kernels.series import SeriesFamily
+from jaxkern._fitting.outliers import discounted, with_weights
+from jaxkern._fitting.proposals import Residuals
+from jaxkern._kernel.base import Kernel
+from jaxkern._learning.search import Search
+from jaxkern._learning.start import given_penalty
+from jaxkern._measurements.evaluation import gram_matrix
+from jaxkern._parameters.prior import with_priors
+from jaxkern._parameters.stored import replace
+from jaxkern._points.precision import cast
+from jaxkern._runtime.compilation import compiled
+from jaxkern.objectives._scores import negative_log_likelihood
+from jaxkern.solvers import Cholesky
+from jaxkern.solvers._problem import Problem
+
+FIRST_PENALTY = 0.1
+_TRIAL_STEPS, _TABLE_STEPS, _MOST_STEPS = 8, 33, 150
+_MOST_DISCOUNTS, _GROSS = 3, 6.0  # An outlier is gross if its weight falls by that factor.
+_LEAST_GAIN = 0.1  # In log posterior. Three steps that gain less end a search.
+_STAGES = (0.7, 0.7), (1.5, 1.0)  # Each is the two spreads of the log lengthscales.
+_GAIN_BY_CHANCE = 0.5  # What a number that is wholly free gains on pure noise, on average.
+# Over the amplitude, by the size of a float. The solve on all rows needs more than the sample's
+# rounding in float64. In float32 the rough term allows less than a smooth kernel would.
+_LEAST_PENALTY = {4: 2e-6, 8: 1e-11}
+
+
+class Fitted(NamedTuple):
+    """A problem with the kernel and the penalty that were learned, and the way there."""
+
+    problem: Problem
+    history: list[float]
+
+    @property
+    def family(self) -> Any:
+        return self.problem.kernel
+
+    @property
+    def value(self) -> float:
+        """The negative log posterior, without the constants of the priors."""
+        size = sum(parameter.raw.size for parameter in with_priors(self.family))
+        return self.history[-1] - size * math.log(2 * math.pi) / 2
+
+    def improved(self, steps: int = _MOST_STEPS, **changes: Any) -> "Fitted":
+        problem = replace(self.problem, **changes)
+        penalty, floor = (
+            given_penalty(problem.penalty, problem),
+            _LEAST_PENALTY[problem.dtype.itemsize],
+        )
+        given = negative_log_likelihood, problem, penalty, Cholesky()
+        search = Search(*given, steps=steps, floor=floor, pads=True, least_gain=_LEAST_GAIN).run()
+        best = search.result()[0]
+        found = replace(
+            problem, kernel=best.kernel, penalty=np.asarray(best.penalty), loss=best.loss
+        )
+        return Fitted(found, self.history + search.history())
+
+
+def from_best_start(problem: Problem, starts: Sequence[Family], steps: int = _MOST_STEPS) -> Fitted:
+    """Try each start for a few steps, and go on from the best."""
+    first = Fitted(replace(problem, penalty=np.asarray(FIRST_PENALTY)), [])
+    if len(starts) == 1:
+        return first.improved(steps, kernel=starts[0])
+    trials = [first.improved(_TRIAL_STEPS, kernel=family) for family in starts]
+    return min(trials, key=lambda trial: trial.value).improved(steps)
+
+
+def with_wider_priors(best: Fitted) -> Fitted:
+    """Free the lengthscales by stages. Freed at once, they drop columns that matter a little."""
+    for shared, apart in _STAGES:
+        wider = best.improved(kernel=best.family.with_spreads(shared, apart))
+        if best.value - wider.value <= _GAIN_BY_CHANCE * len(best.family.numbers):
+            break
+        best = wider
+    return best
+
+
+def despite_outliers(problem: Problem, family: Family) -> Fitted:
+    """A few steps show which rows are outliers. The search goes on with less weight on them."""
+    # With weights from the start, both searches share a program.
+    problem = replace(with_weights(problem), kernel=family, penalty=np.asarray(FIRST_PENALTY))
+    found = Fitted(problem, [])
+    for _ in range(_MOST_DISCOUNTS):
+        before = found.improved(_TRIAL_STEPS)
+        found = Fitted(discounted(before.problem, problem.weights), before.history)
+        # A gross outlier inflates the noise that it is judged by, so it may need a further cut.
+        if np.all(_GROSS * np.asarray(found.problem.weights) >= np.asarray(before.problem.weights)):
+            break
+    return found.improved(max(_TABLE_STEPS - len(found.history), 2 * _TRIAL_STEPS))
+
+
+def with_seasons(best: Fitted, calendar: list[float]) -> Fitted:
+    """Add seasons one at a time, and a step, for as long as the likelihood pays for them."""
+    X, y = best.problem.points, np.asarray(best.problem.targets)
+    for _ in range(best.family.most_seasons + 1):
+        family: SeriesFamily = best.family
+        residuals, options = _residuals(best.problem, family.column), []
+        taken = np.asarray(family.periods)[:, 0].tolist()
+        # The other terms may be following a season, so one that loses a little is still tried.
+        season = (
+            residuals.best_season(calendar, taken) if len(taken) < family.most_seasons else None
+        )
+        if season is not None and season.gain > -0.5:
+            options.append((season.gain, season.cost + 1, family.with_season(*season[2:])))
+        gain, step = residuals.best_step()
+        if family.may_step and family.step is None and gain > 0:
+            options.append((gain, math.log(len(y)) + 3, family.with_step(step)))
+        for _, cost, larger in sorted(options, key=lambda option: -option[0]):
+            penalty = np.maximum(best.problem.penalty, 1e-4)
+            tried = best.improved(kernel=larger.with_level_of(X, y), penalty=penalty)
+            if tried.value + cost < best.value:
+                best = tried
+                break
+        else:
+            break
+    return best
+
+
+def _residuals(problem: Problem, column: int) -> Residuals:
+    rows, padded = problem.present_rows(), Cholesky()._padded(problem)
+    with jax.enable_x64(True):  # In float32 a covariance may not factor at the learned penalty.
+        gram = np.asarray(_gram(problem.kernel, padded.points))[np.ix_(rows, rows)]
+    weights = 1 if problem.weights is None else problem.weights[rows]
+    noise = np.broadcast_to(problem.penalty / weights + 1e-12 * np.diag(gram), len(rows))
+    z, y = problem.points[rows, column].astype(float), np.asarray(problem.targets)[rows]
+    return Residuals(z, y, gram + np.diag(noise))
+
+
+@compiled
+def _gram(k: Kernel, X: Any) -> Any:
+    k, X = cast((k, X), dtype := np.dtype(float))
+    return gram_matrix(k, X, None, dtype)

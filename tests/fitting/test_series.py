@@ -1,0 +1,88 @@
+"""Trends and seasons in one column."""
+
+import re
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxkern as jk
+from jaxkern._fitting import fit
+from jaxkern._fitting.proposals import Residuals
+from tests.truth import close
+
+rmse = lambda a, b: float(np.sqrt(np.mean((np.asarray(a) - b) ** 2)))
+periods = lambda model: list(map(float, re.findall(r"period=([\d.]+)", str(model.kernel))))
+MONTHS = pd.date_range("2010-01-01", periods=120, freq="MS")
+SEASON = np.sin(np.pi * np.arange(120) / 6) + 0.5 * np.cos(np.pi * np.arange(120) / 2)
+
+
+def test_a_season_grows_with_the_level(rng):
+    truth = 100 * np.exp(np.arange(120) / 80) * (1 + 0.15 * SEASON)
+    model = jk.fit(MONTHS[:96], truth[:96] * (1 + 0.01 * rng.normal(size=96)))
+    assert periods(model) == pytest.approx([365.24], abs=0.01)
+    assert np.mean(np.abs(model.predict(MONTHS[96:]) / truth[96:] - 1)) < 0.03
+    close(model.predict([day.date() for day in MONTHS]), model.predict(MONTHS.to_numpy()))
+    assert np.isfinite(model.variance(np.array(["9000-01-01"], "M8[D]"))).all()
+    assert jk.plot.model(model).lines[0].get_xdata().dtype.kind == "M"
+
+
+def test_the_last_trough_does_not_shrink_the_next_season(rng):
+    truth = (100 + np.arange(120)) * (1 + 0.2 * np.sin(np.pi * np.arange(120) / 6))
+    model = jk.fit(MONTHS[:96], truth[:96] + rng.normal(size=96))
+    assert np.ptp(model.predict(MONTHS[96:108])) == pytest.approx(np.ptp(truth[96:108]), rel=0.04)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_random_walk_gets_no_season(seed):
+    assert periods(jk.fit(MONTHS[:96], np.random.default_rng(seed).normal(size=96).cumsum())) == []
+
+
+def test_a_period_is_found_in_uneven_numbers(rng):
+    truth = lambda x: x / 50 + np.exp(np.sin(2 * np.pi * x / 7.3))
+    x, new = rng.uniform(0, 100, 100), np.linspace(100, 120, 50)
+    model = jk.fit(x, y := truth(x) + 0.1 * rng.normal(size=100))
+    assert periods(model) == pytest.approx([7.3], rel=0.01)
+    assert rmse(model.predict(new), truth(new)) < 0.15
+    again = jk.ridge(model.kernel, x, y, model.penalty, mean=model.mean)
+    close(again.predict(new), model.predict(new))
+    assert np.all(model.variance(jk.at(new, lambda u, x: jax.grad(u)(x))) > 0)
+
+
+@pytest.mark.slow
+def test_a_sudden_step_does_not_spoil_the_forecast(rng):
+    truth = SEASON + np.arange(120) / 30 - 12 * (np.arange(120) > 70)
+    model = jk.fit(MONTHS[:96], truth[:96] + 0.1 * rng.normal(size=96))
+    assert rmse(model.predict(MONTHS[96:]), truth[96:]) < 0.3
+
+
+def test_the_gain_of_a_step_is_that_of_the_likelihood(rng):
+    z, y = np.arange(30.0), rng.normal(size=(30, 1)) + 2 * (np.arange(30)[:, None] > 11)
+    covariance = np.eye(30) + np.exp(-np.abs(z[:, None] - z)) + 1
+    gain, (place, _) = Residuals(z, y, covariance).best_step()
+    nll = lambda A: (y[:, 0] @ np.linalg.solve(A, y[:, 0]) + np.linalg.slogdet(A)[1]) / 2
+    gains = [nll(covariance) - nll(covariance + np.outer(z > c, z > c)) for c in z[3:26] + 0.5]
+    assert (gain + np.log(30), place) == pytest.approx((max(gains), 3.5 + np.argmax(gains)))
+
+
+@pytest.mark.slow
+def test_a_long_series_is_solved_in_linear_time(rng):
+    hours = np.arange(100_048)
+    truth = np.sin(2 * np.pi * hours / 24) + np.sin(hours / 5000)
+    times = np.datetime64("2010-01-01T00") + hours
+    model = jk.fit(times[:-48], truth[:-48] + 0.3 * rng.normal(size=100_000))
+    assert isinstance(model.solver, jk.solvers.StateSpace)
+    assert rmse(model.predict(times[-48:]), truth[-48:]) < 0.1
+
+
+@pytest.mark.slow
+def test_a_large_rough_map_is_solved_by_neighbours(rng, monkeypatch):
+    monkeypatch.setattr("jaxkern._runtime.device._CPU_BUDGET", 2e7)
+    monkeypatch.setattr(fit, "_CPU_EXACT_ROWS", 1000)
+    monkeypatch.setattr(fit, "_CPU_CENTRES", 50)
+    truth = lambda X: np.sin(20 * X[:, 0]) * np.cos(25 * X[:, 1])
+    X, new = rng.random((1500, 2)), rng.random((200, 2))
+    model = jk.fit(X, truth(X) + 0.05 * rng.normal(size=1500))
+    assert isinstance(model.solver, jk.solvers.Vecchia)
+    assert rmse(model.predict(new), truth(new)) < 0.05
