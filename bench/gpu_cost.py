@@ -153,11 +153,12 @@ def linear():
         model = jk.ridge(k, X, y, 0.1, solver=solver)
         return model.predict(Z), model.variance(Z)
 
+    within = lambda waits, kilobytes: {"waits": waits, "kB/n": kilobytes}
     for name, counted, sizes, job, limits in [
-        ("StateSpace: likelihood and gradient", on_line, (10**6, 10**7), step, {}),
-        ("StateSpace: solve, n answers", on_line, (10**6, 10**7), answers, {}),
-        ("Vecchia: likelihood and gradient", on_map, (10**5, 10**6), step, {}),
-        ("Vecchia: solve, n answers", on_map, (10**5, 10**6), answers, {}),
+        ("StateSpace: likelihood and gradient", on_line, (10**6, 10**7), step, within(0, 20)),
+        ("StateSpace: solve, n answers", on_line, (10**6, 10**7), answers, within(1, 80)),
+        ("Vecchia: likelihood and gradient", on_map, (10**5, 10**6), step, within(0, 130)),
+        ("Vecchia: solve, n answers", on_map, (10**5, 10**6), answers, within(0, 800)),
     ]:
         for n in sizes:
             yield name, n, functools.partial(counted, n, job), limits
