@@ -11,6 +11,8 @@ import sys
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+import scipy.signal
+import scipy.stats
 
 import jaxkern as jk
 
@@ -26,13 +28,22 @@ else:
     error = np.full(len(day), 4.0)
     flux = 250 + 6 * spots + error * rng.normal(size=len(day))
 
-# An oscillator is the rotation, and a rough term takes flares and the instrument's drift.
-k = flux.var() * jk.oscillator(period=3.0, quality=5.0) + flux.var() / 10 * jk.matern(0.5, 0.1)
+# A flare is far from normal, and would draw the oscillator to itself.
+is_calm = flux < np.median(flux) + 4 * scipy.stats.median_abs_deviation(flux, scale="normal")
+day, flux, error = day[is_calm], flux[is_calm], error[is_calm]
+
+# The likelihood has a peak at many periods, so the search starts at that of the periodogram.
+periods = 1 / np.linspace(0.1, 10, 1000)
+start = periods[np.argmax(scipy.signal.lombscargle(day, flux - flux.mean(), 2 * np.pi / periods))]
+
+# An oscillator is the rotation, and a rough term takes small flares and the instrument's drift.
+k = flux.var() / 10 * jk.oscillator(start, quality=10.0) + flux.var() / 10 * jk.matern(0.5, 0.1)
 model = jk.learn(k, day, flux, weights=error**-2, mean=flux.mean())
 
 rotation = model.kernel.terms[0].kernel
 print(f"{len(day):,} rows, solved by {model.solver}")
-print(f"Period: {rotation.period:.3f} days, at a quality of {rotation.quality:.0f}")
+print(f"Period: {rotation.period:.3f} days, at a quality of {rotation.quality:,.0f}")
+print(f"The periodogram peaks at {start:.3f} days")
 print(f"The noise is {model.penalty**0.5:.2f} times the stated error")
 
 grid = np.linspace(day[0], day[-1] + 3, 2000)
