@@ -13,6 +13,7 @@ from jaxkern._fitting.units import as_table
 from jaxkern._kernel.algebra import constant
 from jaxkern._parameters.stored import Split, natural, replace
 from jaxkern._points.cells import columns_of
+from jaxkern._points.conversion import holds_text
 from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.sets import take
@@ -80,6 +81,8 @@ def fit(
 
 def encoded(X: Any, weights: Any) -> tuple[Any, Layout]:
     """`X` as numbers, and what is known of their columns."""
+    if isinstance(X, np.ndarray) and X.ndim == 2 and holds_text(X):
+        raise InputError("X is an array with text. For categories, pass a data frame instead.")
     is_present = None
     if np.ndim(weights) and (columns := columns_of(X)):
         is_present = per_row(weights, "weights", len(next(iter(columns.values())))) > 0

@@ -16,6 +16,7 @@ from jaxkern._points.frames import column_names, is_column, is_frame, named_colu
 NUMBER, CATEGORY, DURATION = "numbers", "categories", "durations"
 DATE, INSTANT = "dates with no time zone", "dates with a time zone"
 _DAY = np.timedelta64(1, "D")
+_TIMES = datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64
 _PLAIN_NUMBERS = numbers.Real | decimal.Decimal | np.bool_
 
 
@@ -34,24 +35,39 @@ def columns_of(X: Any) -> dict[str | None, Any] | None:
         return {name: column for name, (column, _) in zip(names, columns, strict=True)}
     if dependencies.is_pandas_like_index(X):
         return {None: X.to_series()}
-    if isinstance(X, list) and X and isinstance(X[0], datetime.date | np.datetime64):
+    if isinstance(X, list) and X and isinstance(X[0], _TIMES):
         return {None: np.asarray(X)}
     is_dates = isinstance(X, np.ndarray) and X.dtype.kind in "mM" and X.size == len(X)
     return {None: X.ravel()} if is_dates else {None: X} if is_column(X) else None
 
 
-def read(column: Any, name: str) -> Cells:
+def read(column: Any, name: str, *, as_categories: bool = False) -> Cells:
     if isinstance(column, np.ndarray):
-        return _of_objects(column.tolist(), name) if column.dtype == object else _of_array(column)
+        is_objects = as_categories or column.dtype == object
+        return (
+            _of_objects(column.tolist(), name, as_categories) if is_objects else _of_array(column)
+        )
     series = nw.from_native(column, series_only=True)
-    if isinstance(dtype := series.dtype, nw.Datetime):
+    if as_categories or (dtype := series.dtype) in (nw.Categorical, nw.Enum):
+        return _of_objects(series.to_list(), name, is_category=True)
+    if isinstance(dtype, nw.Datetime):
         is_missing = series.is_null().to_numpy()
         counts = np.zeros(len(series), int)
         counts[~is_missing] = series.drop_nulls().dt.timestamp(unit := _unit(dtype)).to_numpy()
         return Cells(INSTANT if dtype.time_zone else DATE, counts.astype(f"M8[{unit}]"), is_missing)
-    if dtype.is_integer() or dtype.is_float():
-        return _of_array(np.asarray(series.cast(nw.Float64).fill_null(np.nan).to_numpy(), float))
-    return _of_objects(series.to_list(), name, is_category=dtype in (nw.Categorical, nw.Enum))
+    if isinstance(dtype, nw.Duration) or dtype.is_integer() or dtype.is_float():
+        is_missing = series.is_null().to_numpy()
+        known = _of_array(series.filter(~series.is_null()).to_numpy())
+        values = np.full(len(series), np.nan)
+        values[~is_missing] = known.values
+        return Cells(known.kind, values, np.isnan(values))
+    return _of_objects(series.to_list(), name)
+
+
+def days_since(dates: np.ndarray, origin: np.datetime64) -> np.ndarray:
+    """Nanoseconds count apart, as a difference in them overflows after 292 years."""
+    coarse = dates.astype("M8[us]")
+    return (coarse - origin) / _DAY + (dates - coarse) / _DAY
 
 
 def as_text(value: Any) -> str:
@@ -74,7 +90,10 @@ def _of_array(values: np.ndarray) -> Cells:
     if values.dtype.kind == "M":
         fine = values.astype(np.promote_types(values.dtype, "M8[us]"))
         return Cells(DATE, fine, np.isnat(values))
-    kind, floats = (DURATION, values / _DAY) if values.dtype.kind == "m" else (NUMBER, values)
+    kind, floats = NUMBER, values
+    if values.dtype.kind == "m":  # A month or a year becomes its average length.
+        is_uneven = np.datetime_data(values.dtype)[0] in ("M", "Y")
+        kind, floats = DURATION, (values.astype("m8[s]") if is_uneven else values) / _DAY
     return Cells(None if np.isnan(floats).all() else kind, floats, np.isnan(floats))
 
 
@@ -102,6 +121,8 @@ def _kind(cell: Any) -> str:
 
 
 def _as_days(cell: Any) -> float:
+    if isinstance(cell, np.timedelta64):
+        return float(_of_array(np.array([cell])).values[0])
     if isinstance(cell, datetime.time):  # The time since midnight.
         cell = datetime.datetime.combine(datetime.date.min, cell, None) - datetime.datetime.min
     return float(cell / datetime.timedelta(days=1))

@@ -20,6 +20,7 @@ from jaxkern._points.frames import (
     SUBTRACT_A_DATE,
     ColumnNames,
     column_values,
+    is_categorical,
     is_column,
     is_frame,
     is_whole,
@@ -50,6 +51,37 @@ def as_numbers(value: Any, name: str) -> Numbers:
             "such rows."
         )
     return array
+
+
+def as_target_numbers(y: Any, name: str) -> Numbers:
+    """`as_numbers`, with the cure for labels in place of that for points made of text."""
+    try:
+        return as_numbers(y, name)
+    except InputError:
+        refuse_labels(y, name)
+        raise
+
+
+def refuse_labels(y: Any, name: str) -> None:
+    if isinstance(y, str):
+        raise InputError(f"{name} must be the targets themselves, as in frame[{y!r}].") from None
+    if holds_text(y):
+        raise InputError(
+            f"{name} holds text or categories, not numbers. For class labels, use jk.classify or "
+            "KernelClassifier."
+        ) from None
+
+
+def holds_text(value: Any) -> bool:
+    """Whether a frame, a column, an array or a list has text or categories."""
+    if is_frame(value):
+        return any(holds_text(column) for column, _ in named_columns(value, ""))
+    if is_column(value) and is_categorical(value):
+        return True
+    if isinstance(value, Numbers) and value.dtype != object:
+        return value.dtype.kind in "UST"
+    is_cells = isinstance(value, list | tuple) or hasattr(value, "__array__")
+    return is_cells and any(isinstance(cell, str) for cell in np.asarray(value, object).flat)
 
 
 def whole_number(value: Any, name: str, least: int = 0) -> int:

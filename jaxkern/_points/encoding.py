@@ -1,5 +1,6 @@
 """From a table with categories, dates and gaps to a matrix of numbers, the same way each time."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator
@@ -12,11 +13,11 @@ from jaxtyping import Float
 from jaxkern._errors import InputError
 from jaxkern._points import cells
 from jaxkern._points.cells import CATEGORY, DATE, INSTANT, NUMBER, Cells
-from jaxkern._points.frames import column_names, is_frame
+from jaxkern._points.frames import column_names, is_frame, named_columns
 
 CALENDAR = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
 _MOST_DATES_PAIRED = 4
-_UNSEEN, _MISSING = -1, -2  # Codes that no category has.
+_MISSING = -1  # The code of a missing category.
 
 
 class Feature(NamedTuple):
@@ -39,7 +40,7 @@ class Column:
     cycles: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, name: str | None, seen: Cells, is_alone: bool) -> "Column":
+    def of(cls, name: str | None, seen: Cells) -> "Column":
         known, has_gaps = seen.values[~seen.is_missing], bool(seen.is_missing.any())
         if not len(known):
             return cls(name, None)
@@ -51,50 +52,66 @@ class Column:
         if seen.kind not in (DATE, INSTANT):
             return cls(name, seen.kind, float(middle), has_gaps=has_gaps)
         column = cls(name, seen.kind, int(middle.astype("M8[us]").astype(int)), has_gaps=has_gaps)
-        if is_alone and not has_gaps:  # The kernel of a series has seasons of its own.
-            return column
-        days = column._numbers(seen)
+        days = np.nan_to_num(column.values(seen))
         cycles = (cycle for cycle, length in CALENDAR.items() if _is_resolved(days, length))
         return dataclasses.replace(column, cycles=tuple(cycles))
 
-    def encoded(self, seen: Cells) -> Iterator[np.ndarray]:
+    @property
+    def is_dates(self) -> bool:
+        return self.kind in (DATE, INSTANT)
+
+    @property
+    def label(self) -> str:
+        return "x" if self.name is None else self.name
+
+    def including(self, seen: Cells) -> "Column":
+        """This column, with a code of its own for each category that is new to it."""
+        if self.kind != CATEGORY:
+            return self
+        new = set(seen.values[~seen.is_missing]).difference(self.levels)
+        return dataclasses.replace(self, levels=self.levels + tuple(sorted(new)))
+
+    def values(self, seen: Cells) -> np.ndarray:
+        """A number for each cell: a code, a count of days or the number itself. A gap is NaN."""
         if self.kind == CATEGORY:
-            codes = {level: code for code, level in enumerate(self.levels)}
-            found = [codes.get(cells.as_text(cell), _UNSEEN) for cell in seen.values.tolist()]
-            yield np.where(seen.is_missing, _MISSING, found)
-            return
-        yield (numbers := self._numbers(seen))
-        if self.has_gaps:
-            yield seen.is_missing
-        for cycle in self.cycles:
-            yield from (wave(2 * np.pi * numbers / CALENDAR[cycle]) for wave in (np.sin, np.cos))
-
-    def features(self) -> Iterator[Feature]:
-        label = "x" if self.name is None else self.name
-        yield Feature(label, (self.name,), self.kind == CATEGORY)
-        if self.has_gaps:
-            yield Feature(f"{label} is missing", (self.name,), True)
-        for cycle, wave in itertools.product(self.cycles, ("sin", "cos")):
-            yield Feature(f"{wave} of {label} in its {cycle}", (self.name,))
-
-    def _numbers(self, seen: Cells) -> np.ndarray:
-        fill = 0 if (is_dates := self.kind in (DATE, INSTANT)) else self.middle
+            codes = {level: code for code, level in enumerate(self.including(seen).levels)}
+            return np.where(seen.is_missing, _MISSING, [codes.get(c, 0) for c in seen.values])
         if seen.is_missing.all():
-            return np.full(len(seen.values), fill)
+            return np.full(len(seen.values), np.nan)
         if seen.kind != self.kind:
             raise InputError(
                 f"{_called(self.name)} holds {seen.kind}, but in training it held {self.kind}."
             )
-        if is_dates:
-            values = (seen.values - np.datetime64(self.middle, "us")) / np.timedelta64(1, "D")  # type: ignore[call-overload]
-        else:
-            values = seen.values
+        values = seen.values
+        if self.is_dates:
+            values = cells.days_since(values, np.datetime64(int(self.middle), "us"))
         if np.isinf(values).any():
             raise InputError(
                 f"{_called(self.name)} is infinite in row {np.isinf(values).argmax()}. Make such "
                 "cells missing, or drop their rows."
             )
-        return np.where(seen.is_missing, fill, values)
+        return np.where(seen.is_missing, np.nan, values)
+
+    def shown(self, values: np.ndarray) -> np.ndarray:
+        """`values` as a person reads them: dates in place of days."""
+        if not self.is_dates:
+            return values
+        return (self.middle + 86_400e6 * values).astype(int).astype("M8[us]")
+
+    def encoded(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        yield (numbers := np.where(np.isnan(values), 0 if self.is_dates else self.middle, values))
+        if self.has_gaps:
+            yield np.isnan(values)
+        for cycle in self.cycles:
+            yield from (wave(2 * np.pi * numbers / CALENDAR[cycle]) for wave in (np.sin, np.cos))
+
+    def features(self) -> Iterator[Feature]:
+        label = self.label
+        yield Feature(label, (self.name,), self.kind == CATEGORY)
+        if self.has_gaps:
+            yield Feature(f"{label} is missing", (self.name,), True)
+        for cycle, wave in itertools.product(self.cycles, ("sin", "cos")):
+            yield Feature(f"{wave} of {label} in its {cycle}", (self.name,))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,73 +126,118 @@ class Encoding:
         """That of the rows which are present, or `None` if `X` is numbers already."""
         if (columns := cells.columns_of(X)) is None:
             return None
+        if _repeated_names(X):  # Only plain numbers can do without names that differ.
+            each = [cells.read(*named) for named in named_columns(X, "X")]
+            if not all(map(_is_plain, each)):
+                _refuse_repeats(_repeated_names(X))
         seen = {name: cells.read(column, _called(name)) for name, column in columns.items()}
-        if all(own.kind == NUMBER and not own.is_missing.any() for own in seen.values()):
+        if all(map(_is_plain, seen.values())):
             return None
-        if is_frame(X) and len(seen) < len(names := column_names(X)[0] or ()):
-            raise InputError(f"The columns of X, {list(names)}, need names that differ.")
         rows = slice(None) if is_present is None else is_present
         kept = {
             name: Cells(own.kind, own.values[rows], own.is_missing[rows])
             for name, own in seen.items()
         }
-        found = tuple(Column.of(name, own, len(seen) == 1) for name, own in kept.items())
+        found = tuple(Column.of(name, own) for name, own in kept.items())
+        if not any(len(own.values) for own in seen.values()):
+            raise InputError("X has 0 rows; at least 1 is needed.")
         if not any(column.kind for column in found):
             raise InputError(
                 "X has nothing to learn from: each column is empty, or text that differs in every "
                 "row. Parse dates and numbers first. For strings, pass a kernel from jk.strings."
             )
-        dates = [i for i, c in enumerate(found) if c.kind in (DATE, INSTANT)][:_MOST_DATES_PAIRED]
+        varying = [c for c in found if c.kind and _varies(kept[c.name])]
+        if len(varying) == 1 and (time := varying[0]).is_dates and not time.has_gaps:
+            # It is a series, whose kernel has seasons of its own.
+            time = dataclasses.replace(time, cycles=())
+            found = tuple(time if c.name == time.name else Column(c.name, None) for c in found)
+        dates = [i for i, column in enumerate(found) if column.is_dates][:_MOST_DATES_PAIRED]
         return cls(found, tuple(itertools.combinations(dates, 2)))
 
     @property
+    def used(self) -> list[Column]:
+        return [column for column in self.columns if column.kind]
+
+    @property
     def features(self) -> list[Feature]:
-        own = [feature for column in self.columns if column.kind for feature in column.features()]
+        own = [feature for column in self.used for feature in column.features()]
         names = [tuple(self.columns[i].name for i in pair) for pair in self.intervals]
         return own + [Feature(f"{later} − {first}", (first, later)) for first, later in names]
 
     @property
     def is_dates(self) -> bool:
         """Whether the matrix is one column of days."""
-        return len(self.features) == 1 and any(c.kind in (DATE, INSTANT) for c in self.columns)
-
-    def shown(self, feature: int, values: np.ndarray) -> np.ndarray:
-        """The values of a feature as a person reads them: dates in place of days."""
-        label = self.features[feature].label
-        for column in self.columns:
-            if column.kind in (DATE, INSTANT) and label == next(column.features()).label:
-                return (column.middle + 86_400e6 * values).astype(int).astype("M8[us]")
-        return values
+        return len(self.features) == 1 and self.used[0].is_dates
 
     def __call__(self, X: Any) -> Any:
         """The matrix of a table. A JAX array, as `model.points` is, counts as one already."""
         if isinstance(X, jax.Array):
             return X
         seen = self._read(X)
-        each = {i: list(c.encoded(seen[c.name])) for i, c in enumerate(self.columns) if c.kind}
-        for first, later in self.intervals:
-            has_gap = (
-                seen[self.columns[first].name].is_missing
-                | seen[self.columns[later].name].is_missing
-            )
-            each[len(self.columns) + len(each)] = [
-                np.where(has_gap, 0, each[later][0] - each[first][0])
+        return self.matrix(np.column_stack([c.values(seen[c.name]) for c in self.used]))
+
+    def including(self, X: Any) -> "Encoding":
+        """This encoding, remembering the codes that it gives to the new categories of `X`."""
+        seen = {} if isinstance(X, jax.Array) else self._read(X)
+        columns = (c.including(seen[c.name]) if c.name in seen else c for c in self.columns)
+        return dataclasses.replace(self, columns=tuple(columns))
+
+    def matrix(self, values: Float[np.ndarray, "n used"]) -> Float[np.ndarray, "n features"]:
+        """The features, from the values of the columns that are used."""
+        by_name = {column.name: own for column, own in zip(self.used, values.T, strict=True)}
+        features = [f for column in self.used for f in column.encoded(by_name[column.name])]
+        for pair in self.intervals:
+            first, later = (by_name[self.columns[i].name] for i in pair)
+            features.append(np.nan_to_num(later - first))
+        return np.column_stack(features).astype(float)
+
+    def values(self, matrix: Float[np.ndarray, "n features"]) -> Float[np.ndarray, "n used"]:
+        """The inverse of `matrix`."""
+        starts = np.cumsum([0] + [len(list(column.features())) for column in self.used])
+        return np.column_stack(
+            [
+                np.where(matrix[:, j + 1], np.nan, matrix[:, j]) if c.has_gaps else matrix[:, j]
+                for c, j in zip(self.used, starts[:-1], strict=True)
             ]
-        return np.column_stack(list(itertools.chain(*each.values()))).astype(float)
+        )
 
     def _read(self, X: Any) -> dict[str | None, Cells]:
-        names, columns = [c.name for c in self.columns if c.kind], cells.columns_of(X)
-        if columns is None:
-            kinds = {c.name: c.kind for c in self.columns if c.kind}
+        kinds, columns = {c.name: c.kind for c in self.used}, cells.columns_of(X)
+        if columns is None or (None in columns and len(kinds) > 1):
             wanted = f"a column of {kinds[None]}" if None in kinds else f"a data frame with {kinds}"
             raise InputError(
-                f"This model takes {wanted}, not a {type(X).__name__} of other values."
+                f"This model takes {wanted}, even for one row, and this {type(X).__name__} is not "
+                "that."
             )
-        if len(columns) == len(self.columns) == 1 and (None in columns or None in names):
-            columns = dict(zip(names, columns.values(), strict=True))
-        if lacking := [name for name in names if name not in columns]:
+        if len(columns) == len(kinds) == 1 and (None in columns or None in kinds):
+            columns = dict(zip(kinds, columns.values(), strict=True))
+        if None in kinds and None not in columns:
+            raise InputError(f"This model takes one column of {kinds[None]}, not {list(columns)}.")
+        if lacking := [name for name in kinds if name not in columns]:
             raise InputError(f"X lacks the columns {lacking}, which the model was fitted to.")
-        return {name: cells.read(columns[name], _called(name)) for name in names}
+        _refuse_repeats([name for name in _repeated_names(X) if name in kinds])
+        return {
+            name: cells.read(columns[name], _called(name), as_categories=kind == CATEGORY)
+            for name, kind in kinds.items()
+        }
+
+
+def _is_plain(seen: Cells) -> bool:
+    return seen.kind == NUMBER and not seen.is_missing.any()
+
+
+def _varies(seen: Cells) -> bool:
+    return bool(seen.is_missing.any() or np.any(seen.values != seen.values[0]))
+
+
+def _repeated_names(X: Any) -> list[str]:
+    counts = collections.Counter(column_names(X)[0] if is_frame(X) else ())
+    return [name for name, count in counts.items() if count > 1]
+
+
+def _refuse_repeats(names: list[str]) -> None:
+    if names:
+        raise InputError(f"X has several columns named {names[0]!r}. They need names that differ.")
 
 
 def _is_resolved(days: Float[np.ndarray, " n"], length: float) -> bool:

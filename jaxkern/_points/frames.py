@@ -17,7 +17,10 @@ ENCODE = "Turn text into points with jk.strings.encode, and graphs with jk.graph
 SUBTRACT_A_DATE = (
     "Subtract a start from dates, and divide by a unit: (t - start) / np.timedelta64(1, 'D')."
 )
-_ONE_HOT = "Give each category a column of 0 and 1, as pandas.get_dummies does."
+_ONE_HOT = (
+    "jk.fit takes such frames. For a kernel of your own, give each category a column of 0 and 1, "
+    "as pandas.get_dummies does."
+)
 
 
 def is_whole(node: Any) -> bool:
@@ -31,6 +34,10 @@ def is_frame(value: Any) -> bool:
 
 def is_column(value: Any) -> bool:
     return dependencies.is_into_series(value)
+
+
+def is_categorical(column: Any) -> bool:
+    return nw.from_native(column, series_only=True).dtype in (nw.Categorical, nw.Enum)
 
 
 def is_series(value: Any) -> bool:
@@ -76,7 +83,7 @@ def column_values(column: Any, name: str) -> np.ndarray:
     refuse_dates(column, name)
     series = nw.from_native(column, series_only=True)
     missing = np.flatnonzero(series.is_null().to_numpy())
-    if series.dtype in (nw.Categorical, nw.Enum):
+    if is_categorical(column):
         raise InputError(f"{name} holds categories, not numbers. {_ONE_HOT}")
     if series.dtype == nw.String and len(missing) < len(series):
         raise InputError(f"{name} holds text, not numbers. {_ONE_HOT} {ENCODE}")

@@ -12,7 +12,7 @@ from jaxkern._measurements.gram import match_nodes
 from jaxkern._measurements.outputs import for_kernel
 from jaxkern._measurements.sets import outputs_of, rows_per_point
 from jaxkern._parameters.stored import Split, natural
-from jaxkern._points.conversion import Numbers, as_numbers, as_points
+from jaxkern._points.conversion import Numbers, as_numbers, as_points, as_target_numbers
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
 from jaxkern._points.sets import Points, count
@@ -86,7 +86,7 @@ def require_penalty(loss: Any, penalty: Any) -> None:
 
 
 def as_targets(y: Any, name: str, rows: int, points_name: str) -> Numbers:
-    targets = as_numbers(y, name)
+    targets = as_target_numbers(y, name)
     if targets.ndim not in (1, 2) or len(targets) != rows or not targets.size:
         raise InputError(
             f"{points_name} has {rows} rows, so {name} must have shape ({rows},) or "

@@ -269,6 +269,8 @@ class Model(Natural):
                 f"The model has {len(self._units)} outputs, but y has shape {new.targets.shape}."
             )
         warn_of_reordered_index(X, y)
+        if self._encoding is not None:
+            self = replace(self, _encoding=self._encoding.including(X))
         new = replace(new, mean=vars(self)["mean"], dtype=self._dtype)
         self = replace(self, solver=for_new_rows(self.solver, new, sets.count(self.points)))
         if self._rows is not None:

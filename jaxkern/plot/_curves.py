@@ -11,7 +11,6 @@ from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
-from jaxkern._points.conversion import as_numbers
 from jaxkern._points.sets import Points, take
 from jaxkern._regression.arguments import as_targets
 from jaxkern._regression.model import Model
@@ -44,7 +43,8 @@ def model(
             default the training points.
         y: Targets at `X`, to show in place of the training data.
         column: For points of several columns, the position or name of the one to draw along. The
-            others are held at their medians, and the training data are not shown.
+            others are held at their medians or commonest categories, and the training data are
+            not shown.
         label: The name of the curve in the legend, if there is one output.
         level: If given, the band is `model.predictive(X).interval(level)`, noise included.
         ax: Matplotlib axes, or `None` for a new figure.
@@ -86,6 +86,7 @@ def model(
             )
     quantity = "probability" if isinstance(model, Classifier) else "y"
     ax.set(xlabel=view.label(place, 1), ylabel=quantity)
+    view.name_categories(place, ax.xaxis)
     ax.legend()
     return ax
 
@@ -112,6 +113,7 @@ def components(model: Any, X: Any = None, *, column: Any = None, ax: Any = None)
                 label=name + (f", output {output}" if len(curves.T) > 1 else ""),
             )
     ax.set(xlabel=view.label(place, 1), ylabel="contribution")
+    view.name_categories(place, ax.xaxis)
     ax.legend(fontsize="small")
     return ax
 
@@ -121,7 +123,7 @@ def _line(model: Any, X: Any, column: Any) -> tuple[View, int, np.ndarray, Point
     is_range = column is not None and _is_flat(X)
     view = View.of(model, None if is_range else X)
     (place,) = view.places(None if column is None else [column], 1, "column")
-    ends = as_numbers(X, "X") if is_range else None
+    ends = view.ends(place, X) if is_range else None
     ticks = np.clip(2 * view.detail, _FEWEST_TICKS, _MOST_TICKS)
     (along,), grid = view.grid([place], ticks, ends)
     return view, place, along, grid

@@ -34,7 +34,7 @@ def field(
         X: Points whose bounding box is drawn, such as `[low_corner, high_corner]`. By default the
             training points.
         columns: For points of more columns, the positions or names of the two to draw over. The
-            others are held at their medians.
+            others are held at their medians or commonest categories.
         output: Which of several outputs to draw; for a classifier, the probability of the class
             at this position of `classes`. A pair is drawn as arrows.
         deviation: Whether to draw the posterior standard deviation instead.
@@ -46,7 +46,8 @@ def field(
     """
     view = View.of(model, X)
     places = view.places(columns, 2, "columns")
-    (across, up), grid = view.grid(places, _GRID)
+    coordinates, grid = view.grid(places, _GRID)
+    across, up = map(view.shown, places, coordinates)
     if deviation and not isinstance(model, Model):
         raise InputError(f"Only a Model has a deviation, and this is a {type(model).__name__}.")
     values = values_at(model, grid, deviation=deviation).reshape(*across.shape, -1)
@@ -84,6 +85,8 @@ def field(
             quantity = f"probability of {model.classes[chosen[0]]}"
         ax.figure.colorbar(image, ax=ax, label="standard deviation" if deviation else quantity)
     ax.set(xlabel=view.label(places[0], 2), ylabel=view.names[places[1]])
+    for place, axis in zip(places, (ax.xaxis, ax.yaxis), strict=True):
+        view.name_categories(place, axis)
     return ax
 
 

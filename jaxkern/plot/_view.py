@@ -12,7 +12,8 @@ from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.units import as_table, from_table
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.sets import Measurements
-from jaxkern._points.conversion import as_points
+from jaxkern._points.cells import columns_of, read
+from jaxkern._points.conversion import as_numbers, as_points
 from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts
@@ -25,7 +26,10 @@ from jaxkern.solvers._problem import mean_values
 
 
 class View(NamedTuple):
-    """Points as a table of all their numbers, with the names of its columns."""
+    """Points as a table of all their numbers, with the names of its columns.
+
+    With an encoding the columns are those of the frame: categories are codes, and gaps are NaN.
+    """
 
     table: Float[np.ndarray, "n d"]
     names: list[str]
@@ -52,12 +56,14 @@ class View(NamedTuple):
             raise InputError("Strings and graphs have no axis to draw along. Plot the predictions.")
         if (encoding := getattr(owner, "_encoding", None)) is not None:
             X = None if X is None else encoding(X)
-            columns = (tuple(feature.label for feature in encoding.features),)
         if X is not None:
             given = match_columns(as_points(X), column_names(X), columns, "X")
             sets = [conform(given, template, "X", "the training data")]
         table = np.vstack(list(map(as_table, sets)))
-        return cls(table, _names(template, columns, table.shape[1]), template, detail, encoding)
+        if encoding is not None:
+            names = [column.label for column in encoding.used]
+            return cls(encoding.values(table), names, template, detail, encoding)
+        return cls(table, _names(template, columns, table.shape[1]), template, detail)
 
     def places(self, columns: Any, number: int, argument: str) -> list[int]:
         """The positions of the columns to draw along, which are given by position or by name."""
@@ -78,23 +84,50 @@ class View(NamedTuple):
         self, places: list[int], size: int, ends: Any = None
     ) -> tuple[list[np.ndarray], Points]:
         """Even coordinates over these columns, and their points, with other columns at medians."""
-        low, high = self.table.min(axis=0), self.table.max(axis=0)
+        low, high = np.fmin.reduce(self.table), np.fmax.reduce(self.table)
         if ends is not None:
             low[places], high[places] = np.min(ends), np.max(ends)
-        margin = np.where(low == high, 1, 0)
+        is_code = np.array([self._levels(place) is not None for place in range(len(low))])
+        margin = np.where(is_code, 0.49, np.where(low == high, 1, 0))
         ticks = (np.linspace(low[p] - margin[p], high[p] + margin[p], size) for p in places)
         coordinates = list(np.meshgrid(*ticks))
-        rows = np.tile(np.median(self.table, axis=0), (coordinates[0].size, 1))
+        usual = [_usual(*pair) for pair in zip(self.table.T, is_code, strict=True)]
+        rows = np.tile(usual, (coordinates[0].size, 1))
         rows[:, places] = np.column_stack([values.ravel() for values in coordinates])
-        points = from_table(rows, self.template)
-        return coordinates, points if self.encoding is None else jnp.asarray(points)
+        if self.encoding is None:
+            return coordinates, from_table(rows, self.template)
+        return coordinates, jnp.asarray(self.encoding.matrix(np.where(is_code, rows.round(), rows)))
+
+    def ends(self, place: int, X: Any) -> np.ndarray:
+        """The ends of a range along one column, as numbers."""
+        if self.encoding is not None and (cells := columns_of(X)) is not None:
+            return self.encoding.used[place].values(read(cells[None], "X"))
+        return np.asarray(as_numbers(X, "X"))
 
     def shown(self, place: int, values: np.ndarray) -> np.ndarray:
-        return values if self.encoding is None else self.encoding.shown(place, values)
+        return values if self.encoding is None else self.encoding.used[place].shown(values)
 
     def label(self, place: int, number: int) -> str:
         is_slice = len(self.names) > number
         return self.names[place] + (" (other columns at their medians)" if is_slice else "")
+
+    def name_categories(self, place: int, axis: Any) -> None:
+        """Put the names of a column's categories, if it has any, in place of their codes."""
+        if (levels := self._levels(place)) is not None:
+            codes = np.unique(self.table[:, place]).astype(int)
+            name = lambda c: "missing" if c < 0 else levels[c] if c < len(levels) else "new"
+            axis.set_ticks(codes, list(map(name, codes)))
+
+    def _levels(self, place: int) -> tuple[str, ...] | None:
+        return None if self.encoding is None else self.encoding.used[place].levels or None
+
+
+def _usual(values: np.ndarray, is_code: bool) -> float:
+    """The commonest category, or the median number."""
+    if is_code:
+        codes, counts = np.unique(values, return_counts=True)
+        return float(codes[counts.argmax()])
+    return np.nan if np.isnan(values).all() else float(np.nanmedian(values))
 
 
 def training_values(
@@ -118,7 +151,10 @@ def training_values(
                     len(sites), kind.width * targets.shape[1]
                 )
             )
-    return (np.vstack(tables), np.vstack(values)) if tables else None
+    if not tables:
+        return None
+    table = np.vstack(tables)
+    return table if model._encoding is None else model._encoding.values(table), np.vstack(values)
 
 
 def kept_rows(model: Model) -> Rows | None:

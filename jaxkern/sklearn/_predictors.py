@@ -19,7 +19,7 @@ from jaxkern._learning.learn import learn
 from jaxkern._measurements.gram import match_nodes
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.stored import natural, replace
-from jaxkern._points.conversion import refuse_disguised
+from jaxkern._points.conversion import refuse_disguised, refuse_labels
 from jaxkern._points.frames import column_names, is_frame, warn_of_reordered_index
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count
@@ -167,7 +167,11 @@ class KernelRegressor(RegressorMixin, _Predictor):
         """Fit to `y` of shape `(n,)` or `(n, outputs)`. A weight counts repeats of its row."""
         self._check_raw(X, y, sample_weight)
         X, layout = self._table(X, sample_weight)
-        y = check_array(y, ensure_2d=False, dtype="numeric", input_name="y", estimator=self)
+        try:
+            y = check_array(y, ensure_2d=False, dtype="numeric", input_name="y", estimator=self)
+        except ValueError:
+            refuse_labels(y, "y")
+            raise
         problem = merged(self._problem(X, y, sample_weight, self.loss))
         if self.kernel is None:
             problem = with_average_mean(problem)

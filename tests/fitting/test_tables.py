@@ -116,6 +116,63 @@ def test_an_unseen_category_is_average_and_uncertain(model):
     assert np.isfinite(model.predict(NEW.assign(noise=None, start=pd.NaT, region=None))).all()
 
 
+def test_new_categories_are_told_apart(model):
+    rows = lambda *names: NEW.iloc[[0] * len(names)].assign(region=names)
+    covariance = model.covariance(rows("west", "west", "abroad"))
+    assert covariance[0, 2] < 0.7 * covariance[0, 1]
+    grown = model.update(rows(*["west", "abroad"] * 2), [9.0, -3.0] * 2)
+    np.testing.assert_allclose(grown.predict(rows("abroad", "west")), [-3, 9], atol=0.2)
+    variances = grown.variance(rows("aa", "west"))
+    assert variances[0] > 10 * variances[1]
+
+
+@pytest.mark.parametrize(
+    ("training", "new", "expected"),
+    [
+        (pd.Categorical([True, False, True]), pd.Series([True, False]), [1, 0]),
+        (pd.Categorical([2**60, 2**60 + 1] * 2), pl.Series([2**60 + 1]), [1]),
+        ([1.0, None], pa.chunked_array([[2**60 + 1]]), [2.0**60]),
+        (np.array([0, 1], "m8[s]"), pl.Series([864]).cast(pl.Duration("ns")), [1e-11]),
+        (np.array([0, 1], "m8[s]"), np.array([1], "m8[Y]"), [365.2425]),
+        (np.array([0, 1], "m8[s]"), [datetime.timedelta(hours=6)], [0.25]),
+        (np.array(["1800-01-01"] * 2, "M8[s]"), np.array(["2200-01-01"], "M8[ns]"), [146097]),
+    ],
+)
+def test_cells_of_another_type_than_in_training(training, new, expected):
+    np.testing.assert_allclose(Encoding.of(pd.DataFrame({"x": training}))(new)[:, 0], expected)
+
+
+def test_dates_beside_an_identifier_and_a_constant_are_a_series():
+    frame = X[["id", "start"]].assign(shop="north", version=2)
+    assert Encoding.of(frame).is_dates
+    close(Encoding.of(frame)(frame), Encoding.of(X.start)(X.start))
+
+
+def test_a_plot_shows_the_predictions_for_a_frame(model):
+    usual = X.drop(columns=["id", "region"]).apply(lambda column: [column.median()])
+    usual = usual.assign(region=X.region.mode())
+    days = pd.to_datetime(["2024-03-10", "2024-03-12"])
+    times, curve = jk.plot.model(model, list(days), column="start").lines[0].get_data()
+    assert np.abs(times[[0, -1]] - days).max() < pd.Timedelta("1ms")
+    close(curve, model.predict(usual.iloc[[0] * len(times)].assign(start=times)), 1e-6)
+
+    ax = jk.plot.model(model, column="region")
+    names = [label.get_text() for label in ax.get_xticklabels()]
+    assert names == sorted(EFFECTS)
+    curve = np.interp(ax.get_xticks(), *ax.lines[0].get_data())
+    close(curve, model.predict(usual.iloc[[0] * 3].assign(region=names)), 1e-6)
+    ax = jk.plot.field(model, columns=["start", "region"])
+    assert [label.get_text() for label in ax.get_yticklabels()] == names
+
+
+@pytest.mark.parametrize("form", [list, np.array, pd.Series, pl.Series, pd.Categorical])
+def test_labels_as_targets_point_to_classify(form):
+    labels = form(["a", "b", "a"])
+    for call in jk.fit, KernelRegressor().fit, lambda x, y: jk.ridge(jk.linear(), x, y, 1.0):
+        with pytest.raises(jk.InputError, match=r"jk\.classify"):
+            call(np.eye(3), labels)
+
+
 def test_errors_name_their_cause(model):
     for call, cause in [
         (lambda: model.predict(NEW.drop(columns="region")), r"lacks the columns \['region'\]"),
@@ -124,6 +181,12 @@ def test_errors_name_their_cause(model):
         (lambda: model.predict(NEW.assign(end=NEW.end.dt.tz_localize("UTC"))), "time zone"),
         (lambda: model.predict(np.zeros((2, 7))), "takes a data frame"),
         (lambda: jk.fit(X, np.where(np.arange(120) == 17, np.nan, Y)), "17"),
+        (lambda: model.predict(NEW.iloc[0]), "takes a data frame .* even for one row"),
+        (lambda: model.predict(NEW[[*NEW, "size"]]), "several columns named 'size'"),
+        (lambda: jk.fit(X[["region", "noise"]].set_axis(["a", "a"], axis=1), Y), "named 'a'"),
+        (lambda: jk.fit(X.to_numpy(), Y), "pass a data frame"),
+        (lambda: jk.fit(X, "size"), r"frame\['size'\]"),
+        (lambda: jk.fit(X[:0], Y[:0]), "0 rows"),
         (lambda: jk.fit(X[["id"]], Y), "nothing to learn from"),
         (lambda: model.sample_paths(2), "model.sample"),
     ]:
