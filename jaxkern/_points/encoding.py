@@ -16,6 +16,7 @@ from jaxkern._points.cells import CATEGORY, DATE, INSTANT, NUMBER, Cells
 from jaxkern._points.frames import column_names, is_frame, named_columns
 
 CALENDAR = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
+_MICROS = 86_400e6  # In a day.
 _MOST_DATES_PAIRED = 4
 _MISSING = -1  # The code of a missing category.
 
@@ -96,14 +97,16 @@ class Column:
         """`values` as a person reads them: dates in place of days."""
         if not self.is_dates:
             return values
-        return (self.middle + 86_400e6 * values).astype(int).astype("M8[us]")
+        return (self.middle + _MICROS * values).astype(int).astype("M8[us]")
 
     def encoded(self, values: np.ndarray) -> Iterator[np.ndarray]:
         yield (numbers := np.where(np.isnan(values), 0 if self.is_dates else self.middle, values))
         if self.has_gaps:
             yield np.isnan(values)
         for cycle in self.cycles:
-            yield from (wave(2 * np.pi * numbers / CALENDAR[cycle]) for wave in (np.sin, np.cos))
+            # Rounded, so that the same place in two cycles is the same number.
+            angles = 2 * np.pi * numbers / CALENDAR[cycle]
+            yield from (wave(angles).round(6) for wave in (np.sin, np.cos))
 
     def features(self) -> Iterator[Feature]:
         label = self.label
@@ -188,7 +191,8 @@ class Encoding:
         features = [f for column in self.used for f in column.encoded(by_name[column.name])]
         for pair in self.intervals:
             first, later = (by_name[self.columns[i].name] for i in pair)
-            features.append(np.nan_to_num(later - first))
+            # In whole microseconds, or a constant interval would vary by its rounding errors.
+            features.append(np.nan_to_num(np.round((later - first) * _MICROS) / _MICROS))
         return np.column_stack(features).astype(float)
 
     def values(self, matrix: Float[np.ndarray, "n features"]) -> Float[np.ndarray, "n used"]:

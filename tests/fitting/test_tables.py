@@ -142,6 +142,14 @@ def test_cells_of_another_type_than_in_training(training, new, expected):
     np.testing.assert_allclose(Encoding.of(pd.DataFrame({"x": training}))(new)[:, 0], expected)
 
 
+def test_equal_intervals_and_weekdays_are_equal_numbers():
+    noon = X.start.dt.normalize() + pd.Timedelta("12h")
+    frame = pd.DataFrame({"a": X.start, "b": X.start + pd.Timedelta("7min"), "c": noon})
+    encoding = Encoding.of(frame)
+    found = pd.DataFrame(encoding(frame), columns=[f.label for f in encoding.features]).nunique()
+    assert (found["b − a"], found["sin of c in its week"]) == (1, 7)
+
+
 def test_dates_beside_an_identifier_and_a_constant_are_a_series():
     frame = X[["id", "start"]].assign(shop="north", version=2)
     assert Encoding.of(frame).is_dates
