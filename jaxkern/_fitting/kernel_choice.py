@@ -25,6 +25,7 @@ from jaxkern._fitting.units import Standardized, as_table, is_usual
 from jaxkern._fitting.validation import checked
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
+from jaxkern._learning.learn import learn
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.stored import replace
 from jaxkern._points.encoding import CALENDAR, Encoding
@@ -33,6 +34,7 @@ from jaxkern._regression.arguments import as_problem
 from jaxkern._runtime.randomness import host_generator
 from jaxkern.losses._base import Loss
 from jaxkern.losses._classes import Logistic
+from jaxkern.losses._own import OwnLoss
 from jaxkern.solvers._problem import Problem
 
 _LENGTHS = 1.0, 0.1  # Two starts: a smooth function, and a fast one.
@@ -142,8 +144,7 @@ class _Scaled(NamedTuple):
         X = self.inputs(take(problem.points, rows))
         y = self.outputs(_latent(problem, rows))[:, self.outputs.deviation > 0]
         weights = None if problem.weights is None else np.asarray(problem.weights, float)[rows]
-        if problem.loss is None:
-            weights = without_copies(X, y, weights)
+        weights = without_copies(X, y, weights)
         weights = None if weights is None else weights / self.weight
         return as_problem(constant(), X.astype(dtype), y.astype(dtype), 0.0, weights)
 
@@ -197,7 +198,12 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     if not loss._has_likelihood:
         # The likelihood of a pinball loss is greatest at a scale of 0.4 normal deviations.
         k, noise = data.unscaled(fitted, layout)
-        return Choice(k, 0.4 * np.sqrt(noise * data.weight), loss, data.units(), fitted.history)
+        penalty = 0.4 * np.sqrt(noise * data.weight)
+        if isinstance(loss, OwnLoss):
+            rise = _rise(loss, problem.targets, np.sqrt(noise / data.weight))
+            penalty = 2 * rise * data.weight if 0 < rise < np.inf else penalty
+            k = _rescaled(k, problem, penalty)
+        return Choice(k, penalty, loss, data.units(), fitted.history)
 
     y, mean = np.asarray(problem.targets, float).reshape(len(rows), -1), problem.mean.value
     unit, penalty, weights = 1.0, 1.0, problem.weights  # Here weights count trials or exposure.
@@ -211,6 +217,21 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     k, penalty = data.unscaled(found, layout, unit**2)
     penalty = penalty if loss._has_scale else 1.0
     return Choice(k, penalty, found.problem.loss, data.units(), found.history)
+
+
+def _rise(loss: OwnLoss, targets: Any, deviation: float) -> float:
+    """What an error of one deviation costs. Over the right penalty that is ½, as for squares."""
+    y = np.asarray(targets).reshape(len(targets), -1)
+    below, at, above = (np.mean(loss._formula(y + s * deviation, y)) for s in (-1, 0, 1))
+    return float((below + above) / 2 - at)
+
+
+def _rescaled(k: Kernel, problem: Problem, penalty: float) -> Kernel:
+    """`k` with its best amplitude, as under a user's loss f need not be in the units of y."""
+    options = {"weights": problem.weights, "mean": problem.mean.value, "loss": problem.loss}
+    given = 1.0 * fixed(k), problem.points, problem.targets, penalty
+    model = learn(*given, steps=_REFINING_STEPS, progress=False, **options)
+    return float(vars(model.kernel)["scale"].value) * k
 
 
 def _latent(problem: Problem, rows: np.ndarray) -> np.ndarray:
