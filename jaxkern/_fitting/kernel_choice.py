@@ -7,6 +7,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._errors import InputError
+from jaxkern._fitting.heavy_tails import PeakMatchedT
 from jaxkern._fitting.kernels.family import Units
 from jaxkern._fitting.kernels.series import MarkovFamily, SeriesFamily
 from jaxkern._fitting.kernels.smooth import SmoothFamily
@@ -35,6 +36,7 @@ from jaxkern._runtime.randomness import host_generator
 from jaxkern.losses._base import Loss
 from jaxkern.losses._classes import Logistic
 from jaxkern.losses._own import OwnLoss
+from jaxkern.losses._student import StudentT
 from jaxkern.solvers._problem import Problem
 
 _LENGTHS = 1.0, 0.1  # Two starts: a smooth function, and a fast one.
@@ -213,10 +215,12 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     elif isinstance(loss, Logistic) and y.shape[1] == 2 and np.all(y.sum(axis=1) == 1):
         y, mean = y[:, 1:], mean[1:]  # Each of two classes mirrors the other.
     given = fitted.family, sample.points, y.astype(problem.dtype), penalty, weights, mean
-    found = Fitted(as_problem(*given, loss=loss), []).improved(_REFINING_STEPS)
+    searched = PeakMatchedT(vars(loss)["df"]) if isinstance(loss, StudentT) else loss
+    found = Fitted(as_problem(*given, loss=searched), []).improved(_REFINING_STEPS)
+    loss = replace(loss, **vars(found.problem.loss))
     k, penalty = data.unscaled(found, layout, unit**2)
     penalty = penalty if loss._has_scale else 1.0
-    return Choice(k, penalty, found.problem.loss, data.units(), found.history)
+    return Choice(k, penalty, loss, data.units(), found.history)
 
 
 def _rise(loss: OwnLoss, targets: Any, deviation: float) -> float:

@@ -28,6 +28,15 @@ def test_a_season_grows_with_the_level(rng):
     assert jk.plot.model(model).lines[0].get_xdata().dtype.kind == "M"
 
 
+@pytest.mark.slow
+def test_paths_of_a_series_follow_its_posterior(rng):
+    x = np.arange(120.0)
+    model = jk.fit(x[:96], ((100 + x) * (1 + 0.1 * SEASON) + rng.normal(size=120))[:96])
+    draws, deviations = jax.vmap(model.sample_paths(400))(x[96:]), model.variance(x[96:]) ** 0.5
+    assert np.all(np.abs(draws.mean(axis=1) - model.predict(x[96:])) < 0.3 * deviations)
+    np.testing.assert_allclose(draws.std(axis=1), deviations, rtol=0.3)
+
+
 def test_the_last_trough_does_not_shrink_the_next_season(rng):
     truth = (100 + np.arange(120)) * (1 + 0.2 * np.sin(np.pi * np.arange(120) / 6))
     model = jk.fit(MONTHS[:96], truth[:96] + rng.normal(size=96))

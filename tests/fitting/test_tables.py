@@ -9,11 +9,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_breast_cancer
 
 import jaxkern as jk
+from jaxkern._fitting.heavy_tails import PeakMatchedT
 from jaxkern._points.encoding import Encoding
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
 from tests.truth import close
@@ -256,6 +258,34 @@ def test_losses(name, rng):
         "quantile": (jk.losses.quantile(0.5), Y, TRUTH, 0.15),
     }[name]
     assert rmse(jk.fit(X, y, loss=loss).predict(NEW), expected) < tolerance
+
+
+@pytest.mark.slow
+def test_students_t_does_not_interpolate_normal_noise(rng):
+    model = jk.fit(X, y := F + 0.5 * rng.normal(size=120), loss=jk.losses.student_t())
+    assert 0.5 < model.penalty / 0.5**2 < 1.5
+    assert rmse(model.predict(NEW), TRUTH) < 1.1 * rmse(jk.fit(X, y).predict(NEW), TRUTH)
+
+
+def test_the_likelihood_that_fit_uses_for_students_t_is_exact_without_noise():
+    given = jk.matern(0.5), np.arange(5.0), np.array([0.3, -1, 0.2, 0.9, 0.0]), 1e-10
+    loss = PeakMatchedT(vars(jk.losses.student_t(3.0))["df"])
+    normal = scipy.stats.multivariate_normal(cov=jk.gram(*given[:2]))
+    close(jk.objectives.negative_log_likelihood(*given, loss=loss), -normal.logpdf(given[2]), 1e-5)
+
+
+@pytest.mark.slow
+def test_copies_do_not_remove_the_noise_of_a_quantile(rng):
+    y, rows, loss = F + 0.5 * rng.normal(size=120), np.r_[:60, :60], jk.losses.quantile(0.5)
+    assert jk.fit(X.iloc[rows], y[rows], loss=loss).penalty > 0.2 * 0.4 * 0.5
+
+
+@pytest.mark.slow
+def test_a_users_squares_do_as_well_as_squares_in_any_units(model):
+    squares = lambda f, y: (f - y) ** 2
+    for unit in 1e-3, 1e3:
+        found = jk.fit(X, unit * Y, loss=squares).predict(NEW) / unit
+        assert rmse(found, TRUTH) < 1.2 * rmse(model.predict(NEW), TRUTH)
 
 
 @pytest.mark.slow
