@@ -7,7 +7,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._errors import InputError
-from jaxkern._fitting.heavy_tails import PeakMatchedT
+from jaxkern._fitting.heavy_tails import despite_heavy_tails
 from jaxkern._fitting.kernels.family import Units
 from jaxkern._fitting.kernels.series import MarkovFamily, SeriesFamily
 from jaxkern._fitting.kernels.smooth import SmoothFamily
@@ -35,8 +35,9 @@ from jaxkern._regression.arguments import as_problem
 from jaxkern._runtime.randomness import host_generator
 from jaxkern.losses._base import Loss
 from jaxkern.losses._classes import Logistic
+from jaxkern.losses._corners import Quantile
 from jaxkern.losses._own import OwnLoss
-from jaxkern.losses._student import StudentT
+from jaxkern.losses._student import StudentT, student_t
 from jaxkern.solvers._problem import Problem
 
 _LENGTHS = 1.0, 0.1  # Two starts: a smooth function, and a fast one.
@@ -197,6 +198,15 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     fitted = Fitted(replace(sample, kernel=starts[0]), [])
     if len(starts) > 1 or loss._has_scale or not loss._has_likelihood:
         fitted = _under_squares(sample, starts, data, layout)
+    if isinstance(loss, StudentT | Quantile):
+        is_own = isinstance(loss, StudentT)
+        y = np.asarray(problem.targets, float).reshape(len(rows), -1) - problem.mean.value
+        y = np.round(y / np.sqrt(data.variance), 7).astype(problem.dtype)
+        df = vars(loss if is_own else student_t())["df"]
+        fitted = despite_heavy_tails(replace(sample, targets=y), df, fitted, starts[0])
+        if is_own:
+            loss = replace(loss, df=vars(fitted.problem.loss)["df"])
+            return Choice(*data.unscaled(fitted, layout), loss, data.units(), fitted.history)
     if not loss._has_likelihood:
         # The likelihood of a pinball loss is greatest at a scale of 0.4 normal deviations.
         k, noise = data.unscaled(fitted, layout)
@@ -207,25 +217,18 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
             k = _rescaled(k, problem, penalty)
         return Choice(k, penalty, loss, data.units(), fitted.history)
 
-    y, mean = np.asarray(problem.targets, float).reshape(len(rows), -1), problem.mean.value
-    unit, penalty, weights = 1.0, 1.0, problem.weights  # Here weights count trials or exposure.
-    if loss._has_scale:
-        unit, penalty, weights = np.sqrt(data.variance), fitted.problem.penalty, sample.weights
-        y, mean = np.round((y - mean) / unit, 7), 0.0
-    elif isinstance(loss, Logistic) and y.shape[1] == 2 and np.all(y.sum(axis=1) == 1):
+    y, mean = np.asarray(problem.targets).reshape(len(rows), -1), problem.mean.value
+    if isinstance(loss, Logistic) and y.shape[1] == 2 and np.all(y.sum(axis=1) == 1):
         y, mean = y[:, 1:], mean[1:]  # Each of two classes mirrors the other.
-    given = fitted.family, sample.points, y.astype(problem.dtype), penalty, weights, mean
-    searched = PeakMatchedT(vars(loss)["df"]) if isinstance(loss, StudentT) else loss
-    found = Fitted(as_problem(*given, loss=searched), []).improved(_REFINING_STEPS)
-    loss = replace(loss, **vars(found.problem.loss))
-    k, penalty = data.unscaled(found, layout, unit**2)
-    penalty = penalty if loss._has_scale else 1.0
-    return Choice(k, penalty, loss, data.units(), found.history)
+    # Here weights count trials or exposure, so they keep their size.
+    given = fitted.family, sample.points, y.astype(problem.dtype), 1.0, problem.weights, mean
+    found = Fitted(as_problem(*given, loss=loss), []).improved(_REFINING_STEPS)
+    return Choice(data.unscaled(found, layout, 1.0)[0], 1.0, loss, data.units(), found.history)
 
 
 def _rise(loss: OwnLoss, targets: Any, deviation: float) -> float:
     """What an error of one deviation costs. Over the right penalty that is ½, as for squares."""
-    y = np.asarray(targets).reshape(len(targets), -1)
+    y: Any = np.asarray(targets).reshape(len(targets), -1)
     below, at, above = (np.mean(loss._formula(y + s * deviation, y)) for s in (-1, 0, 1))
     return float((below + above) / 2 - at)
 

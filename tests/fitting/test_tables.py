@@ -267,6 +267,13 @@ def test_students_t_does_not_interpolate_normal_noise(rng):
     assert rmse(model.predict(NEW), TRUTH) < 1.1 * rmse(jk.fit(X, y).predict(NEW), TRUTH)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", [jk.losses.student_t(), jk.losses.quantile(0.5)], ids=str)
+def test_a_sixth_of_the_targets_may_be_wrong(loss):
+    model = jk.fit(X, Y + 9 * (np.arange(120) < 20), loss=loss)
+    assert rmse(model.predict(NEW), TRUTH) < 0.25
+
+
 def test_the_likelihood_that_fit_uses_for_students_t_is_exact_without_noise():
     given = jk.matern(0.5), np.arange(5.0), np.array([0.3, -1, 0.2, 0.9, 0.0]), 1e-10
     loss = PeakMatchedT(vars(jk.losses.student_t(3.0))["df"])
