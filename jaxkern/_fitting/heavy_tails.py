@@ -4,15 +4,19 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxkern._fitting.kernels.family import Family
-from jaxkern._fitting.search import FIRST_PENALTY, Fitted
+from jaxkern._fitting.outliers import with_weights
+from jaxkern._fitting.search import Fitted, from_best_start
+from jaxkern._parameters.stored import replace
 from jaxkern._regression.arguments import as_problem
 from jaxkern.losses._base import Column, Table
 from jaxkern.losses._student import StudentT
 from jaxkern.solvers._problem import Problem
 
-_STEPS = 25
+_STEPS, _TRIMMED_STEPS = 25, 16
+_NEAR = 3.0  # In median distances, which makes two deviations of normal targets.
 
 
 class PeakMatchedT(StudentT):
@@ -27,9 +31,21 @@ class PeakMatchedT(StudentT):
 
 
 def despite_heavy_tails(sample: Problem, df: Any, squares: Fitted, start: Family) -> Fitted:
-    """Go on from least squares, and also start afresh, as many outliers lead those astray."""
-    given = start, sample.points, sample.targets, FIRST_PENALTY / 4, sample.weights
+    """Go on from least squares, and from least squares on the rows with targets near the median.
+
+    Many outliers lead the first to a kernel that follows them, where the search then stays.
+    """
+    y = np.asarray(sample.targets)
+    distances = np.linalg.norm(y - np.median(y, axis=0), axis=1)
+    is_near = distances <= _NEAR * np.median(distances)
+    weights = (np.asarray(with_weights(sample).weights) * is_near).astype(sample.dtype)
+    starts = [squares]
+    if np.median(distances):  # If most targets are equal, all others would pass for outliers.
+        starts.append(from_best_start(replace(sample, weights=weights), [start], _TRIMMED_STEPS))
+    given = start, sample.points, y, 1.0, sample.weights
     first = Fitted(as_problem(*given, loss=PeakMatchedT(df)), [])
-    onward = first.improved(_STEPS, kernel=squares.family, penalty=squares.problem.penalty)
-    afresh = first.improved(_STEPS)
-    return min(onward, afresh, key=lambda found: found.value)
+    options = (
+        first.improved(_STEPS, kernel=fitted.family, penalty=fitted.problem.penalty)
+        for fitted in starts
+    )
+    return min(options, key=lambda found: found.value)

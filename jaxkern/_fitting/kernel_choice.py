@@ -44,6 +44,7 @@ _LENGTHS = 1.0, 0.1  # Two starts: a smooth function, and a fast one.
 _MOST_COLUMNS_FAST = 4  # In more columns, no sample resolves a fast function.
 _FEWEST_ROWS_SEASONAL = 12
 _REFINING_STEPS = 25
+_HEAVY_DF = 3.0  # Below it, the tails are too heavy to trust least squares.
 _ROWS_OF_ALL_CLASSES = 2400  # Each class has its own factor, so more of them learn on fewer rows.
 
 
@@ -203,10 +204,12 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
         y = np.asarray(problem.targets, float).reshape(len(rows), -1) - problem.mean.value
         y = np.round(y / np.sqrt(data.variance), 7).astype(problem.dtype)
         df = vars(loss if is_own else student_t())["df"]
-        fitted = despite_heavy_tails(replace(sample, targets=y), df, fitted, starts[0])
+        robust = despite_heavy_tails(replace(sample, targets=y), df, fitted, starts[0])
+        learned: Any = robust.problem.loss
         if is_own:
-            loss = replace(loss, df=vars(fitted.problem.loss)["df"])
-            return Choice(*data.unscaled(fitted, layout), loss, data.units(), fitted.history)
+            loss = replace(loss, df=vars(learned)["df"])
+            return Choice(*data.unscaled(robust, layout), loss, data.units(), robust.history)
+        fitted = robust if learned.df < _HEAVY_DF else fitted
     if not loss._has_likelihood:
         # The likelihood of a pinball loss is greatest at a scale of 0.4 normal deviations.
         k, noise = data.unscaled(fitted, layout)

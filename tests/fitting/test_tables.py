@@ -274,6 +274,12 @@ def test_a_sixth_of_the_targets_may_be_wrong(loss):
     assert rmse(model.predict(NEW), TRUTH) < 0.25
 
 
+@pytest.mark.slow
+def test_targets_that_are_mostly_0_do_not_make_outliers_of_the_rest():
+    y, truth = (np.maximum(f - np.quantile(F, 0.7), 0) for f in (F, TRUTH))
+    assert rmse(jk.fit(X, y, loss=jk.losses.quantile(0.5)).predict(NEW), truth) < 0.5 * truth.std()
+
+
 def test_the_likelihood_that_fit_uses_for_students_t_is_exact_without_noise():
     given = jk.matern(0.5), np.arange(5.0), np.array([0.3, -1, 0.2, 0.9, 0.0]), 1e-10
     loss = PeakMatchedT(vars(jk.losses.student_t(3.0))["df"])
