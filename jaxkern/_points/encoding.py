@@ -105,8 +105,9 @@ class Column:
             yield np.isnan(values)
         for cycle in self.cycles:
             # Rounded, so that the same place in two cycles is the same number.
-            angles = 2 * np.pi * numbers / CALENDAR[cycle]
-            yield from (wave(angles).round(6) for wave in (np.sin, np.cos))
+            length = round(CALENDAR[cycle] * _MICROS)
+            angles = 2 * np.pi * (np.round(numbers * _MICROS) % length) / length
+            yield from (wave(angles).round(12) for wave in (np.sin, np.cos))
 
     def features(self) -> Iterator[Feature]:
         label = self.label
