@@ -74,6 +74,15 @@ def from_best_start(problem: Problem, starts: Sequence[Family], steps: int = _MO
     return min(trials, key=lambda trial: trial.value).improved(steps)
 
 
+def with_both_terms(best: Fitted) -> Fitted:
+    """If the rough term has fallen idle, see whether it explains what has passed for noise."""
+    if not best.family.is_rough_term_idle:
+        return best
+    noise = best.problem.penalty
+    tried = best.improved(kernel=best.family.with_rough_term(10 * noise), penalty=noise / 10)
+    return tried if tried.value < best.value else best
+
+
 def with_wider_priors(best: Fitted) -> Fitted:
     """Free the lengthscales by stages. Freed at once, they drop columns that matter a little."""
     for shared, apart in _STAGES:

@@ -42,8 +42,10 @@ class Standardized(NamedTuple):
 def is_usual(table: np.ndarray) -> np.ndarray:
     """Which cells are not extreme in their column."""
     distances = np.abs(table - np.median(table, axis=0))
-    usual = np.ma.median(np.ma.masked_equal(distances, 0), axis=0).filled(0)
-    return distances <= _EXTREME * usual
+    # Each distance counts once, or a column that is mostly 0 and 1 would have no other usual cell.
+    distinct = map(np.unique, distances.T)
+    usual = [d[len(d) // 2] for d in distinct]
+    return distances <= _EXTREME * np.array(usual)
 
 
 def as_table(X: Points) -> np.ndarray:

@@ -103,6 +103,13 @@ def test_a_penalty_that_fails_on_all_rows_is_raised():
         close(fit._solve(problem, 1e-18, jk.solvers.Cholesky()).penalty, 1e-15)
 
 
+def test_a_column_that_is_mostly_zero_keeps_its_other_values(rng):
+    X = rng.uniform(0, 100, (400, 2)) * (rng.uniform(size=(400, 2)) < 0.3)
+    y = np.sin(X / 15).sum(axis=1)
+    model = jk.fit(X[:200], y[:200] + 0.01 * rng.normal(size=200))
+    assert rmse(model, X[200:], y[200:]) < 0.02
+
+
 def small_tables():
     X, y = load_diabetes(return_X_y=True)
     yield X[:200], y[:200], X[200:], y[200:]

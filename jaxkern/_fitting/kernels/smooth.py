@@ -25,8 +25,9 @@ from jaxkern._runtime.tracing import array_module
 # The standard deviations of the logarithms.
 _AMPLITUDE, _LEVEL, _SLOPE, _WIDTH = 2.0, 2.0, 1.0, 1.5
 _FIRST_SPREADS = 0.3, 0.3
+_FIRST_LENGTHS = np.array([1.0, 0.3])  # Started alike, one of the two terms tends to fall idle.
 _USUAL_AMPLITUDES = np.array([0.5, 0.5, 0.1])
-_SKEWED = 0.5
+_SKEWED, _IDLE = 0.5, 4.0
 _WIDTHS, _STRAIGHT = np.logspace(1, -4, 21), 10.0  # In deviations of the column.
 _QUANTILES = np.linspace(0, 1, 17)
 
@@ -53,7 +54,7 @@ class SmoothFamily(Family):
         table = np.reshape(quantiles, (len(numbers), len(_QUANTILES)))
         return cls(
             standard(np.zeros(3)),
-            standard(np.full(2, math.log(length) / _LEVEL)),
+            standard(np.log(length * _FIRST_LENGTHS) / _LEVEL),
             standard(np.zeros((3, len(numbers)))),
             standard(np.zeros(len(numbers))),
             fixed(np.array(_FIRST_SPREADS)),
@@ -68,6 +69,19 @@ class SmoothFamily(Family):
         ratios = np.append(np.asarray(self.spreads) / [shared, apart], 1)
         shifts, spreads = np.asarray(self.shifts) * ratios[:, None], np.array([shared, apart])
         return replace(self, shifts=standard(shifts), spreads=fixed(spreads))
+
+    @property
+    def is_rough_term_idle(self) -> bool:
+        """Whether its lengthscales have drifted so far past the Gaussian's that it is smooth."""
+        smooth, rough = _LEVEL * np.asarray(self.levels)
+        return bool(rough - smooth > math.log(_IDLE))
+
+    def with_rough_term(self, amplitude: float) -> "SmoothFamily":
+        """With that term started again, at the lengthscales of the Gaussian."""
+        amplitudes = np.array(self.amplitudes)
+        amplitudes[1] = math.log(amplitude / _USUAL_AMPLITUDES[1]) / _AMPLITUDE
+        levels = np.repeat(np.asarray(self.levels)[0], 2)
+        return replace(self, amplitudes=standard(amplitudes), levels=standard(levels))
 
     def plain(self, units: Units) -> Kernel:
         xp = array_module(self)
@@ -107,6 +121,8 @@ class SmoothFamily(Family):
 
 def _bend(values: np.ndarray) -> tuple[float, float]:
     """The centre and the width of the mildest asinh that takes away most of a column's skew."""
+    # Ties count once. No bend spreads them, and trying to would flatten all the other values.
+    values = np.unique(values)
     if np.ptp(values) == 0 or abs(skew := scipy.stats.skew(values)) < _SKEWED:
         return 0.0, _STRAIGHT
     centre = values.min() if skew > 0 else values.max()
