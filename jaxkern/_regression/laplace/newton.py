@@ -28,8 +28,8 @@ from jaxkern.solvers._report import Report
 
 # Twice the gain that the last step promises, by the size of a float. That step is still taken.
 _TOLERANCE = {4: 1e-5, 8: 1e-11}
-# A fiftieth of a posterior deviation. It is enough if the steps are rough and an exact one follows.
-_ROUGH_TOLERANCE = 4e-4
+# A seventh of a posterior deviation. It is enough if the steps are rough and an exact one follows.
+_ROUGH_TOLERANCE = 0.02
 _REDUCTION = {4: 1e-9, 8: 1e-20}  # Of the squared error of a derivative.
 
 
