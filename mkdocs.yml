@@ -9,6 +9,9 @@ theme:
 
 nav:
   - index.md
+  - tutorial.md
+  - gallery.md
+  - recipes.md
   - Manual:
       - fit.md
       - kernels.md
