@@ -110,7 +110,7 @@ def fit_problem(
     Any centres of the solver are in the order of the problem's columns.
     """
     problem = with_average_mean(problem)
-    planned = _solver_for(problem, key) if solver is None else solver
+    planned: Solver | None = _solver_for(problem, key) if solver is None else solver
     is_free = solver is None and not isinstance(planned, Cholesky)  # It may yet find a quicker one.
     is_narrow = is_free and as_table(take(problem.points, slice(1))).size <= _MOST_COLUMNS_OF_MAP
     is_exact = is_narrow or not isinstance(planned, Nystrom)
@@ -119,7 +119,7 @@ def fit_problem(
         problem, kernel=choice.kernel, loss=choice.loss, penalty=np.asarray(choice.penalty)
     )
     if is_free and suits_state_space(problem):
-        planned = choose(None, problem)
+        planned = None  # The default picks it.
     elif is_narrow and isinstance(planned, Nystrom) and _centres_miss_much(problem, planned):
         planned = Vecchia(key=key)
     solver = choose(planned, problem)

@@ -123,8 +123,6 @@ class _Scaled(NamedTuple):
         features = [] if layout.encoding is None else layout.encoding.features
         codes = tuple(j for j, f in enumerate(features) if f.is_category and inputs.deviation[j])
         outputs = Standardized.of(_latent(problem, rows), np.arange(len(rows)))
-        if problem.loss is None:
-            outputs = Standardized.of(problem.targets, rows)
         weight = 1.0 if problem.weights is None else np.asarray(problem.weights, float)[rows].mean()
         found, limits = cls(problem, inputs, outputs, codes, float(weight)), np.finfo(problem.dtype)
         if found.variance and not limits.tiny**0.8 < found.variance < limits.max**0.8:

@@ -10,7 +10,7 @@ import numpy as np
 from narwhals import dependencies
 
 from jaxkern._errors import InputError
-from jaxkern._points.frames import column_names, is_column, is_frame, named_columns
+from jaxkern._points.frames import column_names, is_categorical, is_column, is_frame, named_columns
 
 # Saved files hold these names.
 NUMBER, CATEGORY, DURATION = "numbers", "categories", "durations"
@@ -48,9 +48,9 @@ def read(column: Any, name: str, *, as_categories: bool = False) -> Cells:
             _of_objects(column.tolist(), name, as_categories) if is_objects else _of_array(column)
         )
     series = nw.from_native(column, series_only=True)
-    if as_categories or (dtype := series.dtype) in (nw.Categorical, nw.Enum):
+    if as_categories or is_categorical(column):
         return _of_objects(series.to_list(), name, is_category=True)
-    if isinstance(dtype, nw.Datetime):
+    if isinstance(dtype := series.dtype, nw.Datetime):
         is_missing = series.is_null().to_numpy()
         counts = np.zeros(len(series), int)
         counts[~is_missing] = series.drop_nulls().dt.timestamp(unit := _unit(dtype)).to_numpy()

@@ -130,10 +130,10 @@ class Encoding:
         """That of the rows which are present, or `None` if `X` is numbers already."""
         if (columns := cells.columns_of(X)) is None:
             return None
-        if _repeated_names(X):  # Only plain numbers can do without names that differ.
+        if repeated := _repeated_names(X):  # Only plain numbers can do without names that differ.
             each = [cells.read(*named) for named in named_columns(X, "X")]
             if not all(map(_is_plain, each)):
-                _refuse_repeats(_repeated_names(X))
+                _refuse_repeats(repeated)
         seen = {name: cells.read(column, _called(name)) for name, column in columns.items()}
         if all(map(_is_plain, seen.values())):
             return None

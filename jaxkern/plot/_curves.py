@@ -63,14 +63,13 @@ def model(
 
     ax, is_single = axes(ax), curves.shape[1] == 1
     once = lambda name: None if name in ax.get_legend_handles_labels()[1] else name
+    shown = view.shown(place, along)
     for output, name in enumerate(_output_names(model, label, curves.shape[1])):
         curve = curves[:, output]
-        colour = ax.plot(view.shown(place, along), curve, label=name, zorder=3)[0].get_color()
+        colour = ax.plot(shown, curve, label=name, zorder=3)[0].get_color()
         if bands is not None:
             style = {"color": colour, "alpha": 0.25, "linewidth": 0, "zorder": 2.5}
-            ax.fill_between(
-                view.shown(place, along), *bands[:, :, output], label=once(band_name), **style
-            )
+            ax.fill_between(shown, *bands[:, :, output], label=once(band_name), **style)
         if data is not None:
             x, targets = data[0][:, place], data[1][:, output]
             is_in_view = (along[0] <= x) & (x <= along[-1]) & ~np.isnan(targets)
@@ -104,14 +103,11 @@ def components(model: Any, X: Any = None, *, column: Any = None, ax: Any = None)
         raise InputError(f"components needs a model or a jk.Function, not {type(model).__name__}.")
     view, place, along, grid = _line(model, X, column)
     ax = axes(ax)
+    shown = view.shown(place, along)
     for part in rkhs.components(model.function if isinstance(model, Model) else model):
         name, curves = _short_formula(part.kernel), values_at(part, grid)
         for output, curve in enumerate(curves.T):
-            ax.plot(
-                view.shown(place, along),
-                curve,
-                label=name + (f", output {output}" if len(curves.T) > 1 else ""),
-            )
+            ax.plot(shown, curve, label=name + (f", output {output}" if len(curves.T) > 1 else ""))
     ax.set(xlabel=view.label(place, 1), ylabel="contribution")
     view.name_categories(place, ax.xaxis)
     ax.legend(fontsize="small")
