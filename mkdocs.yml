@@ -12,27 +12,28 @@ nav:
   - tutorial.md
   - gallery.md
   - recipes.md
-  - Manual:
+  - migrating.md
+  - Models:
       - fit.md
       - kernels.md
       - learning.md
       - losses.md
       - outputs.md
+      - equations.md
+      - spaces.md
+      - theory.md
+  - Size and speed:
       - scaling.md
       - linear-time.md
       - accelerators.md
       - compiling.md
-      - theory.md
-      - equations.md
-      - spaces.md
+      - benchmarks.md
+  - In practice:
       - sklearn.md
-      - saving.md
       - plots.md
-      - migrating.md
+      - saving.md
       - errors.md
       - limits.md
-      - benchmarks.md
-      - architecture.md
   - Reference:
       - reference/kernels.md
       - reference/regression.md
@@ -40,6 +41,9 @@ nav:
       - reference/equations.md
       - reference/spaces.md
       - reference/outside.md
+  - Internals:
+      - architecture.md
+      - file-format.md
 
 validation:
   omitted_files: warn
