@@ -21,9 +21,5 @@ def showing_progress(progress: bool | None) -> Iterator[None]:
         _is_shown.reset(token)
 
 
-def is_showing_progress() -> bool:
-    return _is_shown.get()
-
-
 def progress_bar(work: str, total: int | None, unit: str = "step") -> tqdm:
     return tqdm(desc=work, total=total, unit=unit, leave=False, disable=not _is_shown.get())
