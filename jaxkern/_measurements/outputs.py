@@ -19,7 +19,7 @@ from jaxkern._measurements.probing import linear, output_orders, probed
 from jaxkern._measurements.sets import Measurements, example_points, too_rough
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast, working_dtype
-from jaxkern._points.sets import Points, count, parts, take
+from jaxkern._points.sets import Points, count, is_point_set, parts, take
 
 _MOST_OUTPUTS_TRIED = 64
 _POINTS_PROBED = 16
@@ -78,13 +78,18 @@ def with_any_outputs(kind: Functionals) -> Functionals:
         return probed(kind, (), dtype)
     except InputError:
         raise
-    except _WRONG_SHAPE:
+    except _WRONG_SHAPE as error:
         columns = sum(math.prod(part.shape[1:]) for part in parts(kind.points))
         for size in max(columns, 2), *range(1, _MOST_OUTPUTS_TRIED + 1):
             try:
                 return probed(kind, (size,), dtype)
             except _WRONG_SHAPE:
                 continue
+        if any(map(is_point_set, parts(kind.points))):
+            raise InputError(
+                "The function of (u, x) fails on these points. Strings and graphs are not numbers, "
+                f"so u has no derivative in them. The error was: {error}"
+            ) from error
         raise
 
 

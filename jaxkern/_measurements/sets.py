@@ -157,6 +157,11 @@ class Measurements(PointSet):
 
 
 def too_rough(k: Kernel, order: int) -> InputError:
+    if order <= k._smoothness:  # A part of the kernel has refused, whose order is not known here.
+        return InputError(
+            f"The operator takes derivatives of order {order}, but {k} is too rough for them. Use "
+            "a smoother kernel, or between the nodes of a graph or a mesh take differences."
+        )
     return InputError(
         f"The operator takes derivatives of order {order}, but {k} is too rough: its functions "
         f"have them only up to order {k._smoothness:g}. Use a smoother kernel, such as "

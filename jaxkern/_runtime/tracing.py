@@ -8,6 +8,8 @@ import jax.extend.core
 import numpy as np
 from jaxtyping import PyTree
 
+from jaxkern._errors import InputError
+
 
 def is_concrete(tree: PyTree) -> bool:
     """Whether Python can read every value in `tree` now."""
@@ -27,6 +29,12 @@ def stop_gradient(tree: PyTree) -> PyTree:
 def is_tracing() -> bool:
     """Whether this runs under `jit`, `grad` or `vmap`, where even concrete input gives tracers."""
     return jax.extend.core.find_top_trace(()) is not _EVALUATION
+
+
+def require_untraced(given: PyTree, name: str, advice: str) -> None:
+    """For a function that reads its results in Python. Under `jit` even a constant's are traced."""
+    if not is_concrete(given) or (is_tracing() and not is_concrete(jax.lax.neg(1))):
+        raise InputError(f"{name} cannot be traced. {advice}")
 
 
 with jax.core.eval_context():

@@ -95,6 +95,10 @@ class Eigenpairs(Blockwise):
     @abc.abstractmethod
     def _weights(self) -> Float[Array, " terms"]: ...
 
+    def _allows(self, order: int, by_column: Points | None) -> bool:
+        """This leaves `_smoothness` alone, which would bar derivatives in other columns too."""
+        return not order
+
     def _indices(self, X: Points) -> tuple[Array, Array]:
         """The node of each point, and a factor that is NaN where there is no such node."""
         given = as_matrix(X, jnp.result_type(float))

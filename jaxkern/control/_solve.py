@@ -17,6 +17,7 @@ from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import or_use_float64, warn_of_lost_digits, working_dtype
 from jaxkern._regression.model import Model
 from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.tracing import require_untraced
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant, at_rest, is_stable
 
@@ -62,6 +63,8 @@ def solve(
     """
     require_scalar_kernel(k, "control.solve")
     states = as_points(X)
+    given_numbers = k, states, control_cost, penalty
+    require_untraced(given_numbers, "control.solve", "Solve outside, and pass the controller in.")
     if not eqx.is_array(states) or states.ndim > 2:
         raise InputError("X must be one array of states, of shape (n, d).")
     warn_of_lost_digits(states, working_dtype(states), "X")

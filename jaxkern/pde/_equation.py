@@ -23,9 +23,11 @@ from jaxkern._points.precision import working_dtype
 from jaxkern._regression.arguments import per_row
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import require_untraced
 from jaxkern.pde._jets import Derivatives
 
 _POINTS_PER_BLOCK = 128
+UNDER_A_TRACE = "For a linear equation, use jk.at and jk.ridge."
 
 
 class Equation(eqx.Module):
@@ -134,7 +136,8 @@ def equation(
 
 def _reduced(every: Equation) -> Equation:
     """A complete equation, checked, and with only the derivatives that it uses."""
-    is_used, is_distant = map(np.asarray, _probe(every))
+    require_untraced(probes := _probe(every), "pde.equation", UNDER_A_TRACE)
+    is_used, is_distant = map(np.asarray, probes)
     if is_distant.any():
         raise InputError(
             f"The residual is not local: at point {is_distant.argmax()} it uses u at another "

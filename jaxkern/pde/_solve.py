@@ -16,8 +16,8 @@ from jaxkern._regression.arguments import per_row
 from jaxkern._regression.history import History
 from jaxkern._regression.model import Model
 from jaxkern._runtime.progress import showing_progress
-from jaxkern._runtime.tracing import is_concrete
-from jaxkern.pde._equation import Equation
+from jaxkern._runtime.tracing import require_untraced
+from jaxkern.pde._equation import UNDER_A_TRACE, Equation
 from jaxkern.pde._learning import learn_kernel
 from jaxkern.pde._linearised import linearise
 from jaxkern.pde._newton import Iterate, iterate, jets_of
@@ -67,10 +67,7 @@ def solve(
     """
     require_kernel(k)
     equations = _checked(equations)
-    if not is_concrete((k, equations, penalty)):
-        raise InputError(
-            "pde.solve cannot be traced. For a linear equation, use jk.at and jk.ridge."
-        )
+    require_untraced((k, equations, penalty), "pde.solve", UNDER_A_TRACE)
     outputs = output_shape(k, equations[0].residual.points)
     equations = [equation.for_outputs(outputs) for equation in equations]
     solver = matched(solver, (equations[0].columns,)) or Cholesky()

@@ -220,16 +220,16 @@ class Line(NamedTuple):
         if isinstance(k, Scaled):
             process, times = cls.of(k.kernel, X, dtype)
             return cls(_Markov(dtype).scaled(k, process), times)
-        process = _Markov(dtype)(k)
-        if process.size > MOST_STATES:
-            raise InputError(
-                f"{k} has {process.size:,} states, and StateSpace takes up to {MOST_STATES}. "
-                f"{_OTHER_SOLVERS}"
-            )
         if any(map(is_point_set, parts(X))):
             raise InputError(f"StateSpace needs points that are numbers. {_OTHER_SOLVERS}")
         if (columns := (times := as_matrix(X, dtype)).shape[1]) != 1:
             raise InputError(
                 f"StateSpace needs points on a line, but X has {columns} columns. {_OTHER_SOLVERS}"
+            )
+        process = _Markov(dtype)(k)
+        if process.size > MOST_STATES:
+            raise InputError(
+                f"{k} has {process.size:,} states, and StateSpace takes up to {MOST_STATES}. "
+                f"{_OTHER_SOLVERS}"
             )
         return cls(process, times[:, 0])
