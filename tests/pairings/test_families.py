@@ -1,11 +1,10 @@
-"""Each family of kernels with each solver, objective, `save` and estimator.
+"""Each family of kernels with each solver, objective, `save` and estimator, under squares.
 
 Every cell works and agrees with NumPy on the Gram matrix, or is one of the refusals that `refusal`
-lists. Compiling all cells takes long, so by default each family runs under one solver and one
-estimator, and the others are only traced. `make test-slow` runs them all.
+lists. By default each family runs under one solver and one estimator. `make test-slow` runs all.
 """
 
-import contextlib
+import itertools
 
 import equinox as eqx
 import jax
@@ -19,9 +18,12 @@ from jaxkern.sklearn import KernelClassifier, KernelFeatures, KernelRegressor
 from tests.contract import CASES
 from tests.contract.spaces import texts
 from tests.contract.vectors import line
+from tests.pairings.axes import SOLVERS
+from tests.pairings.refusals import expecting
 
 FAMILIES = {
     "stationary": CASES["matern 3/2"],
+    "markov": lambda: (jk.oscillator(2.0, 3.0) + jk.matern(0.5), line()),
     "dot product": CASES["polynomial"],
     "sobolev": lambda: (jk.sobolev(2), line()[:, None]),
     "own": CASES["subclass"],
@@ -34,14 +36,7 @@ FAMILIES = {
     "mixed": lambda: (jk.tensor(jk.strings.weighted_degree(1), jk.gaussian()), (texts(), line())),
     "measurements": lambda: (jk.gaussian(), jk.stack(line()[:3], jk.at(line()[3:], slope))),
 }
-HAS_FEATURES, HAS_SPECTRUM = {"dot product", "features"}, {"stationary", "sobolev"}
-SOLVERS = {
-    "Cholesky": lambda X: jk.solvers.Cholesky(),
-    "Eigen": lambda X: jk.solvers.Eigen(),
-    "ConjugateGradient": lambda X: jk.solvers.ConjugateGradient(),
-    "Nystrom": jk.solvers.Nystrom,  # With every row as a centre it is exact.
-    "Primal": lambda X: jk.solvers.Primal(),
-}
+HAS_FEATURES, HAS_SPECTRUM = {"dot product", "features"}, {"stationary", "markov", "sobolev"}
 OBJECTIVES = "negative_log_likelihood", "leave_one_out", "generalized_cv", "holdout"
 ESTIMATORS = "regressor", "classifier", "nystrom", "fourier"
 Y, PENALTY = np.array([0.3, -1.0, 2.0, 0.5, 1.2, 0.1]), 0.5
@@ -55,15 +50,13 @@ def refusal(family, part, objective=None):
     """The reason that a pairing must give, if it is not to work."""
     if part == "Primal" and family not in HAS_FEATURES:
         return "explicit features"
+    if part == "StateSpace" and family != "markov":
+        return "StateSpace (needs|takes|cannot take)"
     if part == "fourier" and family not in HAS_SPECTRUM:
         return "known spectrum|works on numbers"
     if part in ("ConjugateGradient", "Nystrom") and objective in OBJECTIVES[1:3]:
         return "diagonal of the inverse"
     return None
-
-
-def expecting(reason):
-    return pytest.raises(jk.InputError, match=reason) if reason else contextlib.nullcontext()
 
 
 def cells(parts):
@@ -94,13 +87,33 @@ def truths(K):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_cell_traces_or_refuses(family):
+def test_objectives_give_the_reason_for_each_refusal(family):
     k, X = FAMILIES[family]()
-    for part, solver in SOLVERS.items():
-        for name in OBJECTIVES:
-            with expecting(refusal(family, part, name)):
-                score = lambda: objective(name, X)(k, X, Y, PENALTY, solver=solver(X))  # noqa: B023
-                assert jax.eval_shape(score).shape == ()
+    for part, name in itertools.product(SOLVERS, OBJECTIVES):
+        if reason := refusal(family, part, name):
+            with expecting(reason):
+                objective(name, X)(k, X, Y, PENALTY, solver=SOLVERS[part](X))
+
+
+@pytest.mark.parametrize("family", ["strings", "graphs", "nodes"])
+def test_discrete_points_have_no_derivative(family):
+    k, X = FAMILIES[family]()
+    with expecting("no derivative in them|between the nodes of a graph"):
+        jk.gram(2.0 * k, jk.at(X, slope))
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_time_beside_a_node_has_a_derivative(dtype):
+    k, nodes = FAMILIES["nodes"]()
+    rates = jk.at((nodes.astype(dtype), line()), lambda u, x: slope(u, x)[1])
+    squares = np.subtract.outer(line(), line()) ** 2
+    expected = jk.gram(k, nodes) * (1 - squares) * np.exp(-squares / 2)
+    np.testing.assert_allclose(jk.gram(jk.tensor(k, jk.gaussian()), rates), expected, atol=1e-12)
+
+
+def test_state_space_counts_the_columns_before_the_lengthscales():
+    with expecting("on a line, but X has 2 columns"):
+        jk.ridge(jk.matern(1.5, [1.0, 2.0]), np.eye(2), Y[:2], 1.0, solver=jk.solvers.StateSpace())
 
 
 @pytest.mark.parametrize(("family", "part"), cells(SOLVERS))

@@ -1,0 +1,138 @@
+"""The axes of the table, and the tiny problem that stands in each cell."""
+
+import itertools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxkern as jk
+
+PENALTY = 0.5
+PARAMETERS = np.array([1.3, 0.9])  # The scale of a kernel, and one number that shapes it.
+PLAIN_ROWS, ROWS = 6, 8  # The rows after the plain ones may be other measurements.
+LETTER = jk.strings.encode(["a"])[0]
+
+
+def laplacian_of_a_gaussian(x, y, width):
+    square = jnp.sum((x - y) ** 2) / width**2
+    return (1 - square / 2) * jnp.exp(-square / 2)
+
+
+def slope(u, x):
+    return jax.jvp(u, (x,), (jnp.ones_like(x),))[1]
+
+
+def wave(x):
+    """Along the sum of a point's numbers, or along the count of "a" in a string."""
+    place = jnp.sum(x) if isinstance(x, jax.Array) else jk.strings.spectrum(1)(x, LETTER)
+    return jnp.stack([1.0, jnp.sin(place)])
+
+
+def log_cosh(f, y):
+    return jnp.log(jnp.cosh(f - y))
+
+
+def texts(seed):
+    rng = np.random.default_rng(seed)
+    return ["".join(rng.choice(list("abc"), 7)) for _ in range(ROWS)]
+
+
+KERNELS = {
+    "radial": jk.gaussian,
+    "markov": lambda shape: jk.matern(2.5, shape),
+    "features": lambda shape: jk.polynomial(2, shape),
+    "function": lambda shape: jk.kernel(laplacian_of_a_gaussian, width=shape),
+    "conditional": lambda shape: jk.polyharmonic(3),
+    "strings": lambda shape: jk.strings.spectrum(2),
+    "outputs": lambda shape: jk.outputs.coregional(jk.gaussian(shape), 2),
+}
+MEASUREMENTS = "values", "slopes", "integrals"
+LOSSES = {
+    "squared": jk.losses.squared(),
+    "logistic": jk.losses.logistic(),
+    "softmax": jk.losses.softmax(),
+    "poisson": jk.losses.poisson(),
+    "student_t": jk.losses.student_t(4.0),
+    "quantile": jk.losses.quantile(0.3, smoothing=0.2),
+    "hinge": jk.losses.hinge(smoothing=0.2),
+    "own": log_cosh,
+}
+TRENDS = {"none": None, "constant": 0, "linear": 1, "own": wave}
+# On so few rows every solver is exact: all rows are centres, and all are neighbours.
+SOLVERS = {
+    "Cholesky": lambda X: jk.solvers.Cholesky(),
+    "Eigen": lambda X: jk.solvers.Eigen(),
+    "ConjugateGradient": lambda X: jk.solvers.ConjugateGradient(),
+    "Nystrom": jk.solvers.Nystrom,
+    "Primal": lambda X: jk.solvers.Primal(),
+    "StateSpace": lambda X: jk.solvers.StateSpace(),
+    "Vecchia": lambda X: jk.solvers.Vecchia(),
+}
+AXES = KERNELS, MEASUREMENTS, LOSSES, TRENDS, SOLVERS
+NODES, WEIGHTS = np.array([[6, 7, 0], [6, 7, 1]]), np.array([[0.5, 0.3, 0.2], [-0.4, 0.9, 0.5]])
+
+
+class Cell(NamedTuple):
+    """One choice on each axis."""
+
+    kernel: str
+    measurement: str
+    loss: str
+    trend: str
+    solver: str
+
+    def __str__(self):
+        return "-".join(self)
+
+    @property
+    def outputs(self):
+        return 2 if self.kernel == "outputs" else 1
+
+    def k(self, parameters):
+        return parameters[0] * KERNELS[self.kernel](parameters[1])
+
+    def points(self, seed=0):
+        if self.kernel == "strings":
+            return jk.strings.encode(texts(seed))
+        shape = ROWS if self.kernel == "markov" else (ROWS, 2)
+        return np.random.default_rng(seed).uniform(-1.5, 1.5, shape)
+
+    def X(self):
+        points = self.points()
+        if self.measurement == "values":
+            return points
+        return jk.stack(points[:PLAIN_ROWS], self._last_rows(points))
+
+    def Z(self):
+        """New rows of the same kind as the last of `X`."""
+        return self._last_rows(self.points(1))
+
+    def y(self, seed=0):
+        rng = np.random.default_rng(seed)
+        shape = (ROWS,) if self.outputs == 1 else (ROWS, 2)
+        shape = shape if self.measurement == "values" else (ROWS * self.outputs,)
+        if self.loss == "softmax":
+            return rng.dirichlet(np.full(3, 2.0), shape[0])[:, : 3 if len(shape) == 1 else 2]
+        if self.loss == "hinge":
+            return np.repeat(LABELS[seed], self.outputs).reshape(shape)
+        if self.loss == "poisson":
+            return 1.0 + rng.poisson(2.0, shape)
+        return rng.uniform(0.1, 0.9, shape)
+
+    def options(self, X):
+        solver = SOLVERS[self.solver](X)
+        return {"loss": LOSSES[self.loss], "trend": TRENDS[self.trend], "solver": solver}
+
+    def _last_rows(self, points):
+        if self.measurement == "integrals":
+            rules = map(jk.measures.Measure, (points[nodes] for nodes in NODES), WEIGHTS)
+            return jk.stack(*map(jk.integral, rules))
+        last = points[PLAIN_ROWS:]
+        return jk.at(last, slope) if self.measurement == "slopes" else last
+
+
+# No trend separates these classes.
+LABELS = np.array([[0, 1, 1, 0, 1, 0, 0, 1], [1, 0, 0, 1, 0, 1, 1, 0]], float)
+CELLS = list(itertools.starmap(Cell, itertools.product(*AXES)))

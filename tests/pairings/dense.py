@@ -1,0 +1,114 @@
+"""The true answers in a cell, by dense algebra in NumPy. Only the Gram matrices come from jaxkern.
+
+The mode minimises the losses plus ½‖w‖² over f = Φ w + H β, where H holds the trend, and Φ the
+features of the kernel that are left beside it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+from scipy.special import expit
+
+import jaxkern as jk
+from tests.pairings.axes import NODES, PENALTY, PLAIN_ROWS, WEIGHTS, texts
+
+# Softmax ignores what its classes have in common, so it is solved for their two contrasts.
+CONTRASTS = scipy.linalg.helmert(3).T
+
+
+def _ramp(u):
+    return 0.2 * np.logaddexp(0, u / 0.2)
+
+
+def _student(f, y):
+    return 2.5 * np.log1p((f - y) ** 2 / (4 * PENALTY)), 5 * (f - y) / (4 * PENALTY + (f - y) ** 2)
+
+
+def _softmax(f, y):
+    logs, y = scipy.special.log_softmax(f.reshape(-1, 2) @ CONTRASTS.T, axis=1), y.reshape(-1, 3)
+    return -y * logs, ((np.exp(logs) - y) @ CONTRASTS).ravel()
+
+
+# Each loss with its derivative. All but Student's are then divided by the penalty.
+LOSSES = {
+    "squared": lambda f, y: ((f - y) ** 2 / 2, f - y),
+    "logistic": lambda f, y: (np.logaddexp(0, f) - y * f, expit(f) - y),
+    "softmax": _softmax,
+    "poisson": lambda f, y: (np.exp(f) - y * f, np.exp(f) - y),
+    "student_t": lambda f, y: tuple(PENALTY * part for part in _student(f, y)),
+    "quantile": lambda f, y: (0.3 * _ramp(y - f) + 0.7 * _ramp(f - y), expit((f - y) / 0.2) - 0.3),
+    "hinge": lambda f, y: (
+        _ramp(1 - (2 * y - 1) * f),
+        (1 - 2 * y) * expit((1 - (2 * y - 1) * f) / 0.2),
+    ),
+    "own": lambda f, y: (np.log(np.cosh(f - y)), np.tanh(f - y)),
+}
+TRENDS = {
+    "none": lambda x: np.ones((len(x), 0)),
+    "constant": lambda x: np.ones((len(x), 1)),
+    "linear": lambda x: np.c_[np.ones(len(x)), x],
+    "own": lambda x: np.c_[np.ones(len(x)), np.sin(x.sum(axis=1))],
+}
+
+
+class Truth(NamedTuple):
+    """The posterior at new rows, flat, and the negative log likelihood up to a constant."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    likelihood: float
+
+
+def truth(cell, parameters, y):
+    k, X, Z = cell.k(parameters), cell.X(), cell.Z()
+    copies = np.eye(2 if cell.loss == "softmax" else 1)
+    K, cross, prior = (np.kron(jk.gram(k, A, B), copies) for A, B in [(X, X), (Z, X), (Z, Z)])
+    copies = np.kron(np.eye(cell.outputs), copies)
+    H, new_H = np.kron(_basis(cell, 0), copies), np.kron(_basis(cell, 1)[PLAIN_ROWS:], copies)
+    (n, p), y = H.shape, y.ravel()
+
+    free = scipy.linalg.null_space(H.T) if p else np.eye(n)
+    values, vectors = np.linalg.eigh(free.T @ K @ free)
+    to_coefficients = free @ vectors[:, values > 1e-9] / np.sqrt(values[values > 1e-9])
+    design, new_design = np.c_[K @ to_coefficients, H], np.c_[cross @ to_coefficients, new_H]
+    is_penalised = np.arange(design.shape[1]) < to_coefficients.shape[1]
+
+    def slopes(f):
+        return LOSSES[cell.loss](f, y)[1] / PENALTY
+
+    def total(w):
+        losses = LOSSES[cell.loss](design @ w, y)[0].sum() / PENALTY
+        return losses + is_penalised @ w**2 / 2, design.T @ slopes(design @ w) + is_penalised * w
+
+    w = scipy.optimize.minimize(total, np.zeros(design.shape[1]), jac=True).x
+    for _ in range(4):
+        hessian = design.T @ _jacobian(slopes, design @ w) @ design + np.diag(is_penalised)
+        w -= np.linalg.solve(hessian, total(w)[1])
+    assert np.abs(total(w)[1]).max() < 1e-10
+
+    # Student's t takes its expected curvature.
+    W = np.eye(n) * 5 / 7 / PENALTY if cell.loss == "student_t" else _jacobian(slopes, design @ w)
+    bordered = np.block([[np.eye(n) + W @ K, W @ H], [H.T, np.zeros((p, p))]])
+    explained = np.c_[cross, new_H] @ np.linalg.solve(bordered, np.r_[W @ cross.T, new_H.T])
+    likelihood = total(w)[0] + np.linalg.slogdet(bordered)[1] / 2
+    return Truth(new_design @ w, np.diag(prior - explained), likelihood)
+
+
+def _jacobian(fn, x, step=1e-3):
+    """By differences of the fourth order."""
+    change = lambda h: fn(x + h) - fn(x - h)
+    return np.array([8 * change(h) - change(2 * h) for h in step * np.eye(len(x))]) / (12 * step)
+
+
+def _basis(cell, seed):
+    """The measurements of the functions of the trend."""
+    is_text, functions = cell.kernel == "strings", TRENDS[cell.trend]
+    x = [text.count("a") for text in texts(seed)] if is_text else cell.points(seed)
+    x = np.reshape(x, (len(x), -1))
+    rows = functions(x)
+    if cell.measurement == "slopes":
+        rows[PLAIN_ROWS:] = functions(x[PLAIN_ROWS:] + 1e-20j).imag / 1e-20
+    if cell.measurement == "integrals":
+        rows[PLAIN_ROWS:] = np.einsum("rn,rnp->rp", WEIGHTS, rows[NODES])
+    return rows
