@@ -68,6 +68,8 @@ def test_notebook(capsys):
     assert names["model"].coefficients.dtype == "float32" and "x64" in printed
     assert not has_nan(printed) and figures_with_data() == 4
     assert names["value"] < 0.06 and names["error"] < 1e-4
+    assert names["low"] < 400 < names["high"] and names["series_error"] < 0.1
+    assert type(names["series"].solver).__name__ == "StateSpace"
 
 
 def test_the_gpu_benchmark_at_toy_sizes():
