@@ -39,7 +39,9 @@ class PrecisionWarning(UserWarning):
 
 
 class ConvergenceWarning(UserWarning):
-    """An iteration stopped before it had converged. A limit of `steps` that you set gives none.
+    """An iteration stopped before it had converged, or ended at a poor model.
+
+    Reaching a limit of `steps` that you set yourself gives no warning.
 
     >>> import warnings
     >>> with warnings.catch_warnings(action="error", category=jk.ConvergenceWarning):

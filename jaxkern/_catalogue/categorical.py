@@ -33,10 +33,11 @@ class Categorical(Stationary):
 
 
 def categorical(lengthscale: Any = 1.0) -> Kernel:
-    """exp(−Σᵢ [xᵢ ≠ yᵢ]/lengthscaleᵢ), for columns of codes, of which only equality counts.
+    """A kernel for categories that are coded as numbers. It asks only whether two codes are equal.
 
-    `lengthscale` is one number, or one for each column. The longer it is, the more alike the
-    categories of that column are. Make the codes with `pandas.factorize`, for example.
+    Its value is exp(−Σᵢ [xᵢ ≠ yᵢ]/lengthscaleᵢ). `lengthscale` is one number, or one for each
+    column. The longer it is, the more alike the categories of that column are. Make the codes with
+    `pandas.factorize`, for example.
 
     >>> round(float(jk.categorical()([0, 7], [0, 2])), 4)
     0.3679

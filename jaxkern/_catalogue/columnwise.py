@@ -77,7 +77,9 @@ def _fraction(cycles: Array) -> Array:
 
 
 def laplace(lengthscale: Any = 1.0) -> Kernel:
-    """exp(−‖(x − y)/lengthscale‖₁). For the Euclidean norm use `matern(0.5)`.
+    """The Laplace kernel, exp(−‖(x − y)/lengthscale‖₁), for functions that have no derivative.
+
+    For the same with the Euclidean norm, use `matern(0.5)`.
 
     >>> round(float(jk.laplace()([0, 0], [1, 1])), 4)
     0.1353
@@ -86,7 +88,9 @@ def laplace(lengthscale: Any = 1.0) -> Kernel:
 
 
 def periodic(period: Any = 1.0, lengthscale: Any = 1.0) -> Kernel:
-    """exp(−2 Σᵢ sin²(π (xᵢ − yᵢ)/periodᵢ) / lengthscaleᵢ²), periodic in each column.
+    """The kernel of functions that repeat exactly, with a period in each column.
+
+    Its value is exp(−2 Σᵢ sin²(π (xᵢ − yᵢ)/periodᵢ) / lengthscaleᵢ²).
 
     >>> float(jk.periodic(period=2.0)(0.0, 6.0))
     1.0
@@ -97,7 +101,9 @@ def periodic(period: Any = 1.0, lengthscale: Any = 1.0) -> Kernel:
 
 
 def cosine(frequency: Any = 1.0) -> Kernel:
-    """cos(2π frequency·(x − y)). The frequency, one number or one per column, has any sign.
+    """The kernel of a pure wave, cos(2π frequency·(x − y)).
+
+    The frequency is one number or one for each column, and may have either sign.
 
     >>> float(jk.cosine(0.5)(0.0, 1.0))
     -1.0

@@ -172,7 +172,10 @@ def _is_a_basis(k: FromHilbertSpace) -> Array:
 
 
 def from_integral(phi: Callable[[Point, Point], Any], measure: Measure) -> Kernel:
-    """Re ∫ φ(x, ω) conj φ(y, ω) dμ(ω), for real or complex `phi`, summed over the nodes of μ.
+    """The kernel that has a feature φ(x, ω) for each value of ω under a measure μ.
+
+    Its value is Re ∫ φ(x, ω) conj φ(y, ω) dμ(ω), summed over the nodes of μ. `phi` may be real or
+    complex.
 
     If `phi` is an Equinox module it is learned too. The measure is fixed.
 
@@ -184,10 +187,11 @@ def from_integral(phi: Callable[[Point, Point], Any], measure: Measure) -> Kerne
 
 
 def from_spectrum(density: Callable[[Point], Any], measure: Measure) -> Kernel:
-    """∫ cos(ω·(x − y)) density(ω) dμ(ω), summed over the nodes of μ.
+    """The stationary kernel that has a given spectral density.
 
-    By Bochner's theorem that is a kernel if the density is nowhere negative; a negative value is
-    an error. If `density` is an Equinox module it is learned. The measure is fixed.
+    Its value is ∫ cos(ω·(x − y)) density(ω) dμ(ω), summed over the nodes of the measure μ. By
+    Bochner's theorem that is a kernel if the density is nowhere negative; a negative value is an
+    error. If `density` is an Equinox module it is learned. The measure is fixed.
 
     >>> k = jk.from_spectrum(jax.scipy.stats.norm.pdf, jk.measures.lebesgue(-8.0, 8.0, 40))
     >>> round(float(k(0.0, 1.0)), 4)
@@ -199,10 +203,11 @@ def from_spectrum(density: Callable[[Point], Any], measure: Measure) -> Kernel:
 
 
 def from_hilbert_space(basis: Callable[[Point], Any], inner: Callable[..., Any]) -> Kernel:
-    """b(x)ᵀG⁻¹b(y), the kernel of the span of a basis b with Gᵢⱼ = inner(bᵢ, bⱼ).
+    """The reproducing kernel of the functions that a basis spans, under a given inner product.
 
-    `basis(x)` is the vector of all the basis functions, and `inner(f, g)` takes two real functions
-    of a point. Both are written in JAX, and either may be an Equinox module that is learned.
+    For the basis b, its value is b(x)ᵀG⁻¹b(y), with Gᵢⱼ = inner(bᵢ, bⱼ). `basis(x)` is the vector
+    of all the basis functions, and `inner(f, g)` takes two real functions of a point. Both are
+    written in JAX, and either may be an Equinox module that is learned.
 
     >>> inner = lambda f, g: f(0.0) * g(0.0) + f(1.0) * g(1.0)
     >>> k = jk.from_hilbert_space(lambda x: jnp.array([1.0, x]), inner)

@@ -108,7 +108,9 @@ def linear() -> Kernel:
 
 
 def polynomial(degree: int, offset: Any = 1.0) -> Kernel:
-    """(x·y + offset)^degree. An offset of 0 gives the homogeneous polynomials, and stays 0.
+    """The kernel of polynomials, (x·y + offset)^degree.
+
+    An offset of 0 gives the homogeneous polynomials, and is not learned.
 
     >>> float(jk.polynomial(2)(1.0, 2.0))
     9.0
@@ -119,9 +121,10 @@ def polynomial(degree: int, offset: Any = 1.0) -> Kernel:
 
 
 def geometric(degree: int | None = None) -> Kernel:
-    """1 + s + … + s^degree with s = x·y, in time independent of the degree.
+    """The kernel of polynomials that is the geometric sum 1 + s + … + s^degree, with s = x·y.
 
-    Without a degree it is the whole series 1/(1 − s), for points in the open unit ball.
+    Its cost does not depend on the degree. Without a degree it is the whole series 1/(1 − s), for
+    points in the open unit ball.
 
     >>> float(jk.geometric(3)(1.0, 1.0)), float(jk.geometric()(0.5, 0.5) * 3)
     (4.0, 4.0)

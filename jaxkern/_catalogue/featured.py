@@ -133,10 +133,11 @@ class FromFeatures(Featured):
 
 
 def from_features(phi: Callable[[Point], Any]) -> Kernel:
-    """φ(x)·φ(y), for a function from a point to p numbers; Re φ(x)·conj φ(y) if they are complex.
+    """The kernel φ(x)·φ(y) of a feature map, which is a function from a point to p numbers.
 
-    If `phi` is an Equinox module, or a map from `jk.features`, its parameters are learned too.
-    With more rows than features, `ridge` solves in time linear in the rows.
+    If the features are complex, its value is Re φ(x)·conj φ(y). If `phi` is an Equinox module, or a
+    map from `jk.features`, its parameters are learned too. With more rows than features, `ridge`
+    solves in time linear in the rows.
 
     >>> float(jk.from_features(lambda x: jnp.array([1.0, x]))(2.0, 3.0))
     7.0

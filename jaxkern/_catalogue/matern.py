@@ -34,10 +34,11 @@ class Matern(Radial):
 
 
 def matern(nu: Any, lengthscale: Any = 1.0) -> Kernel:
-    """2^(1−ν)/Γ(ν) z^ν K_ν(z), with z = √(2ν) ‖(x − y)/lengthscale‖, for any real order ν > 0.
+    """The Matérn kernel, whose order ν > 0 sets how smooth its functions are.
 
-    Its functions have derivatives of every order below ν. The orders 0.5, 1.5, 2.5, … have closed
-    forms and are much the fastest, and `inf` is the Gaussian. `nu=jk.positive(1.7)` is learnable.
+    Its value is 2^(1−ν)/Γ(ν) z^ν K_ν(z), with z = √(2ν) ‖(x − y)/lengthscale‖. Its functions have
+    derivatives of every order below ν. The orders 0.5, 1.5, 2.5, … have closed forms and are much
+    the fastest, and `inf` is the Gaussian. `nu=jk.positive(1.7)` is learnable.
 
     >>> round(float(jk.matern(0.5)(0.0, 1.0)), 4)
     0.3679

@@ -34,10 +34,11 @@ class Polyharmonic(Stationary):
 
 
 def polyharmonic(order: int) -> Kernel:
-    """±r^order, or ±r^order log r for an even order, with r = ‖x − y‖. It has no lengthscale.
+    """The kernel of polyharmonic splines, which has no lengthscale.
 
-    Order 2 is the thin-plate spline, and on a line order 3 is the natural cubic spline. It is
-    positive definite only beside a `trend` of degree `order // 2` or more, which a fit must have.
+    With r = ‖x − y‖, its value is ±r^order, or ±r^order log r for an even order. Order 2 is the
+    thin-plate spline, and on a line order 3 is the natural cubic spline. It is positive definite
+    only beside a `trend` of degree `order // 2` or more, which a fit must have.
 
     >>> model = jk.ridge(jk.polyharmonic(3), [0.0, 1.0, 2.0], [0.0, 1.0, 0.0], 0.0, trend=1)
     >>> round(float(model(0.5)), 4)

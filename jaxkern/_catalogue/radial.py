@@ -30,9 +30,10 @@ class RationalQuadratic(Radial):
 
 
 def gaussian(lengthscale: Any = 1.0) -> Kernel:
-    """exp(−r²/2), with r = ‖(x − y)/lengthscale‖. Its functions are infinitely smooth.
+    """The Gaussian kernel, also called RBF or squared exponential, for very smooth functions.
 
-    `lengthscale` is one number, or one for each column.
+    Its value is exp(−r²/2), with r = ‖(x − y)/lengthscale‖. `lengthscale` is one number, or one for
+    each column.
 
     >>> round(float(jk.gaussian()(0.0, 1.0)), 4)
     0.6065
@@ -41,7 +42,9 @@ def gaussian(lengthscale: Any = 1.0) -> Kernel:
 
 
 def rational_quadratic(lengthscale: Any = 1.0, alpha: Any = 1.0) -> Kernel:
-    """(1 + r²/(2 alpha))^(−alpha), with r = ‖(x − y)/lengthscale‖: Gaussians of many widths.
+    """A mixture of Gaussian kernels of many lengthscales. A smaller `alpha` widens the mixture.
+
+    Its value is (1 + r²/(2 alpha))^(−alpha), with r = ‖(x − y)/lengthscale‖.
 
     >>> round(float(jk.rational_quadratic()(0.0, 1.0)), 4)
     0.6667

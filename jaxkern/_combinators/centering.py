@@ -69,9 +69,12 @@ def _offsets(k: Kernel, X: Points, nodes: Points, weights: Array) -> Float[Array
 
 
 def center(k: Kernel, measure: Measure) -> Kernel:
-    """k(x, y) − E k(x, ·) − E k(·, y) + E k, with means under `measure` scaled to total 1.
+    """The kernel `k`, with its functions shifted to have a mean of 0 under `measure`.
 
-    Its features are those of `k` less their mean, so all its functions have mean 0.
+    Its value is k(x, y) − E k(x, ·) − E k(·, y) + E k. For those means, the measure is scaled to a
+    total of 1.
+
+    Its features are those of `k` less their mean.
 
     >>> float(jk.center(jk.linear(), jk.measures.empirical([1.0, 3.0]))(5.0, 4.0))
     6.0

@@ -137,7 +137,9 @@ class Tensor(Product):
 
 
 def warp(k: Kernel, g: Callable[[Point], Point]) -> Kernel:
-    """k(g(x), g(y)). If `g` is an Equinox module, such as a network, its arrays are learned too.
+    """The kernel on transformed points, k(g(x), g(y)).
+
+    If `g` is an Equinox module, such as a network, its arrays are learned too.
 
     >>> float(jk.warp(jk.linear(), jnp.square)(2.0, 3.0))
     36.0
@@ -173,7 +175,9 @@ def _plain(key: Any) -> Any:
 
 
 def tensor(*kernels: Kernel) -> Kernel:
-    """k₁(x₁, y₁) k₂(x₂, y₂) … on tuples of points. A set of them is a tuple of sets.
+    """The product k₁(x₁, y₁) k₂(x₂, y₂) …, for points that are tuples (x₁, x₂, …).
+
+    Pass a set of such points as a tuple of sets, one for each kernel.
 
     >>> k = jk.tensor(jk.linear(), jk.gaussian())
     >>> jk.gram(k, ([1.0, 2.0], [0.0, 0.0])).tolist()

@@ -78,10 +78,11 @@ def _rescale(reading: Amplitudes, k: Invariant) -> Rescale:
 
 
 def invariant(k: Kernel, maps: Iterable[Callable[[Point], Point]]) -> Kernel:
-    """The mean of k(g(x), h(y)) over all g and h in `maps`, so that f(g(x)) = f(x) for all its f.
+    """A kernel whose functions have a symmetry: f(g(x)) = f(x) for each g in `maps`.
 
-    That needs the maps to form a group: the list has the identity, and the composition of any two.
-    With m maps, a value costs m² values of `k`.
+    Its value is the mean of k(g(x), h(y)) over all g and h in `maps`. That needs the maps to form a
+    group: the list has the identity, and the composition of any two. With m maps, a value costs m²
+    values of `k`.
 
     >>> even = jk.invariant(jk.gaussian(), [lambda x: x, lambda x: -x])
     >>> bool(jnp.isclose(even(1.0, 2.0), even(-1.0, 2.0)))

@@ -129,7 +129,9 @@ def _total(sizes: Sequence[LogSize | None], X: Points) -> Array:
 
 
 def normalize(k: Kernel) -> Kernel:
-    """k(x, y) / √(k(x, x) k(y, y)), the cosine in feature space; 0 where k(x, x) is 0.
+    """The kernel `k`, scaled to have a variance of 1 at every point.
+
+    Its value is k(x, y) / √(k(x, x) k(y, y)), or 0 where k(x, x) is 0.
 
     >>> float(jk.normalize(jk.exp(jk.linear()))(100.0, 100.0))
     1.0

@@ -48,7 +48,9 @@ def exp(k: Kernel) -> Kernel:
 
 
 def power_series(k: Kernel, coefficients: Any) -> Kernel:
-    """Σⱼ coefficients[j] k(x, y)^j, from j = 0. Positive coefficients are learnable; zeros stay.
+    """A power series of a kernel, Σⱼ coefficients[j] k(x, y)^j, from j = 0.
+
+    Positive coefficients are learnable, and zeros stay zero.
 
     >>> float(jk.power_series(jk.linear(), [1, 0, 1])(1.0, 3.0))
     10.0

@@ -53,7 +53,9 @@ class Restricted(Modulated):
 
 
 def modulate(k: Kernel, f: Callable[[Point], Any]) -> Kernel:
-    """f(x) k(x, y) f(y), for a real function `f`. If `f` is an Equinox module it is learned too.
+    """The kernel f(x) k(x, y) f(y), whose amplitude varies from place to place.
+
+    `f` is a real function of a point. If it is an Equinox module, it is learned too.
 
     >>> float(jk.modulate(jk.constant(), jnp.abs)(-2.0, 3.0))
     6.0

@@ -51,7 +51,7 @@ def integral(measure: Measure, op: Callable[..., Any] | None = None) -> Measurem
 
 
 def stack(*measurements: Any) -> Measurements:
-    """The rows of several sets of measurements, or of points, one after another.
+    """Join several sets of measurements, or of points, into one set, keeping their order.
 
     >>> len(jk.stack([0.0, 1.0], jk.integral(jk.measures.uniform(0.0, 1.0, 8))))
     3

@@ -32,7 +32,7 @@ _Holder = TypeVar("_Holder")
 
 
 def gram(k: Kernel, X: Any, Z: Any = None) -> Float[Array, "n m"]:
-    """The matrix of k(X[i], Z[j]). Without `Z` it is the symmetric matrix of `X` with itself.
+    """The Gram matrix, whose entries are k(X[i], Z[j]). Without `Z`, it pairs `X` with itself.
 
     Under a matrix kernel each point has q consecutive rows, here and in `diagonal` and `matvec`.
 

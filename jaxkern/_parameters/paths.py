@@ -35,7 +35,9 @@ def parameters(k: PyTree, *, raw: bool = False) -> dict[str, Array]:
 
 
 def with_parameters(k: _Tree, values: Mapping[str, Any]) -> _Tree:
-    """A copy of `k` with new natural values at the given paths. Constraints stay in force.
+    """A copy of `k` with new values at the given paths. Constraints stay in force.
+
+    Give the values themselves, as `jk.parameters` shows them, and not their logarithms.
 
     >>> jk.with_parameters(2.0 * jk.gaussian(), {"kernel.lengthscale": [1, 3]})
     2 * gaussian(lengthscale=[1, 3])

@@ -35,10 +35,11 @@ class PenaltyPath(eqx.Module):
 
 
 def penalty_path(k: Kernel, X: Any, y: Any, penalties: Any) -> PenaltyPath:
-    """Ridge for each of `penalties`, in O(n³) once and O(n²) for each.
+    """Solve the ridge problem for each of `penalties`, sharing one decomposition.
 
-    The result has `.coefficients`, of shape `(len(penalties), *y.shape)`; `.leave_one_out`, the
-    mean squared leave-one-out error of each; and `.best_penalty`, where that is least.
+    That takes O(n³) time once, and O(n²) for each penalty. The result has `.coefficients`, of shape
+    `(len(penalties), *y.shape)`; `.leave_one_out`, the mean squared leave-one-out error of each;
+    and `.best_penalty`, where that is least.
 
     >>> path = jk.penalty_path(jk.gaussian(), [0, 1, 2, 3], [0, 1, 2, 3], [0.125, 100.0])
     >>> float(path.best_penalty)

@@ -63,7 +63,7 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
 
 
 def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
-    """What `save` wrote. Loading runs no pickle, and imports nothing that the file names.
+    """Read a file that `save` wrote. This runs no pickle, and imports nothing that the file names.
 
     Args:
         path: The file.

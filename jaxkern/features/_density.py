@@ -35,7 +35,7 @@ _FREQUENCIES_PER_BLOCK = 32
 
 
 def spectral_density(k: Kernel, omega: Any) -> Float[Array, "..."]:
-    """S(ω), such that k(x, y) = ∫ cos(ω·(x − y)) S(ω) dω.
+    """The spectral density S(ω) of a stationary kernel: k(x, y) = ∫ cos(ω·(x − y)) S(ω) dω.
 
     `omega` is one frequency, shaped as a point: a number or `(d,)`. Shape `(m, d)` gives m values.
     It covers the built-in stationary kernels, and their sums, products, multiples and `select`.

@@ -107,12 +107,13 @@ def _draw(k: Kernel, count: int, dimension: int, key: PRNGKeyArray) -> Draws:
 def fourier(
     k: Kernel, count: int, dimension: int, *, key: PRNGKeyArray | None = None
 ) -> FeatureMap:
-    """`count` features cos(ω·x) and sin(ω·x), with ω drawn from the spectrum of `k`.
+    """Random Fourier features, whose inner product approximates the stationary kernel `k`.
 
-    Their inner product has the mean k(x, y), and an error that falls as 1/√count. `k` is any
-    built-in stationary kernel on `dimension` columns, or their sums, products, multiples and
-    `select`; the terms of a sum share the frequencies equally. The draws are fixed, and the
-    features are differentiable in the kernel's parameters, which can still be learned.
+    They are `count` features cos(ω·x) and sin(ω·x), with ω drawn from the spectrum of `k`. Their
+    inner product has the mean k(x, y), and an error that falls as 1/√count. `k` is any built-in
+    stationary kernel on `dimension` columns, or their sums, products, multiples and `select`; the
+    terms of a sum share the frequencies equally. The draws are fixed, and the features are
+    differentiable in the kernel's parameters, which can still be learned.
 
     >>> phi = jk.features.fourier(jk.gaussian(), 20_000, 1)
     >>> round(float(phi(0.0) @ phi(1.0)), 1)

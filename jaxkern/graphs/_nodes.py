@@ -46,11 +46,12 @@ def _spectrum(graph: Any, terms: int | None) -> tuple[Parameter, Parameter]:
 
 
 def diffusion(graph: Any, time: Any = 1.0) -> Kernel:
-    """The entries of exp(−time L), with L = D − A the Laplacian of an undirected graph.
+    """The diffusion kernel between the nodes of one undirected graph.
 
-    `graph` is an adjacency matrix of edge weights, dense or SciPy sparse, or a NetworkX graph. A
-    point is the index of a node: its row in the matrix, or its position in `list(graph)`. `time`
-    is learnable. L is diagonalised here, once, in O(nodes³) time.
+    Its values are the entries of exp(−time L), where L = D − A is the graph's Laplacian. `graph` is
+    an adjacency matrix of edge weights, dense or SciPy sparse, or a NetworkX graph. A point is the
+    index of a node: its row in the matrix, or its position in `list(graph)`. `time` is learnable. L
+    is diagonalised here, once, in O(nodes³) time.
 
     >>> round(float(jk.graphs.diffusion([[0, 1], [1, 0]])(0, 1)), 4)  # (1 − e⁻²)/2
     0.4323
@@ -60,8 +61,9 @@ def diffusion(graph: Any, time: Any = 1.0) -> Kernel:
 
 
 def matern(graph: Any, nu: Any, lengthscale: Any = 1.0, *, terms: int | None = None) -> Kernel:
-    """The entries of (2ν/lengthscale² + L)^(−ν), scaled so that the mean variance is 1.
+    """The Matérn kernel between the nodes of one undirected graph.
 
+    Its values are the entries of (2ν/lengthscale² + L)^(−ν), scaled to a mean variance of 1.
     `graph`, L and the points are as for `diffusion`, and `nu=inf` gives exp(−lengthscale² L/2).
     `terms` keeps only that many of the lowest eigenpairs, which suits a large sparse graph.
 

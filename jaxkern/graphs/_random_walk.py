@@ -118,10 +118,11 @@ def _in_packs(
 
 
 def random_walk(decay: Any, *, steps: int) -> Kernel:
-    """Σ_{t ≤ steps} decayᵗ × the number of pairs of walks of t steps that read the same labels.
+    """A kernel between graphs that counts the pairs of walks that read the same labels.
 
-    `decay` is positive and learnable; the sum is finite so that no value of it can diverge. A pair
-    of graphs costs `steps` times the nodes of each times the edges of the other.
+    A pair of walks of t steps has the weight decayᵗ, for each t up to `steps`. `decay` is positive
+    and learnable; the sum is finite so that no value of it can diverge. A pair of graphs costs
+    `steps` times the nodes of each times the edges of the other.
 
     >>> X = jk.graphs.encode([([[0, 1], [1, 0]], ["C", "O"])])
     >>> float(jk.graphs.random_walk(0.5, steps=2)(X[0], X[0]))  # 2 + 2/2 + 2/4

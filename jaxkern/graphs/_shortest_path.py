@@ -53,8 +53,9 @@ class ShortestPath(FeatureCounting):
 
 
 def shortest_path() -> Kernel:
-    """The inner product of counts of (label, label, distance) over ordered pairs of nodes.
+    """A kernel between graphs that compares the distances between their labelled nodes.
 
+    It is the inner product of the counts of (label, label, distance) over ordered pairs of nodes.
     The two nodes are distinct and connected, and a distance is a number of edges. A graph may have
     nodes × (nodes + 2 edges) up to 2e8, which is about 8,000 nodes if it is sparse.
 

@@ -55,9 +55,10 @@ class WeisfeilerLehman(FeatureCounting):
 
 
 def weisfeiler_lehman(depth: int) -> Kernel:
-    """Σ_{i ≤ depth} wᵢ × the inner product of the counts of node labels after i refinements.
+    """A kernel between graphs that counts the labelled neighbourhoods that they share.
 
-    A refinement replaces each label by that label together with those of its neighbours. The
+    It is Σ_{i ≤ depth} wᵢ × the inner product of the counts of node labels after i refinements. A
+    refinement replaces each label by that label together with those of its neighbours. The
     `weights` w, of shape `(depth + 1,)`, start at 1 and are learnable.
 
     >>> bond = [[0, 1], [1, 0]]

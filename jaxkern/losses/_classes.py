@@ -147,7 +147,10 @@ def _sobol_normal(classes: int) -> Float[np.ndarray, "classes nodes"]:
 
 
 def logistic() -> Loss:
-    """(log(1 + eᶠ) − y f)/φ, for y of 0 or 1. For a proportion, give the trials as its weight.
+    """The loss for two classes, with y of 0 or 1. The function f is the log odds.
+
+    Its value is (log(1 + eᶠ) − y f)/φ, where φ is the penalty. y may also be a proportion, with the
+    number of trials as its weight.
 
     >>> X, y = [0, 1, 5, 6], [0, 0, 1, 1]
     >>> model = jk.ridge(9.0 * jk.gaussian(2.0), X, y, 1.0, loss=jk.losses.logistic())
@@ -158,7 +161,9 @@ def logistic() -> Loss:
 
 
 def softmax() -> Loss:
-    """(log Σ exp f_c − Σ y_c f_c)/φ, for one-hot y of shape `(n, classes)`.
+    """The loss for several classes, with one-hot y of shape `(n, classes)`.
+
+    Its value is (log Σ exp f_c − Σ y_c f_c)/φ, where φ is the penalty.
 
     >>> model = jk.ridge(jk.gaussian(), [0, 3, 6], np.eye(3), 1.0, loss=jk.losses.softmax())
     >>> int(model.predictive([3.0]).mean.argmax()), model.covariance([1.0, 2.0]).shape

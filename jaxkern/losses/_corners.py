@@ -132,10 +132,10 @@ def _width(smoothing: Any) -> Parameter | None:
 
 
 def quantile(level: Any, *, smoothing: Any = None) -> Loss:
-    """The pinball loss over φ, whose minimum is the quantile of y at `level`.
+    """The pinball loss, under which the function is the quantile of y at `level`.
 
-    Its corner is rounded over the width `smoothing`; `None` is small beside the spread of y. It
-    has no likelihood, so a model under it has no variance.
+    The loss is divided by the penalty. Its corner is rounded over the width `smoothing`; `None` is
+    small beside the spread of y. It has no likelihood, so a model under it has no variance.
 
     >>> y = np.arange(101.0)
     >>> model = jk.ridge(jk.gaussian(), 0 * y, y, 1.0, loss=jk.losses.quantile(0.9), trend=0)
@@ -147,10 +147,11 @@ def quantile(level: Any, *, smoothing: Any = None) -> Loss:
 
 
 def hinge(*, smoothing: Any = None) -> Loss:
-    """max(0, 1 − (2y − 1) f)/φ, for y of 0 or 1: a support vector machine with C = 1/φ.
+    """The loss of a support vector machine, for y of 0 or 1.
 
-    Its corner is rounded over the width `smoothing`; `None` is small beside the margin. Pass
-    `trend=0` for the usual intercept. It has no likelihood, so a model under it has no variance.
+    Its value is max(0, 1 − (2y − 1) f)/φ, where φ is the penalty. So the usual C is 1/φ. Its corner
+    is rounded over the width `smoothing`; `None` is small beside the margin. Pass `trend=0` for the
+    usual intercept. It has no likelihood, so a model under it has no variance.
 
     >>> model = jk.ridge(jk.linear(), [1, 3], [0, 1], 0.1, loss=jk.losses.hinge(), trend=0)
     >>> round(float(model(3.0)), 1)

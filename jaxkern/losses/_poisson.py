@@ -146,7 +146,10 @@ def _log_mass(count: Array, mean: Array, variance: Array) -> Array:
 
 
 def poisson() -> Loss:
-    """(eᶠ − y f)/φ, for counts. For a rate, give the exposure as its weight.
+    """The loss for counts. The function f is the logarithm of the rate.
+
+    Its value is (eᶠ − y f)/φ, where φ is the penalty. y may also be a rate, with the exposure as
+    its weight.
 
     >>> X, y = [0, 1, 2], [4, 5, 6]
     >>> model = jk.ridge(jk.gaussian(), X, y, 1.0, loss=jk.losses.poisson(), trend=0)

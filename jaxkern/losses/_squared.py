@@ -40,7 +40,7 @@ class Normal(Predictive):
 
 
 def squared() -> Loss:
-    """(y − f)²/2φ: normal noise whose variance φ is the penalty. It is the default.
+    """The default loss, (y − f)²/2φ, for normal noise whose variance is the penalty φ.
 
     >>> jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 0.1).loss
     squared()

@@ -111,7 +111,7 @@ def _smooth_root(fn: Callable[[Array], Array], zero: Array) -> Array:
 
 
 def student_t(df: Any = 4.0) -> Loss:
-    """The loss of Student's t distribution with scale √φ, which gross outliers hardly move.
+    """The loss for noise with outliers: Student's t, whose scale is the root of the penalty φ.
 
     `learn` learns the degrees of freedom `df`, unless they are `jk.fixed`. A plain number above 2
     stays above 2, where the noise has a variance; `jk.positive(4.0)` may go lower. Variances and

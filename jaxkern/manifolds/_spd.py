@@ -80,9 +80,10 @@ def _logarithm_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
 
 
 def spd(lengthscale: Any = 1.0) -> Kernel:
-    """exp(−‖log X − log Y‖²/(2 lengthscale²)) between symmetric positive definite matrices.
+    """A Gaussian kernel between symmetric positive definite matrices, such as covariances.
 
-    The logarithm is that of a matrix, and the norm is Frobenius's. A set has shape `(n, p, p)`.
+    Its value is exp(−‖log X − log Y‖²/(2 lengthscale²)). The logarithm is that of a matrix, and the
+    norm is Frobenius's. A set has shape `(n, p, p)`.
 
     >>> round(float(jk.manifolds.spd()(np.eye(2), np.diag([np.e, 1.0]))), 4)
     0.6065

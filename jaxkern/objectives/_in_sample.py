@@ -25,11 +25,12 @@ def negative_log_likelihood(
     loss: Any = None,
     trend: Any = None,
 ) -> Scalar:
-    """½ yᵀA⁻¹y + ½ log det A + (n/2) log 2π, with A = K + diag(penalty / weights).
+    """The negative log marginal likelihood, which says how improbable the data are under `k`.
 
-    It is summed over rows and outputs. Of the objectives only this one fixes the overall scale of
-    the kernel, and so calibrates `variance`. Under a `loss` it is Laplace's approximation, and
-    beside a `trend` the restricted likelihood.
+    Its value is ½ yᵀA⁻¹y + ½ log det A + (n/2) log 2π, with A = K + diag(penalty / weights). It is
+    summed over rows and outputs. Of the objectives only this one fixes the overall scale of the
+    kernel, and so calibrates `variance`. Under a `loss` it is Laplace's approximation, and beside a
+    `trend` the restricted likelihood.
 
     >>> round(float(jk.objectives.negative_log_likelihood(jk.gaussian(), [0.0], [0.0], 0.0)), 4)
     0.9189
@@ -51,10 +52,11 @@ def leave_one_out(
     loss: Any = None,
     trend: Any = None,
 ) -> Scalar:
-    """The mean of wᵢ eᵢ² over rows and outputs, where eᵢ is the error at row i of a fit without it.
+    """The mean squared error of predicting each row from all the others.
 
-    Under a `loss` it is the mean of wᵢ times the loss at a penalty of 1, where one Newton step
-    stands for that fit. For Student's t it is the mean negative log density.
+    It is the mean of wᵢ eᵢ² over rows and outputs, for the weights w and those errors e. Under a
+    `loss` it is the mean of wᵢ times the loss at a penalty of 1, where one Newton step stands for
+    that fit. For Student's t it is the mean negative log density.
 
     >>> round(float(jk.objectives.leave_one_out(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
@@ -76,9 +78,10 @@ def generalized_cv(
     loss: Any = None,
     trend: Any = None,
 ) -> Scalar:
-    """n Σ wᵢ rᵢ² / tr(I − H)², for the residuals r and hat matrix H, averaged over outputs.
+    """The score of generalised cross-validation, averaged over the outputs.
 
-    It is `leave_one_out` with every row given the average leverage. It is for squares only.
+    Its value is n Σ wᵢ rᵢ² / tr(I − H)², for the residuals r and the hat matrix H. It is
+    `leave_one_out` with every row given the average leverage. It is for squares only.
 
     >>> round(float(jk.objectives.generalized_cv(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0

@@ -56,10 +56,11 @@ def _rescale(reading: Amplitudes, k: Coregional) -> Rescale:
 
 
 def coregional(k: Kernel, count: int, *, rank: int = 1) -> Kernel:
-    """B k(x, y) for `count` outputs, with the learnable covariance B = WWᵀ + diag(v) between them.
+    """A matrix kernel for `count` outputs that are correlated with each other.
 
-    Its parameters are `factor` (W, with `rank` columns), `diagonal` (v) and `kernel`, and `.matrix`
-    is B, which starts with a diagonal of ones. A sum of these is the linear model of
+    Its value is B k(x, y), where B = WWᵀ + diag(v) is the learnable covariance between outputs. Its
+    parameters are `factor` (W, with `rank` columns), `diagonal` (v) and `kernel`, and `.matrix` is
+    B, which starts with a diagonal of ones. A sum of these is the linear model of
     coregionalisation.
 
     >>> k = jk.outputs.coregional(jk.gaussian(), 2)

@@ -58,7 +58,7 @@ def _rescale(reading: Amplitudes, k: Independent) -> Rescale:
 
 
 def independent(*kernels: Kernel) -> Kernel:
-    """The outputs of each kernel in turn, with no prior covariance between different kernels.
+    """A matrix kernel that gives each output its own kernel, with no covariance between them.
 
     Each may be a matrix kernel itself. An equation or a measurement can still link them.
 

@@ -127,9 +127,9 @@ def transform(k: Kernel, op: Any) -> Kernel:
 
 
 def curl_free(k: Kernel) -> Kernel:
-    """∂²k/∂x∂yᵀ: vector fields that are the gradient of a function of `k`, as forces are.
+    """A matrix kernel for vector fields that are the gradient of a function of `k`, as forces are.
 
-    There is an output for each column of the points.
+    Its value is ∂²k/∂x∂yᵀ. There is an output for each column of the points.
 
     >>> jk.outputs.curl_free(jk.gaussian())([0.0, 0.0], [0.0, 0.0]).tolist()
     [[1.0, 0.0], [0.0, 1.0]]
@@ -138,9 +138,10 @@ def curl_free(k: Kernel) -> Kernel:
 
 
 def divergence_free(k: Kernel) -> Kernel:
-    """tr(C) I − Cᵀ with C = ∂²k/∂x∂yᵀ: vector fields with no source, as incompressible flow is.
+    """A matrix kernel for vector fields that have no sources, such as incompressible flow.
 
-    There is an output for each column of the points, of which there must be two or more.
+    Its value is tr(C) I − Cᵀ, with C = ∂²k/∂x∂yᵀ. There is an output for each column of the points,
+    of which there must be two or more.
 
     >>> k = jk.outputs.divergence_free(jk.gaussian())
     >>> field = jk.Function(k, [[0.0, 0.0]], [[1.0, 2.0]])

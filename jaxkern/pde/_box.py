@@ -13,10 +13,11 @@ from jaxkern._points.conversion import as_numbers, whole_number
 def box(
     low: Any, high: Any, inside: int, edge: int
 ) -> tuple[Float[np.ndarray, "inside ..."], Float[np.ndarray, "edge ..."]]:
-    """`inside` Halton points strictly within a box, and `edge` points on its boundary.
+    """Evenly spread points for an equation on a box: a set within it, and a set on its boundary.
 
-    The faces share the `edge` points by their areas. An interval has at most its two ends. If
-    `low` and `high` are both numbers, so is each point.
+    `inside` is the number of the first, which are Halton points, and `edge` that of the second. The
+    faces share the `edge` points by their areas. An interval has at most its two ends. If `low` and
+    `high` are both numbers, so is each point.
 
     >>> within, boundary = jk.pde.box([0, 0], [1, 2], 100, 30)
     >>> within.shape, boundary.shape

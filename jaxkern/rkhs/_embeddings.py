@@ -37,9 +37,10 @@ def mean_embedding(k: Kernel, X: Any) -> Function:
 
 
 def squared_mmd(k: Kernel, X: Any, Z: Any, *, unbiased: bool = False) -> Scalar:
-    """The squared distance between the mean embeddings of two samples, in O(n + m) memory.
+    """The squared maximum mean discrepancy, which measures how much two samples differ.
 
-    With `unbiased`, no point is paired with itself. The mean is then 0 for two samples of one
+    It is the squared distance between their mean embeddings, and takes O(n + m) memory. With
+    `unbiased`, no point is paired with itself. The mean is then 0 for two samples of one
     distribution, so the value can be negative.
 
     >>> float(jk.rkhs.squared_mmd(jk.linear(), [0.0, 2.0], [4.0]))
@@ -79,7 +80,7 @@ def _squared_mmd(
 
 
 def hsic(k1: Kernel, k2: Kernel, X: Any, Y: Any) -> Scalar:
-    """tr(KHLH)/n², the Hilbert-Schmidt measure of dependence between n pairs (X[i], Y[i]).
+    """The Hilbert-Schmidt independence criterion, tr(KHLH)/n², of n pairs (X[i], Y[i]).
 
     K and L are the Gram matrices of `X` and `Y`, and H centres them. It takes O(n) memory.
 

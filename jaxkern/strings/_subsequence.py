@@ -138,10 +138,11 @@ def _block(
 
 
 def subsequence(length: int, decay: Any = 0.5) -> Kernel:
-    """Σ decay^(span in x + span in y) over common subsequences of `length` letters, gaps allowed.
+    """A kernel that counts the subsequences of `length` letters that two strings share.
 
-    A span runs from the first letter of an occurrence to its last. `decay` is positive and
-    learnable. A pair of strings costs `length` times the product of their lengths.
+    A subsequence may have gaps. Each shared one has the weight decay^(span in x + span in y). A
+    span runs from the first letter of an occurrence to its last. `decay` is positive and learnable.
+    A pair of strings costs `length` times the product of their lengths.
 
     >>> X = jk.strings.encode(["cat", "cart"])
     >>> float(jk.strings.subsequence(3)(X[0], X[1]))  # "cat" spans 3 letters and 4

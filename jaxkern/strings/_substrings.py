@@ -142,7 +142,9 @@ class Mismatch(FeatureCounting):
 
 
 def spectrum(length: int) -> Kernel:
-    """Σ_u #u(x) #u(y), where #u counts the occurrences of the substring u of `length` letters.
+    """A kernel that counts the substrings of `length` letters that two strings share.
+
+    Its value is Σ_u #u(x) #u(y), where #u counts the occurrences of the substring u.
 
     >>> X = jk.strings.encode(["abab", "bab", "a"])
     >>> jk.gram(jk.strings.spectrum(2), X).tolist()

@@ -97,7 +97,10 @@ def _group_matches(x: Ragged, z: Ragged, left: Array, right: Array, degree: int)
 
 
 def weighted_degree(degree: int) -> Kernel:
-    """Σ_{d ≤ D} β_d × the number of positions at which both strings have the same d letters.
+    """A kernel that counts the substrings that two strings share at the same position.
+
+    With D the `degree`, it is Σ_{d ≤ D} β_d × the number of positions at which both strings have
+    the same d letters.
 
     The `weights` β, of shape `(degree,)`, start at 2(D − d + 1)/(D(D + 1)) and are learnable.
 
