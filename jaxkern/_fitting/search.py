@@ -83,6 +83,16 @@ def with_both_terms(best: Fitted) -> Fitted:
     return tried if tried.value < best.value else best
 
 
+def with_noise_restored(best: Fitted) -> Fitted:
+    """If a short rough term has taken the place of the noise, see whether a longer one is better."""
+    noise = best.family.rough_amplitude
+    if not (best.family.is_rough_term_short and noise > best.problem.penalty):
+        return best
+    longer = best.family.with_rough_term(10 * noise)
+    tried = best.improved(kernel=longer, penalty=best.problem.penalty + noise)
+    return tried if tried.value < best.value else best
+
+
 def with_wider_priors(best: Fitted) -> Fitted:
     """Free the lengthscales by stages. Freed at once, they drop columns that matter a little."""
     for shared, apart in _STAGES:

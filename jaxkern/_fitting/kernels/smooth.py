@@ -23,11 +23,12 @@ from jaxkern._parameters.stored import replace
 from jaxkern._runtime.tracing import array_module
 
 # The standard deviations of the logarithms.
-_AMPLITUDE, _LEVEL, _SLOPE, _WIDTH = 2.0, 2.0, 1.0, 1.5
+_AMPLITUDE, _LEVEL = 2.0, 2.0
 _FIRST_SPREADS = 0.3, 0.3
 _FIRST_LENGTHS = np.array([1.0, 0.3])  # Started alike, one of the two terms tends to fall idle.
 _USUAL_AMPLITUDES = np.array([0.5, 0.5, 0.1])
-_SKEWED, _IDLE = 0.5, 4.0
+_SKEWED = 0.5
+_IDLE, _SHORT = 4.0, 20.0  # Ratios of the lengthscales of the two terms.
 _WIDTHS, _STRAIGHT = np.logspace(1, -4, 21), 10.0  # In deviations of the column.
 _QUANTILES = np.linspace(0, 1, 17)
 
@@ -37,11 +38,10 @@ class SmoothFamily(Family):
 
     amplitudes: Any
     levels: Any  # Of the lengthscales of the first two terms.
-    shifts: Any  # For each column: what both terms share, what tells them apart, and its slope.
-    widths: Any
-    spreads: Any  # The deviations of the first two shifts. As data, all share one program.
+    shifts: Any  # For each column: what both terms share, and what tells them apart.
+    spreads: Any  # The deviations of the two shifts. As data, all share one program.
     centres: Any
-    usual_widths: Any
+    widths: Any
     quantiles: Any
     numbers: tuple[int, ...] = eqx.field(static=True)
 
@@ -55,8 +55,7 @@ class SmoothFamily(Family):
         return cls(
             standard(np.zeros(3)),
             standard(np.log(length * _FIRST_LENGTHS) / _LEVEL),
-            standard(np.zeros((3, len(numbers)))),
-            standard(np.zeros(len(numbers))),
+            standard(np.zeros((2, len(numbers)))),
             fixed(np.array(_FIRST_SPREADS)),
             fixed(centres),
             fixed(widths),
@@ -66,7 +65,7 @@ class SmoothFamily(Family):
 
     def with_spreads(self, shared: float, apart: float) -> "SmoothFamily":
         """The same kernel under another prior."""
-        ratios = np.append(np.asarray(self.spreads) / [shared, apart], 1)
+        ratios = np.asarray(self.spreads) / [shared, apart]
         shifts, spreads = np.asarray(self.shifts) * ratios[:, None], np.array([shared, apart])
         return replace(self, shifts=standard(shifts), spreads=fixed(spreads))
 
@@ -75,6 +74,16 @@ class SmoothFamily(Family):
         """Whether its lengthscales have drifted so far past the Gaussian's that it is smooth."""
         smooth, rough = _LEVEL * np.asarray(self.levels)
         return bool(rough - smooth > math.log(_IDLE))
+
+    @property
+    def rough_amplitude(self) -> float:
+        return float(log_normal(_USUAL_AMPLITUDES, _AMPLITUDE, np.asarray(self.amplitudes))[1])
+
+    @property
+    def is_rough_term_short(self) -> bool:
+        """Whether its lengthscales are so far below the Gaussian's that it may act as noise."""
+        smooth, rough = _LEVEL * np.asarray(self.levels)
+        return bool(smooth - rough > math.log(_SHORT))
 
     def with_rough_term(self, amplitude: float) -> "SmoothFamily":
         """With that term started again, at the lengthscales of the Gaussian."""
@@ -85,33 +94,23 @@ class SmoothFamily(Family):
 
     def plain(self, units: Units) -> Kernel:
         xp = array_module(self)
-        given = (
-            self.amplitudes,
-            self.levels,
-            self.shifts,
-            self.widths,
-            self.centres,
-            self.usual_widths,
-            self.quantiles,
-        )
-        amplitudes, levels, shifts, widths, centres, usual, quantiles = (
+        given = self.amplitudes, self.levels, self.shifts, self.centres, self.widths, self.quantiles
+        amplitudes, levels, shifts, centres, widths, quantiles = (
             xp.asarray(a, float) for a in given
         )
         amplitudes = units.variance * log_normal(_USUAL_AMPLITUDES, _AMPLITUDE, amplitudes)
         (centre, scale), d = units.of_columns(self.numbers), len(self.numbers)
-        shared, apart = xp.asarray(self.spreads, float)[:, None] * shifts[:2]
+        shared, apart = xp.asarray(self.spreads, float)[:, None] * shifts
         logs = _LEVEL * levels[:, None] + xp.stack([shared + apart, shared - apart])
-        lengths = math.sqrt(shifts.shape[1]) * xp.exp(logs)
+        lengths = math.sqrt(d) * xp.exp(logs)
 
-        widths = usual * xp.exp(_WIDTH * widths)
         bent = xp.arcsinh((quantiles - centres[:, None]) / widths[:, None])
         gains = xp.std(quantiles, axis=1) / xp.std(bent, axis=1)  # A lengthscale keeps its units.
         bends = map(fixed, (centre + scale * centres, scale * widths, scale * gains))
         place: Any = self.numbers, units.labels, *bends
 
         reach = 2 * xp.maximum(xp.abs(quantiles).max(axis=1), 3)
-        slopes = xp.exp(_SLOPE * shifts[2] - shared / 2) / math.sqrt(d)
-        clips = map(fixed, (centre, scale * reach, slopes * reach))
+        clips = map(fixed, (centre, scale * reach, reach / math.sqrt(d)))
         return (
             amplitudes[0] * Columns(gaussian(scale * lengths[0]), *place)
             + amplitudes[1] * Columns(matern(1.5, scale * lengths[1]), *place)
