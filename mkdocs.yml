@@ -18,8 +18,8 @@ nav:
       - kernels.md
       - learning.md
       - losses.md
-      - outputs.md
       - equations.md
+      - outputs.md
       - spaces.md
       - theory.md
   - Size and speed:
