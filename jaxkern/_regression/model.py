@@ -125,7 +125,7 @@ class Model(Natural):
 
     @property
     def points(self) -> Points:
-        """The points of the expansion: the training rows, or the centres."""
+        """The training points, or under `solvers.Nystrom` the centres."""
         return plain_points(self._posterior.points)
 
     @property
@@ -225,8 +225,8 @@ class Model(Natural):
         """`count` draws from the posterior, as one differentiable function of a point.
 
         Its values have a leading axis of `count`. The prior's part of each draw uses `features`
-        random Fourier features for each term of the kernel that has no explicit ones, so its
-        covariance errs by about the amplitude over √features.
+        random Fourier features for each term of the kernel that has no explicit ones, so the
+        error in its covariance is about the amplitude over √features.
 
         >>> model = jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 1e-6)
         >>> paths = model.sample_paths(3)
@@ -255,7 +255,7 @@ class Model(Natural):
     def update(self, X: Any, y: Any, *, weights: Any = None) -> "Model":
         """What `ridge` would give with these rows added, and the same kernel, penalty and solver.
 
-        Under `Cholesky` that takes O(n²) for each row, and under `Nystrom` no earlier row.
+        `Cholesky` takes O(n²) time for each new row, and `Nystrom` needs none of the earlier rows.
 
         >>> model = jk.ridge(jk.linear(), [1.0], [2.0], 5.0).update([2.0], [4.0])
         >>> round(float(model(3.0)), 4)

@@ -36,7 +36,8 @@ def ridge(
         y: Targets, of shape `(n,)` or `(n, outputs)`.
         penalty: A number, or one for each row; 0 interpolates. It is scikit-learn's `alpha`, and
             the noise variance of the matching Gaussian process.
-        weights: One for each row. A row of weight 0 is absent.
+        weights: One for each row, or under a matrix kernel one for each target. The noise has the
+            variance `penalty / weights`, and a row of weight 0 is absent.
         mean: The prior mean: a number, one for each output, or a function of a point.
         solver: One from `jk.solvers`. `None` picks an exact one for the size.
         loss: One from `jk.losses`, or a function `loss(f, y)` of one row. `None` is squares.

@@ -29,12 +29,12 @@ _SAVABLE = (
 
 
 def save(path: str | os.PathLike[str], thing: Any) -> None:
-    """Write a kernel, function, model, classifier, controller, feature map or solver to one file.
+    """Write a model, a kernel or another of jaxkern's objects to one file.
 
     The file is an `.npz` of arrays with a JSON description, at exactly `path`. Its size grows as
     the number of rows, and every later release opens it. A save that fails leaves any old file
-    whole. Of your own functions and classes only the numbers are stored; see `load`. Sample
-    paths and losses can be saved too.
+    whole. Of your own functions and classes only the numbers are stored; see `load`. It also
+    takes a function, classifier, controller, feature map, solver, loss or sample paths.
 
     >>> jk.save("kernel.npz", 2.0 * jk.matern(2.5))
     >>> jk.load("kernel.npz")

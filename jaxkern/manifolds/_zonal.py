@@ -149,7 +149,7 @@ def sphere(nu: Any, lengthscale: Any = 1.0, *, terms: int | None = None) -> Kern
     It is Σ w(μ) ψ(x) ψ(y) over the spherical harmonics of degree n < `terms`, with μ = n(n + d − 1)
     and w = (2ν/lengthscale² + μ)^(−ν − d/2). `nu=inf` is the heat kernel, with
     w = exp(−lengthscale² μ/2). The lengthscale is in radians. By default there are 2,048 degrees,
-    or 4,096 if ν < 3/2.
+    or 4,096 if ν is below 3/2 or is learned.
 
     >>> k = jk.manifolds.sphere(1.5, 0.5)
     >>> [round(float(k([0, 0, 1], y)), 3) for y in ([0, 0, 1], [0, 1, 0])]

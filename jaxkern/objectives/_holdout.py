@@ -83,7 +83,8 @@ def holdout(
     """An objective: fit on the training data, and score the predictions at `X_val`.
 
     `loss(predictions, y_val)` returns a scalar, or values that are averaged, as optax's losses do.
-    The default is the mean squared error, or if the fit has a loss of its own, the mean of that.
+    It is a plain function, and not one from `jk.losses`. The default is the mean squared error, or
+    if the fit has a loss of its own, the mean of that.
 
     >>> objective = jk.objectives.holdout([3.0], [5.0])
     >>> round(float(objective(jk.linear(), [1.0, 2.0], [2.0, 4.0], 5.0)), 4)

@@ -40,8 +40,8 @@ class Vecchia(Solver):
 
     The likelihood conditions each row on its nearest earlier rows, in a random order. A prediction
     comes from its nearest rows and from up to 256 landmarks, which carry the long range. It takes
-    any kernel, and with `neighbors` of n − 1 it is exact. Predictions are no expansion, so the
-    model has no `coefficients`, `function` or `sample_paths`.
+    any kernel, and with `neighbors` of n − 1 it is exact. A prediction is not a weighted sum
+    of kernels at the rows, so the model has no `coefficients`, `function` or `sample_paths`.
 
     Nearness is measured in the kernel's lengthscales, and `learn` searches again as they move. A
     tree finds the neighbours of concrete vectors. Traced points, and those of other kinds, are
