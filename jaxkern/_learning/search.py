@@ -17,7 +17,7 @@ from jaxkern._learning.batches import Batches, on_device, prepared
 from jaxkern._learning.lbfgs import LBFGS
 from jaxkern._learning.objective import Objective, Setting
 from jaxkern._learning.optimizers import Optax
-from jaxkern._learning.rescaling import FAR_OFF, Survey, other_starts, step_scales
+from jaxkern._learning.other_starts import FAR_OFF, Survey, other_starts, step_scales
 from jaxkern._learning.restarts import Candidates, Restarted
 from jaxkern._learning.state import Method, State, Status, advance
 from jaxkern._learning.verdict import Baseline

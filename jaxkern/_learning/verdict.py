@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxkern._errors import ConvergenceWarning, PrecisionWarning, warn
 from jaxkern._kernel.base import Scalar
-from jaxkern._learning.rescaling import FAR_OFF
+from jaxkern._learning.other_starts import FAR_OFF
 from jaxkern._learning.start import Variances, for_each_output
 from jaxkern._learning.state import State, Status
 from jaxkern._points.precision import or_use_float64

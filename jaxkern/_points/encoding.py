@@ -211,8 +211,7 @@ class Encoding:
         if columns is None or (None in columns and len(kinds) > 1):
             wanted = f"a column of {kinds[None]}" if None in kinds else f"a data frame with {kinds}"
             raise InputError(
-                f"This model takes {wanted}, even for one row, and this {type(X).__name__} is not "
-                "that."
+                f"This model takes {wanted}, even for one row, but X is of type {type(X).__name__}."
             )
         if len(columns) == len(kinds) == 1 and (None in columns or None in kinds):
             columns = dict(zip(kinds, columns.values(), strict=True))

@@ -19,7 +19,7 @@ SUBTRACT_A_DATE = (
 )
 _ONE_HOT = (
     "jk.fit takes such frames. For a kernel of your own, give each category a column of 0 and 1, "
-    "as pandas.get_dummies does."
+    "as pandas.get_dummies does, or for jk.categorical a code, as pandas.factorize does."
 )
 
 

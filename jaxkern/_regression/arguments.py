@@ -22,6 +22,7 @@ from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.losses._own import as_loss
 from jaxkern.losses._predictive import require_domain
+from jaxkern.priors._densities import Density
 from jaxkern.solvers._problem import Problem
 
 
@@ -74,6 +75,10 @@ def as_problem(
 
 def as_penalty(penalty: Any, X: Points) -> Numbers:
     """One number, one for each row of `X`, or with shape `(1, q)` one for each output."""
+    if isinstance(penalty, Density):
+        raise InputError(
+            f"The penalty is a number. To give it a prior, pass jk.positive(0.1, prior={penalty})."
+        )
     if is_by_output(penalty, X):
         values = as_numbers(natural(penalty), "penalty")[0]
         return per_row(values, "penalty", len(values))[None]

@@ -35,7 +35,7 @@ from jaxkern._points.frames import (
 from jaxkern._points.precision import all_finite, cast, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
 from jaxkern._regression import queries
-from jaxkern._regression.arguments import as_problem
+from jaxkern._regression.arguments import as_problem, per_row
 from jaxkern._regression.growth import all_rows, reserved, updated
 from jaxkern._regression.history import History
 from jaxkern._regression.queries import answer
@@ -171,11 +171,12 @@ class Model(Natural):
         self._require_likelihood("variance")
         return self._answer(queries.variance, self._query(X))
 
-    def predictive(self, X: Any) -> Predictive:
-        """The distribution of a new observation of weight 1 at each point, noise included.
+    def predictive(self, X: Any, *, weights: Any = None) -> Predictive:
+        """The distribution of a new observation at each point, noise included.
 
         It has `.mean`, `.variance`, `.quantile(level)`, `.interval(level=0.95)` and `.log_prob(y)`.
-        For classes, `.mean` is the probability.
+        For classes, `.mean` is the probability. Under normal or Student's noise, `weights` are
+        those of the new observations, as for `ridge`. The default is 1.
 
         >>> model = jk.ridge(jk.gaussian(), [0.0], [0.0], 3.0)
         >>> [round(float(end[0]), 2) for end in model.predictive([100.0]).interval(0.95)]
@@ -194,7 +195,10 @@ class Model(Natural):
         )
         noise = _noise(self.penalty, self._units)
         noise = noise if self.penalty.ndim else noise.reshape(self._outputs)
-        return loss._predictive(self._answer(queries.predict, Z), spread, noise)
+        mean = self._answer(queries.predict, Z)
+        if weights is not None:
+            noise = loss._weighted_noise(noise, per_row(weights, "weights", len(mean)), mean)
+        return loss._predictive(mean, spread, noise)
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
@@ -276,7 +280,7 @@ class Model(Natural):
         if self._rows is not None:
             rows = self._rows.followed_by(new)
             posterior = posterior_of(self.solver._configured(whole := rows.problem(new)), whole)
-            posterior = posterior if rows.used is None else posterior.requiring(rows.fit())
+            posterior = posterior if rows.used is None else posterior.requiring(rows.has_room())
             raise_if_failed(self.solver, whole, posterior.report)
             return replace(self, _posterior=posterior, _rows=rows)
         posterior = updated(self._posterior, self.solver, new)
@@ -303,7 +307,7 @@ class Model(Natural):
             fields = self.kernel, None, None, self.penalty, None, vars(self)["mean"], self._dtype
             whole = roomy.problem(Problem(*fields, self._loss, self._trend))  # type: ignore[arg-type]
             posterior = posterior_of(self.solver._configured(whole), whole)
-            return replace(self, _posterior=posterior.requiring(roomy.fit()), _rows=roomy)
+            return replace(self, _posterior=posterior.requiring(roomy.has_room()), _rows=roomy)
         return replace(self, _posterior=reserved(self._posterior, self.solver, self.kernel, rows))
 
     def __repr__(self) -> str:

@@ -53,7 +53,7 @@ def answer(question: Callable[..., Array], model: "Model", Z: Points, *arguments
         ):
             size = standard_length(m, _COARSELY_PADDED)
     asked = model.solver._devices.place(Z if size == m else resized(Z, size))
-    bare = replace(bare, _posterior=model.solver._facing(bare._posterior, model.kernel, asked))
+    bare = replace(bare, _posterior=model.solver._for_queries(bare._posterior, model.kernel, asked))
     values = _ask(question, bare, asked, *arguments)
     if size > m:
         values = to_device(np.asarray(values)[(slice(m),) * (1 + (question is covariance))])

@@ -52,7 +52,7 @@ class Rows(eqx.Module):
     def problem(self, like: Problem) -> Problem:
         return replace(like, points=self.points, targets=self.targets, weights=self.weights)
 
-    def fit(self) -> Any:
+    def has_room(self) -> Any:
         """Whether the rows in use have stayed within the room."""
         return self.used <= len(self.targets)
 

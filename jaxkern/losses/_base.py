@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxkern._errors import InputError
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import Natural
-from jaxkern._runtime.tracing import array_module
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.losses._predictive import Predictive
 
 Table: TypeAlias = Float[Array, "n q"]
@@ -97,6 +97,18 @@ class Loss(Natural):
     def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         """The distribution of an observation, given the normal distribution of f."""
         raise NotImplementedError
+
+    def _weighted_noise(self, penalty: Array, weights: Any, mean: Array) -> Array:
+        """The penalty of each entry of `mean`, whose rows have these weights."""
+        if not self._has_scale:
+            raise InputError(
+                f"Under {self}, predictive describes one trial or one unit of exposure, and takes "
+                "no weights."
+            )
+        if is_concrete(weights) and not np.all(weights):
+            raise InputError("weights must be positive, since a weight of 0 means infinite noise.")
+        column = jnp.asarray(weights, mean.dtype).reshape(-1, *[1] * (mean.ndim - 1))
+        return jnp.broadcast_to(penalty, mean.shape) / column
 
     def _require_likelihood(self, wanted: str, advice: str) -> None:
         if not self._has_likelihood:

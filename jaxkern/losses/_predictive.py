@@ -23,13 +23,13 @@ _ENTRIES_PER_BLOCK = 2048  # Each may hold hundreds of quadrature nodes.
 class Predictive(Natural):
     """What `Model.predictive` returns: the distribution of a new observation at each point.
 
-    Noise is included, and the observation has weight 1. It is an immutable pytree.
+    Noise is included. It is an immutable pytree.
     """
 
     _loss: Any
     _location: Float[Array, "m ..."]  # The posterior mean of f, and its variance.
     _spread: Float[Array, "m ..."]
-    _noise: Float[Array, "..."]  # The penalty, for each output.
+    _noise: Float[Array, "..."]  # The penalty over the weight, for each output or each entry.
 
     @property
     def mean(self) -> Float[Array, "m ..."]:

@@ -66,7 +66,8 @@ class NormalPlusStudent(Predictive):
     def _moments(self) -> tuple[Array, Array]:
         df = self._loss.df
         inflation = jnp.where(df > 2, df / jnp.where(df > 2, df - 2, 1), jnp.inf)
-        return self._location, self._spread + inflation * self._noise[None]
+        noise = jnp.broadcast_to(self._noise, self._spread.shape)
+        return self._location, self._spread + inflation * noise
 
     def _quantile(self, level: Array) -> Array:
         tail = jnp.minimum(level, 1 - level)

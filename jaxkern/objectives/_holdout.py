@@ -17,6 +17,7 @@ from jaxkern._points.precision import cast, owned
 from jaxkern._points.sets import Points, count
 from jaxkern._regression.arguments import as_real, as_targets
 from jaxkern._regression.ridge import ridge
+from jaxkern.losses._base import Loss
 from jaxkern.losses._predictive import require_domain
 from jaxkern.solvers._protocol import Solver
 
@@ -93,5 +94,10 @@ def holdout(
     points = as_points(X_val, "X_val")
     targets = as_real(as_targets(y_val, "y_val", count(points), "X_val"))
     warn_of_reordered_index(X_val, y_val, "y_val")
+    if isinstance(loss, Loss):
+        raise InputError(
+            f"holdout takes a function loss(predictions, y_val). To score by {loss}, give that "
+            "loss to learn, and none to holdout."
+        )
     held = None if loss is None else hold_function(loss, "loss")
     return Holdout(owned(points), owned(targets), held, column_names(X_val))

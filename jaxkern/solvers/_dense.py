@@ -23,7 +23,7 @@ from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
-from jaxkern.solvers import _sketch
+from jaxkern.solvers import _newton_gram
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._factor import Factor
 from jaxkern.solvers._gram import Gram
@@ -123,8 +123,8 @@ class StoredGram(Gram):
         return dot(self.matrix, v)
 
     def for_single_solves(self) -> Gram:
-        is_large = len(self.matrix) >= _sketch.FEWEST_ROWS
-        return _sketch.SketchedGram.of(self, self.matrix) if is_large else self
+        is_large = len(self.matrix) >= _newton_gram.FEWEST_ROWS
+        return _newton_gram.SketchedGram.of(self, self.matrix) if is_large else self
 
     def factor(self, system: System) -> Factor:
         roots = system.root_weights()

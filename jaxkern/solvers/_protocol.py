@@ -67,7 +67,7 @@ class Solver(eqx.Module):
         """`posterior`, with what a trace made tracers of, but the host must read to answer."""
         return posterior
 
-    def _facing(self, posterior: Posterior, k: Kernel, Z: Points) -> Posterior:
+    def _for_queries(self, posterior: Posterior, k: Kernel, Z: Points) -> Posterior:
         """`posterior`, with whatever the host can find out about `Z` before it is asked."""
         return posterior
 

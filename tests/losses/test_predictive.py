@@ -130,3 +130,24 @@ def test_intervals_cover_data_from_the_model(name, rng):
         covered.append(np.mean((low <= y[60:]) & (y[60:] <= high)))
     print(f"the 90% intervals cover {np.mean(covered):.1%}")
     assert 0.885 < np.mean(covered) < 0.925
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+@pytest.mark.parametrize("loss, inflation", [(None, 1), (jk.losses.student_t(4), 2)])
+def test_the_noise_of_a_new_row_is_the_penalty_over_its_weight(loss, inflation, shape, rng):
+    x, weights = np.arange(3.0), np.array([1, 4, 0.5])
+    model = jk.ridge(jk.gaussian(), x, rng.normal(size=shape), 0.1, loss=loss)
+    noise = model.predictive(x, weights=weights).variance - model.variance(x)
+    np.testing.assert_allclose(noise.T, np.broadcast_to(inflation * 0.1 / weights, shape[::-1]))
+    with pytest.raises(jk.InputError, match="positive"):
+        model.predictive(x, weights=[1, 0, 1])
+
+
+def test_a_loss_or_a_prior_in_the_wrong_place_is_explained():
+    x, counts = [0.0, 1.0], [1, 2]
+    with pytest.raises(jk.InputError, match="one unit of exposure"):
+        jk.ridge(jk.gaussian(), x, counts, 1.0, loss=jk.losses.poisson()).predictive(x, weights=2)
+    with pytest.raises(jk.InputError, match="give that loss to learn"):
+        jk.objectives.holdout(x, counts, loss=jk.losses.poisson())
+    with pytest.raises(jk.InputError, match=r"jk\.positive"):
+        jk.learn(jk.gaussian(), x, counts, jk.priors.gamma(2, 1))

@@ -124,7 +124,7 @@ class Vecchia(Solver):
             rows = owned(cast(rows, problem.dtype))
         return _changed(posterior, lambda own: replace(own, **rows))
 
-    def _facing(self, posterior: Posterior, k: Kernel, Z: Points) -> Posterior:
+    def _for_queries(self, posterior: Posterior, k: Kernel, Z: Points) -> Posterior:
         return _changed(posterior, lambda own: own.facing(k, Z))
 
     def _factor(self, system: System) -> VecchiaFactor:
