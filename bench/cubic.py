@@ -6,7 +6,7 @@ the kernel solve does once compiled.
 
 import numpy as np
 
-from bench.harness import isolated, jax_in_float64, rmse, timed
+from bench.harness import RUNS, isolated, jax_in_float64, median_run, rmse, timed
 
 
 def truth_and_source(xp, x, y):
@@ -61,12 +61,12 @@ def finite_differences(side):
 
 
 def run(large, rate):
-    ours = isolated(jaxkern)
+    ours = median_run([isolated(jaxkern) for _ in range(RUNS)])
     print("\nThe cubic equation")
     print(f"jaxkern: {ours.seconds:.2f} s, RMS {ours.value:.1e}; {ours.note}", end="")
     print(f"; {ours.compile_seconds:.1f} s to compile")
     for side in 100 * 2 ** np.arange(6):
-        grid = isolated(finite_differences, side)
+        grid = median_run([isolated(finite_differences, side) for _ in range(RUNS)])
         print(f"{side} × {side} grid: {grid.seconds:.2f} s, RMS {grid.value:.1e}", flush=True)
         if grid.value <= ours.value or grid.seconds >= 10 * ours.seconds:
             break

@@ -96,9 +96,9 @@ def many_fits():
 def run(large, rate):
     for job in "learn", "fit":
         title = f"The first {job}, predict and variance, n = 200, beside tinygp's Gaussian"
-        compare(title, {"jaxkern": jaxkern, "tinygp": tinygp}, job, runs=5)
+        compare(title, {"jaxkern": jaxkern, "tinygp": tinygp}, job)
     compare("learn, predict and variance at each n from 20 to 60", {"jaxkern": every_size})
 
 
 def run_many(large, rate):
-    compare("fit at 1,000 sizes, and predict at 5,000", {"jaxkern": many_fits})
+    compare("fit at 1,000 sizes, and predict at 5,000", {"jaxkern": many_fits}, runs=1)

@@ -41,10 +41,12 @@ def run_small(large, rate):
     if has_data("fit"):
         for name in "airfoil", "concrete", "energy":
             for dtype in "float64", "float32":
-                compare(f"fit on {name}, folds 0 to 2, {dtype}", {"jaxkern": small}, name, dtype)
+                compare(
+                    f"fit on {name}, folds 0 to 2, {dtype}", {"jaxkern": small}, name, dtype, runs=1
+                )
 
 
 def run_large(large, rate):
     if has_data("fit"):
         for name, fold in LARGE:
-            compare(f"fit on {name}, fold {fold}", {"jaxkern": large_table}, name, fold)
+            compare(f"fit on {name}, fold {fold}", {"jaxkern": large_table}, name, fold, runs=1)

@@ -14,6 +14,7 @@ import numpy as np
 
 _DEFAULT_DATA = pathlib.Path(__file__).resolve().parents[2] / "shared" / "data"
 DATA = pathlib.Path(os.environ.get("JAXKERN_DATA", _DEFAULT_DATA))
+RUNS = int(os.environ.get("JAXKERN_RUNS", "5"))
 
 
 @dataclasses.dataclass
@@ -74,15 +75,20 @@ def _with_peak_memory(fn, *arguments):
     return dataclasses.replace(result, megabytes=peak / 1e6)
 
 
-def compare(title, contestants, *arguments, tolerance=None, operations=None, rate=None, runs=1):
+def median_run(results):
+    return sorted(results, key=lambda result: result.seconds)[len(results) // 2]
+
+
+def compare(title, contestants, *arguments, tolerance=None, operations=None, rate=None, runs=None):
     """Run the contestants, each named after its package, jaxkern first, and print a table.
 
-    With a `tolerance`, a peer whose value differs from jaxkern's stops the benchmark. With
-    several `runs` the contestants take turns, and the median run of each is shown.
+    With a `tolerance`, a peer whose value differs from jaxkern's stops the benchmark. The
+    contestants take turns for `RUNS` runs, and the median run of each is shown. A job that
+    measures only accuracy needs just one.
     """
     print(f"\n{title}\n{'':12}{'seconds':>9}{'compile':>9}{'peak MB':>9}{'of rate':>9}")
     seen = {name: [] for name in contestants if importlib.util.find_spec(name)}
-    for name in list(seen) * runs:
+    for name in list(seen) * (runs or RUNS):
         try:
             seen[name].append(isolated(contestants[name], *arguments))
         except (concurrent.futures.BrokenExecutor, MemoryError):
@@ -93,11 +99,12 @@ def compare(title, contestants, *arguments, tolerance=None, operations=None, rat
         if not seen.get(name):
             print(f"{name:12}{'did not finish' if name in seen else 'not installed'}")
             continue
-        result = results[name] = sorted(seen[name], key=lambda r: r.seconds)[len(seen[name]) // 2]
+        result = results[name] = median_run(seen[name])
+        times = [run.seconds for run in seen[name]]
         compiling = "" if result.compile_seconds is None else f"{result.compile_seconds:.2f}"
         share = f"{operations / result.seconds / rate:.0%}" if operations else ""
         row = f"{name:12}{result.seconds:9.3f}{compiling:>9}{result.megabytes:9.0f}{share:>9}"
-        print(row, result.note, flush=True)
+        print(row, f"({min(times):.3g} to {max(times):.3g} s)", result.note, flush=True)
         if tolerance is not None:
             ours = results["jaxkern"].value
             np.testing.assert_allclose(result.value, ours, 0, tolerance * np.abs(ours).max(), name)

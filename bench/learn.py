@@ -35,4 +35,4 @@ def sklearn():
 def run(large, rate):
     title = "learn on airfoil, from a cold process"
     if has_data(title):
-        compare(title, {"jaxkern": jaxkern, "sklearn": sklearn}, runs=3)
+        compare(title, {"jaxkern": jaxkern, "sklearn": sklearn})

@@ -15,7 +15,8 @@ from bench.harness import DATA, Result, compare, has_data, jax_in_float64, rmse,
 def satellite():
     table = np.loadtxt(DATA / "spatial/satellite.csv.gz", delimiter=",", skiprows=1)
     seen, hidden = table[table[:, 3] == 0], table[table[:, 3] == 1]
-    return seen[:, :2], seen[:, 2], hidden[:, :2], hidden[:, 2]
+    # As copies, since GPBoost misreads a view of some columns.
+    return [part.copy() for part in (seen[:, :2], seen[:, 2], hidden[:, :2], hidden[:, 2])]
 
 
 def scores(mean, variance, truth):

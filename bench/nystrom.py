@@ -53,6 +53,4 @@ def run(large, rate):
 
 def run_cold(large, rate):
     title = "Nystrom, 150,000 rows, 1,800 centres, compilation included"
-    compare(
-        title, {"jaxkern": jaxkern, "sklearn": sklearn}, 150_000, 1800, True, tolerance=0.01, runs=3
-    )
+    compare(title, {"jaxkern": jaxkern, "sklearn": sklearn}, 150_000, 1800, True, tolerance=0.01)

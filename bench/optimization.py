@@ -98,4 +98,4 @@ def gpytorch():
 
 def run(large, rate):
     title = "Bayesian optimisation on Branin, 30 rounds, in CPU seconds"
-    compare(title, {"jaxkern": jaxkern, "gpytorch": gpytorch}, runs=3)
+    compare(title, {"jaxkern": jaxkern, "gpytorch": gpytorch})

@@ -48,5 +48,4 @@ def run(large, rate):
         contestants,
         1_000_000,
         tolerance=1e-6,
-        runs=3,
     )
