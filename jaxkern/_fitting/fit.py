@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
 from jaxkern._fitting.kernel_choice import Layout, choose_kernel
-from jaxkern._fitting.outliers import discounted, with_weights
+from jaxkern._fitting.outliers import discounted, widening, with_weights
 from jaxkern._fitting.units import as_table
 from jaxkern._kernel.algebra import constant
 from jaxkern._parameters.stored import Split, natural, replace
@@ -122,17 +122,18 @@ def fit_problem(
         planned = None  # The default picks it.
     elif is_narrow and isinstance(planned, Nystrom) and _centres_miss_much(problem, planned):
         planned = Vecchia(key=key)
-    solver = choose(planned, problem)
+    solver, units = choose(planned, problem), choice.units
     if penalty is None:
         if choice.discounts_outliers and problem.rows <= _MOST_ROWS_SCREENED:
-            problem = with_weights(problem)
-            problem = discounted(problem, problem.weights, rounds=2, units=choice.units)
+            given = with_weights(problem)
+            problem = discounted(given, given.weights, rounds=2, units=units)
+            units = units * widening(problem, given.weights, units)
         model = _solve(problem, choice.penalty, solver)
     else:
         require_penalty(problem.loss, natural(penalty))
         model = solve(replace(problem, penalty=per_row(penalty, "penalty", problem.rows)), solver)
-    history, units = History.of(choice.history, problem.dtype), choice.units.astype(problem.dtype)
-    return replace(model, _history=history, _units=to_device(units))
+    history = History.of(choice.history, problem.dtype)
+    return replace(model, _history=history, _units=to_device(units.astype(problem.dtype)))
 
 
 def with_average_mean(problem: Problem) -> Problem:

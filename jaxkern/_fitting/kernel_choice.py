@@ -20,7 +20,6 @@ from jaxkern._fitting.search import (
     despite_outliers,
     from_best_start,
     with_both_terms,
-    with_noise_restored,
     with_seasons,
     with_wider_priors,
 )
@@ -185,7 +184,7 @@ def _under_squares(sample: Problem, starts: list[Any], data: _Scaled, layout: La
         return despite_outliers(sample, starts[0])
     fitted = from_best_start(sample, starts)
     if isinstance(starts[0], SmoothFamily):
-        return with_noise_restored(with_wider_priors(with_both_terms(fitted)))
+        return with_wider_priors(with_both_terms(fitted))
     if len(np.unique(sample.points[:, starts[0].column])) < _FEWEST_ROWS_SEASONAL:
         return fitted
     calendar = [days / data.inputs.deviation[0] for days in CALENDAR.values()]

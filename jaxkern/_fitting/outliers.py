@@ -1,4 +1,4 @@
-"""Smaller weights for the rows whose targets the other rows do not explain."""
+"""What the error of each row, when it is left out, says about outliers and error bars."""
 
 from typing import Any
 
@@ -11,7 +11,9 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern.solvers import Cholesky
 from jaxkern.solvers._problem import Problem
 
-_FARTHEST = 3.0  # In deviations of a row's prediction from the others.
+# In deviations of a row's prediction from the others.
+_FARTHEST = 3.0
+_MOST_COUNTED = 4.0  # So one gross outlier does not widen the intervals of all rows.
 
 
 def with_weights(problem: Problem) -> Problem:
@@ -25,18 +27,34 @@ def discounted(problem: Problem, given: Any, *, rounds: int = 1, units: Any = 1.
     `given` are the weights before any discount. An outlier makes its neighbours look like outliers
     too, and a second round clears them.
     """
-    given, penalty = np.asarray(given, float), float(problem.penalty)
-    noise = penalty / np.where(given > 0, given, 1)
+    given = np.asarray(given, float)
+    noise = float(problem.penalty) / np.where(given > 0, given, 1)
     for _ in range(rounds):
-        found = _left_out(Cholesky()._padded(problem))
-        x, precisions = (np.asarray(a, float)[: problem.rows] for a in found)
-        weights = np.where(given > 0, np.asarray(problem.weights), 1)
-        squares = np.mean((x / np.where(units, units, 1)) ** 2, axis=1) / precisions**2 / weights
-        variances = np.maximum(1 / precisions - penalty, 0) / weights
+        squares, variances = _errors(problem, units)
         # A solve that failed gives NaN, which `fmax` drops. The last solve deals with it.
         extra = np.fmax(squares / _FARTHEST**2 - variances - noise, 0)
         problem = replace(problem, weights=(given / (1 + extra / noise)).astype(problem.dtype))
     return problem
+
+
+def widening(problem: Problem, given: Any, units: Any) -> float:
+    """The factor on the deviations of a discounted problem that makes them match its errors.
+
+    The discount takes the outliers out of the noise, but new rows have outliers too.
+    """
+    is_present = (given := np.asarray(given, float)) > 0
+    squares, variances = (a[is_present] for a in _errors(problem, units))
+    ratios = squares / (variances + float(problem.penalty) / given[is_present])
+    return float(np.sqrt(np.fmax(np.mean(np.minimum(ratios, _MOST_COUNTED**2)), 1)))
+
+
+def _errors(problem: Problem, units: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The squared error of each row given the others, and the variance of f there."""
+    found = _left_out(Cholesky()._padded(problem))
+    x, precisions = (np.asarray(a, float)[: problem.rows] for a in found)
+    weights = np.where(np.asarray(problem.weights) > 0, np.asarray(problem.weights), 1)
+    squares = np.mean((x / np.where(units, units, 1)) ** 2, axis=1) / precisions**2 / weights
+    return squares, np.maximum(1 / precisions - float(problem.penalty), 0) / weights
 
 
 @compiled

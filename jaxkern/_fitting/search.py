@@ -27,7 +27,9 @@ FIRST_PENALTY = 0.1
 _TRIAL_STEPS, _TABLE_STEPS, _MOST_STEPS = 8, 33, 150
 _MOST_DISCOUNTS, _GROSS = 3, 6.0  # An outlier is gross if its weight falls by that factor.
 _LEAST_GAIN = 0.1  # In log posterior. Three steps that gain less end a search.
-_STAGES = (0.7, 0.7), (1.5, 1.0)  # Each is the two spreads of the log lengthscales.
+# The spread of the log lengthscales that both terms share, and that which tells them apart. If they
+# part early, the rough term grows short in the columns that do not matter, and acts as noise.
+_STAGES = (0.8, 0.3), (2.5, 0.15), (2.0, 1.0)
 _GAIN_BY_CHANCE = 0.5  # What a number that is wholly free gains on pure noise, on average.
 # Over the amplitude, by the size of a float. The solve on all rows needs more than the sample's
 # rounding in float64. In float32 the rough term allows less than a smooth kernel would.
@@ -83,23 +85,14 @@ def with_both_terms(best: Fitted) -> Fitted:
     return tried if tried.value < best.value else best
 
 
-def with_noise_restored(best: Fitted) -> Fitted:
-    """If a short rough term has taken the place of the noise, see whether a longer one is better."""
-    noise = best.family.rough_amplitude
-    if not (best.family.is_rough_term_short and noise > best.problem.penalty):
-        return best
-    longer = best.family.with_rough_term(10 * noise)
-    tried = best.improved(kernel=longer, penalty=best.problem.penalty + noise)
-    return tried if tried.value < best.value else best
-
-
 def with_wider_priors(best: Fitted) -> Fitted:
     """Free the lengthscales by stages. Freed at once, they drop columns that matter a little."""
-    for shared, apart in _STAGES:
-        wider = best.improved(kernel=best.family.with_spreads(shared, apart))
-        if best.value - wider.value <= _GAIN_BY_CHANCE * len(best.family.numbers):
+    for spreads in _STAGES:
+        wider = best.improved(kernel=best.family.with_spreads(*spreads))
+        if best.value - wider.value > _GAIN_BY_CHANCE * len(best.family.numbers):
+            best = wider
+        elif spreads == _STAGES[0]:  # The columns are alike, or the rows too few to tell.
             break
-        best = wider
     return best
 
 

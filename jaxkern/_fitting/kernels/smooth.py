@@ -27,8 +27,7 @@ _AMPLITUDE, _LEVEL = 2.0, 2.0
 _FIRST_SPREADS = 0.3, 0.3
 _FIRST_LENGTHS = np.array([1.0, 0.3])  # Started alike, one of the two terms tends to fall idle.
 _USUAL_AMPLITUDES = np.array([0.5, 0.5, 0.1])
-_SKEWED = 0.5
-_IDLE, _SHORT = 4.0, 20.0  # Ratios of the lengthscales of the two terms.
+_SKEWED, _IDLE = 0.5, 4.0
 _WIDTHS, _STRAIGHT = np.logspace(1, -4, 21), 10.0  # In deviations of the column.
 _QUANTILES = np.linspace(0, 1, 17)
 
@@ -74,16 +73,6 @@ class SmoothFamily(Family):
         """Whether its lengthscales have drifted so far past the Gaussian's that it is smooth."""
         smooth, rough = _LEVEL * np.asarray(self.levels)
         return bool(rough - smooth > math.log(_IDLE))
-
-    @property
-    def rough_amplitude(self) -> float:
-        return float(log_normal(_USUAL_AMPLITUDES, _AMPLITUDE, np.asarray(self.amplitudes))[1])
-
-    @property
-    def is_rough_term_short(self) -> bool:
-        """Whether its lengthscales are so far below the Gaussian's that it may act as noise."""
-        smooth, rough = _LEVEL * np.asarray(self.levels)
-        return bool(smooth - rough > math.log(_SHORT))
 
     def with_rough_term(self, amplitude: float) -> "SmoothFamily":
         """With that term started again, at the lengthscales of the Gaussian."""
