@@ -12,6 +12,10 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
 from jaxkern._fitting import fit, sample
+from jaxkern._fitting.kernels.family import standard
+from jaxkern._fitting.kernels.smooth import SmoothFamily
+from jaxkern._fitting.search import Fitted, with_both_terms
+from jaxkern._parameters.stored import replace
 from jaxkern._regression.arguments import as_problem
 from tests.truth import close, noisy_table
 
@@ -187,3 +191,14 @@ def test_an_extreme_column_is_not_lost(column, rng):
     else:
         X[0, 0] = float(column)
     assert rmse(jk.fit(X, y), new, expected) < 0.05
+
+
+def test_an_idle_rough_term_is_put_back_to_work():
+    points = np.random.default_rng(0).normal(size=(60, 2))
+    kinked = np.abs(points).sum(axis=1, keepdims=True) - 1.6
+    family = SmoothFamily.start(points, (0, 1), 1.0)
+    idle = replace(family, levels=standard([0.0, 3.0]), amplitudes=standard([0.0, -3.0, 0.0]))
+    before = Fitted(as_problem(idle, points, kinked, 0.01), []).improved(1)
+    after = with_both_terms(before)
+    assert before.family.is_rough_term_idle and not after.family.is_rough_term_idle
+    assert after.value < before.value
