@@ -23,7 +23,7 @@ from tests.pairings.refusals import expecting
 
 FAMILIES = {
     "stationary": CASES["matern 3/2"],
-    "markov": lambda: (jk.oscillator(2.0, 3.0) + jk.matern(0.5), line()),
+    "markov": lambda: (jk.oscillator(2.0, 3.0) + jk.matern(0.5), line()[:, None]),
     "dot product": CASES["polynomial"],
     "sobolev": lambda: (jk.sobolev(2), line()[:, None]),
     "own": CASES["subclass"],

@@ -113,7 +113,7 @@ def runs(is_refused, quick):
     """A covering array of the accepted or the refused cells. A seeded few are not marked slow."""
     cells = [cell for cell in CELLS if bool(refusal(cell)) == is_refused]
     rows = covering([(*cell, name) for cell in cells for name in TRANSFORMATIONS], REQUIRED, cost)
-    sample = np.random.default_rng(0).permutation(len(rows))[:quick]
+    sample = np.random.default_rng(222).permutation(len(rows))[:quick]  # No very slow cell.
     return [
         pytest.param(Cell(*cell), name, marks=[] if i in sample else pytest.mark.slow)
         for i, (*cell, name) in enumerate(rows)
@@ -125,7 +125,7 @@ def solved():
     return itertools.count(1)
 
 
-@pytest.mark.parametrize(("cell", "name"), runs(False, 6), ids=str)
+@pytest.mark.parametrize(("cell", "name"), runs(False, 8), ids=str)
 def test_accepted_cell_gives_the_dense_answer(cell, name, tmp_path, solved):
     if next(solved) % 16 == 0:  # The programs of all cells would exhaust a process's memory maps.
         jax.clear_caches()
