@@ -24,7 +24,7 @@ from jaxkern.solvers import Cholesky
 from jaxkern.solvers._problem import Problem
 
 FIRST_PENALTY = 0.1
-_TRIAL_STEPS, _TABLE_STEPS, _MOST_STEPS = 8, 33, 150
+_TRIAL_STEPS, _TABLE_STEPS, _MOST_STEPS = 8, 45, 150
 _MOST_DISCOUNTS, _GROSS = 3, 6.0  # An outlier is gross if its weight falls by that factor.
 _LEAST_GAIN = 0.1  # In log posterior. Three steps that gain less end a search.
 # The spread of the log lengthscales that both terms share, and that which tells them apart. If they

@@ -18,8 +18,8 @@ from jaxkern._parameters.parameter import fixed, positive
 from jaxkern._runtime.tracing import array_module
 
 # The standard deviations of the logarithms.
-_AMPLITUDE, _LEVEL, _SHIFT, _SLOPE = 2.0, 1.5, 0.75, 0.5
-_USUAL_AMPLITUDES = np.array([0.7, 0.2, 0.1, 0.3])  # Matérn 3/2, Matérn ½, linear, constant.
+_AMPLITUDE, _LEVEL, _SHIFT, _SLOPE = 2.0, 1.5, 1.0, 1.0
+_USUAL_AMPLITUDES = np.array([0.7, 0.2, 0.2, 0.3])  # Matérn 3/2, Matérn ½, linear, constant.
 _LEVELS = np.linspace(0, 1, 65)
 
 
