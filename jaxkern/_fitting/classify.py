@@ -22,6 +22,7 @@ from jaxkern._points.sets import count
 from jaxkern._regression.arguments import as_problem
 from jaxkern._regression.model import Model
 from jaxkern._runtime.progress import showing_progress
+from jaxkern._runtime.tracing import require_untraced
 from jaxkern.losses import logistic
 from jaxkern.losses._own import as_loss
 from jaxkern.objectives._holdout import Holdout
@@ -81,6 +82,8 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     >>> classifier.predict([0.5, 5.5]).tolist()
     ['low', 'high']
     """
+    advice = "Inside jit or grad, use ridge with a loss, and jk.objectives."
+    require_untraced((k, X, labels, options_of_learn), "classify", advice)
     given, options = X, dict(options_of_learn)
     X, layout = encoded(X, options.get("weights")) if k is None else (X, Layout())
     classes, members = sorted_classes(labels, count(as_points(X)))

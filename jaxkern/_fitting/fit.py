@@ -24,7 +24,7 @@ from jaxkern._regression.ridge import solve
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.progress import showing_progress
-from jaxkern._runtime.tracing import is_concrete
+from jaxkern._runtime.tracing import require_untraced
 from jaxkern.losses import squared
 from jaxkern.solvers import Cholesky, ConjugateGradient, Nystrom, Vecchia
 from jaxkern.solvers._choice import choose, is_dense_affordable, suits_state_space
@@ -69,8 +69,7 @@ def fit(
     >>> round(float(jk.fit(X, 50 * np.sin(X / 1000))(1571.0)))
     50
     """
-    if not is_concrete((X, y, weights)):
-        raise InputError("fit cannot be traced. Inside jit or grad, use ridge and jk.objectives.")
+    require_untraced((X, y, weights), "fit", "Inside jit or grad, use ridge and jk.objectives.")
     points, layout = encoded(X, weights)
     for name, given in [("y", y), ("weights", weights)] if points is not X else []:
         warn_of_reordered_index(X, given, name)

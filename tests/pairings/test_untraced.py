@@ -17,6 +17,7 @@ def unit(u, x):
 
 CALLS = {
     "fit": lambda s: jk.fit(X, s * X),
+    "classify": lambda s: jk.classify(s * K, X, X > 0),
     "pde.equation": lambda s: jk.pde.equation(unit, s * X),
     "pde.solve": lambda s: jk.pde.solve(s * K, [jk.pde.equation(unit, X)]),
     "control.solve": lambda s: jk.control.solve(s * K, X, **PLANT, control_cost=1.0),
