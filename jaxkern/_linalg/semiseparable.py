@@ -4,17 +4,13 @@ The matrix is B = S K S + diag(penalties), with Kᵢⱼ = hᵀ Aᵢ Aᵢ₋₁ �
 A is a contraction of a state whose prior covariance is the identity. Forwards, the Kalman filter
 factors B, and backwards the smoother of Bryson and Frazier solves with it (Bierman, 1977).
 
-The rows are cut into chunks, which all take each step at once, as the last axis of every array.
-A first pass sums up each chunk by itself. The summaries compose associatively (Särkkä and
+A first pass sums up each chunk of rows by itself. The summaries compose associatively (Särkkä and
 García-Fernández, 2021), and so give each chunk the state at its two ends.
 """
 
-import abc
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -27,34 +23,17 @@ from jaxkern._linalg.lanes import (
     product_by_transpose,
     transposed_product,
 )
+from jaxkern._linalg.markov import (
+    Process,
+    TimedRows,
+    in_chunks,
+    in_order,
+    lay_out,
+    scan_rows,
+    zero_states,
+)
 from jaxkern._runtime.arithmetic import log
-from jaxkern._runtime.blocks import Blocks, zero_carry
-from jaxkern._runtime.device import sized
-
-_STEPS = 64  # With fewer in a chunk, joining the summaries would cost more than making them.
-_CPU_NUMBERS = 2**12  # In one matrix for each chunk. A step then stays in the cache.
-
-
-class Process(eqx.Module):
-    """A stationary Markov process. Its leaves are floating arrays."""
-
-    @property
-    @abc.abstractmethod
-    def loadings(self) -> Float[Array, " J"]:
-        """h, which reads the function from the state."""
-
-    @abc.abstractmethod
-    def transitions(self, gaps: Float[Array, " c"]) -> Float[Array, "J J c"]:
-        """A, over each of these lengths of time, which are not negative."""
-
-
-class Rows(NamedTuple):
-    """The rows of a system in the order of time, or one of them from each chunk."""
-
-    gaps: Float[Array, "..."]  # The time since the row before.
-    roots: Float[Array, "..."]  # The diagonal of S.
-    penalties: Float[Array, "..."]
-    right_side: Float[Array, "..."]
+from jaxkern._runtime.blocks import Blocks
 
 
 class Past(NamedTuple):
@@ -87,101 +66,54 @@ class Explained(NamedTuple):
     is_sound: Bool[Array, ""]
 
 
-def smooth(process: Process, rows: Rows, *, is_serial: bool = False) -> Smoothed:
+def smooth(process: Process, rows: TimedRows, *, is_serial: bool = False) -> Smoothed:
     """Solve for `rows.right_side`, which has a column for each output.
 
     If it `is_serial` it takes one row at a time, which is slow, but as stable as a dense solve.
     """
 
     def run(chunks: Blocks) -> Smoothed:
-        def keep(_: Past, __: Rows, step: _Filtered, back: _Smoothed) -> Smoothed:
+        def keep(_: Past, __: TimedRows, step: _Filtered, back: _Smoothed) -> Smoothed:
             return Smoothed(back.solution[0], back.inverse_diagonal[0, 0], step.is_sound)
 
-        kept = _sweep(process, _laid_out(rows, chunks), keep)[1]
-        return jax.tree.map(lambda a: _in_order(a, chunks), kept)
+        kept = _sweep(process, lay_out(rows, chunks), keep)[1]
+        return jax.tree.map(lambda a: in_order(a, chunks), kept)
 
-    return run(Blocks.divided(len(rows.gaps), 1)) if is_serial else _in_chunks(run, process, rows)
+    return run(Blocks.divided(len(rows.gaps), 1)) if is_serial else in_chunks(run, process, rows)
 
 
-def filter_both_ways(process: Process, rows: Rows) -> Explained:
+def filter_both_ways(process: Process, rows: TimedRows) -> Explained:
     """The two filters of Fraser and Potter (1969). The last row must be absent.
 
     The smoother could give variances too. But beside a gap it takes them as the difference of two
     numbers of the size of 1/penalty, and so loses twice the digits that a dense solve does.
     """
 
-    def one_way(way: tuple[Array, Rows]) -> tuple[Array, Array]:
+    def one_way(way: tuple[Array, TimedRows]) -> tuple[Array, Array]:
         def run(chunks: Blocks) -> tuple[Array, Array]:
-            (_, unsound), pasts, _ = _filter(_Directed(process, way[0]), _laid_out(way[1], chunks))
-            return _in_order(pasts.explained, chunks), unsound
+            (_, unsound), pasts, _ = _filter(_Directed(process, way[0]), lay_out(way[1], chunks))
+            return in_order(pasts.explained, chunks), unsound
 
-        return _in_chunks(run, process, way[1])
+        return in_chunks(run, process, way[1])
 
     # Backwards the absent row comes last again, and each gap belongs to the row before it.
     gaps, *rest = (values[::-1] for values in rows)
-    backwards = Rows(gaps, *(jnp.roll(values, -1, axis=0) for values in rest))
+    backwards = TimedRows(gaps, *(jnp.roll(values, -1, axis=0) for values in rest))
     ways = jnp.arange(2, dtype=gaps.dtype), jax.tree.map(lambda *a: jnp.stack(a), rows, backwards)
     (earlier, later), unsound = jax.lax.map(one_way, ways)
     return Explained(earlier, later[::-1], jnp.all(unsound == 0))
 
 
-def likelihood_terms(process: Process, rows: Rows) -> tuple[Float[Array, " 2"], Bool[Array, ""]]:
+def likelihood_terms(
+    process: Process, rows: TimedRows
+) -> tuple[Float[Array, " 2"], Bool[Array, ""]]:
     """bᵀB⁻¹b and log det B, and whether B is positive definite to working precision."""
 
     def run(chunks: Blocks) -> tuple[Array, Array]:
-        terms, unsound = _terms(process, _laid_out(rows, chunks))
+        terms, unsound = _terms(process, lay_out(rows, chunks))
         return terms, unsound == 0
 
-    return _in_chunks(run, process, rows)
-
-
-def running_sums(
-    process: Process, gaps: Float[Array, " n"], v: Float[Array, "n q"], read: Callable[..., Any]
-) -> Any:
-    """`read(earlier, later, A)` for each row i, whose results lead with the axis of rows.
-
-    The sums are of h vⱼ over j < i, carried to row i − 1, and over j ≥ i, carried back to row i.
-    """
-    h = process.loadings[:, None, None]
-
-    def run(chunks: Blocks) -> Any:
-        def total(state: Any, row: Any) -> tuple[Any, None]:
-            (carried, earlier, later), A, own = state, process.transitions(row[0]), h * row[1][None]
-            carried = product(A, carried)
-            return (
-                carried,
-                product(A, earlier) + own,
-                later + transposed_product(carried, own),
-            ), None
-
-        def join(first: Any, second: Any) -> Any:
-            earlier = product(second[0], first[1]) + second[1]
-            later = first[2] + transposed_product(first[0], second[2])
-            return product(second[0], first[0]), earlier, later
-
-        def forwards(earlier: Array, row: Any) -> tuple[Array, Array]:
-            return product(process.transitions(row[0]), earlier) + h * row[1][None], earlier
-
-        def backwards(later: Array, row: Any) -> tuple[Array, Any]:
-            A, later = process.transitions(row[0]), later + h * row[1][None]
-            return transposed_product(A, later), read(row[2], later, A)
-
-        rows = _by_steps(gaps, chunks), _by_steps(v, chunks)
-        square, column = _zeros(process, rows[0][0], rows[1][0])
-        neutral = identity_like(square), column, column
-        before, after = before_and_after(join, _scan(total, neutral, rows)[0], neutral)
-        earlier = _scan(forwards, before[1], rows)[1]
-        found = _scan(backwards, after[2], (*rows, earlier), reverse=True)[1]
-        return jax.tree.map(lambda a: _in_order(a, chunks), found)
-
-    return _in_chunks(run, process, Rows(gaps, gaps, gaps, v))
-
-
-def multiply(process: Process, gaps: Float[Array, " n"], v: Float[Array, "n q"]) -> Array:
-    """K v."""
-    h = process.loadings[:, None, None]
-    read = lambda earlier, later, A: jnp.sum(h * (product(A, earlier) + later), axis=0)
-    return running_sums(process, gaps, v, read)
+    return in_chunks(run, process, rows)
 
 
 class _Directed(Process):
@@ -211,7 +143,7 @@ class _Filtered(NamedTuple):
     past: Past  # With this row.
 
     @classmethod
-    def of(cls, process: Process, past: Past, row: Rows) -> Self:
+    def of(cls, process: Process, past: Past, row: TimedRows) -> Self:
         A, u = (
             process.transitions(row.gaps),
             process.loadings[:, None, None] * row.roots[None, None],
@@ -292,43 +224,47 @@ def _given(past: Past, alone: Future) -> tuple[Array, Future]:
     return gain, Future(_symmetric(product(gain, alone.information)), pull)
 
 
-def _filter(process: Process, rows: Rows) -> tuple[tuple[Array, Array], Past, Future]:
+def _filter(process: Process, rows: TimedRows) -> tuple[tuple[Array, Array], Past, Future]:
     """The likelihood's terms with the count of unsound pivots, each past, and the last futures."""
 
-    def summarise(summary: _Summary, row: Rows) -> tuple[_Summary, None]:
+    def summarise(summary: _Summary, row: TimedRows) -> tuple[_Summary, None]:
         return summary.with_row(_Filtered.of(process, summary.past, row)), None
 
-    def advance(state: Any, row: Rows) -> tuple[Any, Past]:
+    def advance(state: Any, row: TimedRows) -> tuple[Any, Past]:
         past, (misfit, log_det, unsound) = state
         step = _Filtered.of(process, past, row)
         misfit += jnp.sum(step.innovation**2 / step.pivot, axis=(0, 1))
         totals = misfit, log_det + log(step.pivot[0, 0]), jnp.where(step.is_sound, unsound, 1)
         return (step.past, totals), past
 
-    square, column = _zeros(process, rows.gaps[0], rows.right_side[0], rows.roots, rows.penalties)
+    square, column = zero_states(
+        process, rows.gaps[0], rows.right_side[0], rows.roots, rows.penalties
+    )
     neutral = _Summary(Past(square, column), Future(square, column), identity_like(square))
     before = after = neutral
     if square.shape[-1] > 1:
-        before, after = before_and_after(_Summary.then, _scan(summarise, neutral, rows)[0], neutral)
-    (last, totals), pasts = _scan(advance, (before.past, (square[0, 0],) * 3), rows)
+        before, after = before_and_after(
+            _Summary.then, scan_rows(summarise, neutral, rows)[0], neutral
+        )
+    (last, totals), pasts = scan_rows(advance, (before.past, (square[0, 0],) * 3), rows)
     misfit, log_det, unsound = map(jnp.sum, totals)
     return (jnp.stack([misfit, log_det]), unsound), pasts, _given(last, after.future)[1]
 
 
-def _sweep(process: Process, rows: Rows, keep: Callable[..., Any]) -> tuple[Any, Any]:
+def _sweep(process: Process, rows: TimedRows, keep: Callable[..., Any]) -> tuple[Any, Any]:
     """Filter and smooth. It gives the likelihood's terms, and what `keep` makes of each step."""
 
-    def retreat(future: Future, step: tuple[Past, Rows]) -> tuple[Future, Any]:
+    def retreat(future: Future, step: tuple[Past, TimedRows]) -> tuple[Future, Any]:
         filtered = _Filtered.of(process, *step)  # It is quicker to repeat than to store.
         smoothed = _Smoothed.of(future, filtered)
         return smoothed.earlier, keep(*step, filtered, smoothed)
 
     terms, pasts, futures = _filter(process, rows)
-    return terms, _scan(retreat, futures, (pasts, rows), reverse=True)[1]
+    return terms, scan_rows(retreat, futures, (pasts, rows), reverse=True)[1]
 
 
 @jax.custom_jvp
-def _terms(process: Process, rows: Rows) -> tuple[Array, Array]:
+def _terms(process: Process, rows: TimedRows) -> tuple[Array, Array]:
     return _filter(process, rows)[0]
 
 
@@ -337,7 +273,7 @@ def _terms_jvp(primals: Any, tangents: Any) -> Any:
     """The smoother gives both gradients in closed form, so no loop is differentiated."""
     process, h = primals[0], primals[0].loadings[:, None, None]
 
-    def gradients(past: Past, row: Rows, step: _Filtered, back: _Smoothed) -> Any:
+    def gradients(past: Past, row: TimedRows, step: _Filtered, back: _Smoothed) -> Any:
         A, x, pull = step.transition, back.solution, back.future.pull
         earlier = past.mean - product(past.explained, back.earlier.pull)
         in_transitions = (
@@ -356,7 +292,7 @@ def _terms_jvp(primals: Any, tangents: Any) -> Any:
 
         def one(A: Array, u: Array, penalties: Array, right_side: Array) -> Any:
             own, gaps = pull_back((A, jnp.sum(u[:, 0] * row.roots[None], axis=1)))
-            return own, Rows(gaps, jnp.sum(u * h, axis=(0, 1)), penalties, right_side)
+            return own, TimedRows(gaps, jnp.sum(u * h, axis=(0, 1)), penalties, right_side)
 
         return list(map(one, in_transitions, in_loadings, in_penalties, (2 * x[0], 0 * x[0])))
 
@@ -364,45 +300,6 @@ def _terms_jvp(primals: Any, tangents: Any) -> Any:
     inner = lambda gradient, tangent: jnp.sum(gradient * jnp.broadcast_to(tangent, gradient.shape))
     changes = [sum(map(inner, jax.tree.leaves(one), jax.tree.leaves(tangents))) for one in found]
     return (terms, unsound), (jnp.stack(changes), jnp.zeros_like(unsound))
-
-
-def _in_chunks(run: Callable[[Blocks], Any], process: Process, rows: Rows) -> Any:
-    """An accelerator takes as many chunks as pay, and a CPU as many as stay in its cache."""
-    (n, outputs), size = rows.right_side.shape, len(process.loadings)
-    most = math.ceil(n / _STEPS)
-    cached = max(_STEPS, _CPU_NUMBERS // (size * max(size, outputs)))
-    return sized(lambda c: run(Blocks.divided(n, c)), cpu=min(most, cached), accelerator=most)
-
-
-def _by_steps(values: Float[Array, "n ..."], chunks: Blocks) -> Float[Array, "steps ... chunks"]:
-    return jnp.moveaxis(chunks.split(values), 0, -1)
-
-
-def _in_order(values: Float[Array, "steps ... chunks"], chunks: Blocks) -> Float[Array, "n ..."]:
-    return chunks.join(jnp.moveaxis(values, -1, 0))
-
-
-def _laid_out(rows: Rows, chunks: Blocks) -> Rows:
-    """A row of padding is absent, and has a 1 on the diagonal."""
-    laid_out = Rows(*(_by_steps(values, chunks) for values in rows))
-    is_row = _by_steps(jnp.ones(chunks.total, bool), chunks)
-    return laid_out._replace(penalties=jnp.where(is_row, laid_out.penalties, 1))
-
-
-def _zeros(process: Process, gaps: Array, right_side: Array, *others: Array) -> tuple[Array, Array]:
-    """A square matrix and a right side for each chunk, from which a scan can start."""
-
-    def shapes(process: Process, gaps: Array, right_side: Array, *others: Array) -> Any:
-        column = process.loadings[:, None, None] * right_side[None] * sum(map(jnp.sum, others), 1)
-        column = product(process.transitions(gaps), column)
-        return product_by_transpose(column, column), column
-
-    return zero_carry(shapes, process, gaps, right_side, *others)
-
-
-def _scan(step: Callable[..., Any], start: Any, rows: Any, reverse: bool = False) -> Any:
-    """A gradient keeps only the state of each step."""
-    return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), start, rows, reverse=reverse)
 
 
 def _symmetric(a: Float[Array, "J J c"]) -> Float[Array, "J J c"]:

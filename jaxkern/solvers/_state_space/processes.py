@@ -24,7 +24,7 @@ from jaxkern._kernel.algebra import Constant, Power, Product, Scaled, Sum
 from jaxkern._kernel.base import Kernel
 from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped
-from jaxkern._linalg.semiseparable import Process
+from jaxkern._linalg.markov import Process
 from jaxkern._measurements.sets import Measurements
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.sets import Points, is_point_set, parts

@@ -12,9 +12,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.factorization import InverseForm, relative_residual
+from jaxkern._linalg.markov import TimedRows
 from jaxkern._linalg.semiseparable import (
     Explained,
-    Rows,
     filter_both_ways,
     likelihood_terms,
     smooth,
@@ -147,7 +147,7 @@ class StateSpaceFactor(Factor):
         roots = self.system.root_weights()[:, None]
         return roots * self.timeline.multiply(roots * v) + self.system.penalties()[:, None] * v
 
-    def rows(self) -> Rows:
+    def rows(self) -> TimedRows:
         """For what depends on the matrix alone."""
         return self.timeline.rows(self.system, self.system.targets[:, :1])
 

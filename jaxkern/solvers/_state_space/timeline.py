@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxkern._linalg import semiseparable
 from jaxkern._linalg.lanes import (
     identity_like,
     inverse,
@@ -15,7 +14,9 @@ from jaxkern._linalg.lanes import (
     product_by_transpose,
     transposed_product,
 )
-from jaxkern._linalg.semiseparable import Explained, Process, Rows
+from jaxkern._linalg.markov import Process, TimedRows
+from jaxkern._linalg.semiseparable import Explained
+from jaxkern._linalg.semiseparable_product import multiply, running_sums
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.device import cpu_shortcut
 from jaxkern.solvers._problem import System
@@ -57,18 +58,18 @@ class Timeline(eqx.Module):
     def unsorted(self, values: Float[Array, "n+1 ..."]) -> Float[Array, "n ..."]:
         return jnp.zeros_like(values[:-1]).at[self.order].set(values[:-1], unique_indices=True)
 
-    def rows(self, system: System, b: Float[Array, "n q"]) -> Rows:
+    def rows(self, system: System, b: Float[Array, "n q"]) -> TimedRows:
         roots, penalties = self.sorted(system.root_weights()), self.sorted(system.penalties(), 1.0)
-        return Rows(self.gaps, roots, penalties, self.sorted(b))
+        return TimedRows(self.gaps, roots, penalties, self.sorted(b))
 
     def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
         """K v."""
-        return self.unsorted(semiseparable.multiply(self.process, self.gaps, self.sorted(v)))
+        return self.unsorted(multiply(self.process, self.gaps, self.sorted(v)))
 
     def expansion(self, v: Float[Array, "n q"], at: Float[Array, " m"]) -> Float[Array, "m q"]:
         """Σᵢ vᵢ k(tᵢ, ·) at new times."""
         keep = lambda earlier, later, _: (earlier, later)
-        sums = semiseparable.running_sums(self.process, self.gaps, self.sorted(v), keep)
+        sums = running_sums(self.process, self.gaps, self.sorted(v), keep)
         h = self.process.loadings[:, None, None]
 
         def values(rows: Array) -> Array:
