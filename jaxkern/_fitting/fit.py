@@ -82,6 +82,11 @@ def encoded(X: Any, weights: Any) -> tuple[Any, Layout]:
     """`X` as numbers, and what is known of their columns."""
     if isinstance(X, np.ndarray) and X.ndim == 2 and holds_text(X):
         raise InputError("X is an array with text. For categories, pass a data frame instead.")
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f" and np.isnan(X).any():
+        raise InputError(
+            f"X has a NaN in row {np.isnan(X).any(axis=1).argmax()}. Drop or fill in such rows, or "
+            "pass a data frame, whose cells may be missing."
+        )
     is_present = None
     if np.ndim(weights) and (columns := columns_of(X)):
         is_present = per_row(weights, "weights", len(next(iter(columns.values())))) > 0

@@ -195,6 +195,7 @@ def test_errors_name_their_cause(model):
         (lambda: model.predict(NEW[[*NEW, "size"]]), "several columns named 'size'"),
         (lambda: jk.fit(X[["region", "noise"]].set_axis(["a", "a"], axis=1), Y), "named 'a'"),
         (lambda: jk.fit(X.to_numpy(), Y), "pass a data frame"),
+        (lambda: jk.fit(np.array([[1.0], [np.nan]]), [1, 2]), "NaN in row 1.*pass a data frame"),
         (lambda: jk.fit(X, "size"), r"frame\['size'\]"),
         (lambda: jk.fit(X[:0], Y[:0]), "0 rows"),
         (lambda: jk.fit(X[["id"]], Y), "nothing to learn from"),
