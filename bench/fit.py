@@ -42,11 +42,21 @@ def run_small(large, rate):
         for name in "airfoil", "concrete", "energy":
             for dtype in "float64", "float32":
                 compare(
-                    f"fit on {name}, folds 0 to 2, {dtype}", {"jaxkern": small}, name, dtype, runs=1
+                    f"fit on {name}, folds 0 to 2, {dtype}",
+                    {"jaxkern": small},
+                    name,
+                    dtype,
+                    once=["jaxkern"],
                 )
 
 
 def run_large(large, rate):
     if has_data("fit"):
         for name, fold in LARGE:
-            compare(f"fit on {name}, fold {fold}", {"jaxkern": large_table}, name, fold, runs=1)
+            compare(
+                f"fit on {name}, fold {fold}",
+                {"jaxkern": large_table},
+                name,
+                fold,
+                once=["jaxkern"],
+            )

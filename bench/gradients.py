@@ -8,7 +8,7 @@ import tempfile
 
 import numpy as np
 
-from bench.harness import DATA, compare, has_data, isolated, jax_in_float64, timed, torch_device
+from bench.harness import DATA, compare, has_data, jax_in_float64, timed, torch_device
 
 LENGTHSCALE = 2.0
 EVERY = 97  # Only these rows come back to be compared, so that no copy of the matrix is timed.
@@ -54,6 +54,4 @@ def force_field():
 def run_force_field(large, rate):
     title = "The force field example on ethanol, with its imports, compilation and picture"
     if has_data(title):
-        print(f"\n{title}", flush=True)
-        result = isolated(force_field)
-        print(f"{result.seconds:.1f} s, {result.megabytes:.0f} MB")
+        compare(title, {"jaxkern": force_field})

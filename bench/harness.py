@@ -79,16 +79,16 @@ def median_run(results):
     return sorted(results, key=lambda result: result.seconds)[len(results) // 2]
 
 
-def compare(title, contestants, *arguments, tolerance=None, operations=None, rate=None, runs=None):
+def compare(title, contestants, *arguments, tolerance=None, operations=None, rate=None, once=()):
     """Run the contestants, each named after its package, jaxkern first, and print a table.
 
     With a `tolerance`, a peer whose value differs from jaxkern's stops the benchmark. The
-    contestants take turns for `RUNS` runs, and the median run of each is shown. A job that
-    measures only accuracy needs just one.
+    contestants take turns for `RUNS` runs, and the median run of each is shown. Those named in
+    `once` run only once, since their time is not what is measured.
     """
     print(f"\n{title}\n{'':12}{'seconds':>9}{'compile':>9}{'peak MB':>9}{'of rate':>9}")
     seen = {name: [] for name in contestants if importlib.util.find_spec(name)}
-    for name in list(seen) * (runs or RUNS):
+    for name in [*seen, *[name for name in seen if name not in once] * (RUNS - 1)]:
         try:
             seen[name].append(isolated(contestants[name], *arguments))
         except (concurrent.futures.BrokenExecutor, MemoryError):

@@ -104,6 +104,5 @@ def run(large, rate):
     if has_data("ConjugateGradient"):
         for name in "kin40k", "protein":
             contestants = {"jaxkern": jaxkern, "gpytorch": gpytorch}
-            compare(
-                f"ConjugateGradient on {name}", contestants, name, *isolated(learned, name).value
-            )
+            title, values = f"ConjugateGradient on {name}", isolated(learned, name).value
+            compare(title, contestants, name, *values, once=["gpytorch"])
