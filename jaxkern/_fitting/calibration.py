@@ -64,7 +64,9 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
     present = problem.present_rows()
     # One Newton step cannot follow a row round a sharp corner.
     if has_leave_one_out(model.solver) and (problem.loss is None or problem.loss._has_likelihood):
-        scores = np.asarray(_leave_one_out_scores(model.solver, problem))[present]
+        is_reusable = problem.loss is not None and problem.trend is None
+        known = model._posterior.expansion(model.kernel) if is_reusable else None
+        scores = np.asarray(_leave_one_out_scores(model.solver, problem, known))[present]
         if np.isfinite(scores).all():
             return present, jnp.asarray(scores)
     order = host_generator(key).permutation(present)
@@ -75,9 +77,9 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
 
 
 @compiled
-def _leave_one_out_scores(solver: Solver, problem: Problem) -> Array:
+def _leave_one_out_scores(solver: Solver, problem: Problem, known: Array | None) -> Array:
     if problem.loss is not None:
-        f, report = laplace.left_out(mode := Mode.of(solver, problem))
+        f, report = laplace.left_out(mode := Mode.of(solver, problem, known=known))
         return poisoned(f + mode.observations.mean, report.ok)
     system = problem.system()
     left_out = LeaveOneOut.of(solver, system, cast(problem.trend, problem.dtype))

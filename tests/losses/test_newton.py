@@ -69,6 +69,15 @@ def test_outputs_are_fitted_apart(rng):
         np.testing.assert_allclose(draws.var(axis=0), model.variance(NEW), rtol=0.15)
 
 
+def test_a_prediction_evaluates_the_kernel_once_for_all_classes():
+    def exponentials(classes):
+        y = np.eye(classes)[np.arange(30) % classes]
+        model = jk.ridge(K, X, y, 1.0, loss=jk.losses.logistic())
+        return jax.jit(jk.Model.predict).lower(model, NEW).as_text().count("exponential")
+
+    assert exponentials(5) == exponentials(2) > 0
+
+
 def test_ionosphere(data):
     table = pd.read_csv(data / "losses/ionosphere.csv")
     X, y = table.iloc[:, :-1].to_numpy(float), (table.label == "g").to_numpy()

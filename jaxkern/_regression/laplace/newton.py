@@ -45,14 +45,22 @@ class Mode(NamedTuple):
     steps: Array
 
     @classmethod
-    def of(cls, solver: Solver, problem: Problem, *, is_refined: bool = False) -> "Mode":
-        """It `is_refined` if the caller takes one more step, with all the rows."""
+    def of(
+        cls, solver: Solver, problem: Problem, *, is_refined: bool = False, known: Any = None
+    ) -> "Mode":
+        """It `is_refined` if the caller takes one more step, with all the rows.
+
+        The coefficients of a problem with no trend may be `known`, and then no step is taken.
+        """
         system, trend = problem.system(), cast(problem.trend, problem.dtype)
         seen = Observations.of(problem, system, solver)
         guess = jnp.where(seen.present, system.targets, 0)
         usual = stop_gradient(seen.step_weights(guess).mean(axis=1))
         gram = solver._gram(replace(system, weights=usual, penalty=jnp.ones((), system.dtype)))
         basis = guess[:, :0] if trend is None else trend.values(system.points)
+        if known is not None:
+            expansion = Expansion(known, gram.multiply(known), dot(basis.T, guess))
+            return cls(seen, gram, trend, basis, expansion, jnp.bool(True), jnp.int32(0))
         tolerance = _ROUGH_TOLERANCE if is_refined and gram.is_rough else None
         found = _minimise(*stop_gradient((seen, gram, basis, guess)), tolerance=tolerance)
         expansion = _with_derivative(seen, gram, basis, found.expansion)

@@ -142,7 +142,10 @@ class Laplace(Posterior):
         return failed._with(lambda part: part.requiring(condition))
 
     def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
-        values = jnp.hstack([part.mean(self._own(k), Z) for part in self.parts])
+        parts = self.parts
+        if type(parts[0]).mean is Posterior.mean:  # Then one pass over the kernel serves them all.
+            parts = (replace(parts[0], coefficients=jnp.hstack([p.coefficients for p in parts])),)
+        values = jnp.hstack([part.mean(self._own(k), Z) for part in parts])
         if self.coupling is None or self.coupling.trend is None:
             return values
         return values + dot(self.coupling.trend.values(Z), self.coupling.trend_weights)
