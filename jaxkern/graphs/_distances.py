@@ -98,6 +98,8 @@ def _small_triples(
 def _triples(matrix: scipy.sparse.csr_array, classes: np.ndarray) -> tuple[np.ndarray, ...] | None:
     """The distinct (class, class, distance) and their counts; `None` if there are too many."""
     n = len(classes)
+    # SciPy 1.14 searches only with 32-bit indices.
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
     step, by_class = max(1, _DISTANCES_AT_ONCE // n), np.argsort(classes)
     codes, counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
     for first in range(0, n, step):
