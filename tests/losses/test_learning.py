@@ -86,7 +86,12 @@ def test_classify(name, rng):
     found = jk.classify(K, x[:200], labels[:200], loss=getattr(jk.losses, name)())
     chance = lambda p: -np.log(p[np.arange(2000), labels[200:]]).mean()
     best = special.softmax(np.outer(np.sin(x[200:]), [2, 0, -2]), axis=1)
-    assert chance(found.probabilities(x[200:])) < chance(best) + 0.06
+    accuracy = lambda predicted: np.mean(predicted == labels[200:])
+    assert accuracy(found.predict(x[200:])) > accuracy(best.argmax(axis=1)) - 0.03
+    # The hinge estimates only whether a probability is over ½ (Lin 2002), so it loses the rest.
+    guess = np.tile(np.bincount(labels) / len(labels), (2000, 1))
+    bound = (chance(best) + chance(guess)) / 2 if name == "hinge" else chance(best) + 0.06
+    assert chance(found.probabilities(x[200:])) < bound
 
 
 def test_update_and_reserve_solve_anew(rng):
