@@ -64,7 +64,8 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
     present = problem.present_rows()
     # One Newton step cannot follow a row round a sharp corner.
     if has_leave_one_out(model.solver) and (problem.loss is None or problem.loss._has_likelihood):
-        is_reusable = problem.loss is not None and problem.trend is None
+        # The coefficients of an exact solve give the mode without another search.
+        is_reusable = problem.loss is not None and problem.trend is None and model.report.exact
         known = model._posterior.expansion(model.kernel) if is_reusable else None
         scores = np.asarray(_leave_one_out_scores(model.solver, problem, known))[present]
         if np.isfinite(scores).all():

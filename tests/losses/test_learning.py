@@ -94,6 +94,18 @@ def test_classify(name, rng):
     assert chance(found.probabilities(x[200:])) < bound
 
 
+@pytest.mark.parametrize("solver", [jk.solvers.Vecchia(20), slow(jk.solvers.StateSpace())], ids=str)
+def test_classify_is_calibrated_alike_under_each_solver(solver, rng):
+    """With every neighbour Vecchia is exact, and it finds anew the mode that others reuse."""
+    x = rng.uniform(0, 6, 20)
+    labels, k = np.sin(x) + rng.normal(size=20) > 0, jk.fixed(2.0 * jk.matern(0.5))
+    found, dense = (
+        jk.classify(k, x, labels, loss=jk.losses.logistic(), solver=s).probabilities(NEW)
+        for s in (solver, None)
+    )
+    np.testing.assert_allclose(found, dense, atol=1e-4)
+
+
 def test_update_and_reserve_solve_anew(rng):
     y, options = targets("logistic", rng, np.sin(X), 1), {"loss": jk.losses.logistic(), "trend": 0}
     whole, first = (jk.ridge(K, X[:n], y[:n], 2.0, **options) for n in (60, 57))
