@@ -7,6 +7,15 @@ import jaxkern as jk
 from jaxkern.sklearn import KernelClassifier, KernelFeatures, KernelRegressor
 
 slow = lambda estimator: pytest.param(estimator, marks=pytest.mark.slow)
+# Some checks fit random targets, and some fit exact copies of a few rows. `learn` is right to warn.
+warns = lambda estimator: pytest.param(
+    estimator,
+    marks=[
+        pytest.mark.slow,
+        pytest.mark.filterwarnings("ignore:The learned model explains y no better than pure noise"),
+        pytest.mark.filterwarnings("ignore:The penalty fell to the level of rounding, and X has"),
+    ],
+)
 
 
 @pytest.mark.parametrize(
@@ -16,8 +25,8 @@ slow = lambda estimator: pytest.param(estimator, marks=pytest.mark.slow)
         KernelClassifier(penalty=0.1),
         KernelFeatures(),
         slow(KernelClassifier()),  # Newton's method compiles for each shape of the checks.
-        slow(KernelRegressor(1.0 * jk.matern(2.5))),
-        slow(KernelRegressor(learn=False)),
+        warns(KernelRegressor(1.0 * jk.matern(2.5))),
+        warns(KernelRegressor(learn=False)),
         slow(KernelClassifier(jk.gaussian(), penalty=0.1, learn=False)),
         slow(KernelFeatures(jk.laplace(), method="fourier")),
     ],
