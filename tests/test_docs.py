@@ -26,6 +26,18 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if PYTHON_BLOCK.search(page.read_text("utf-8"))
 ]
+NNX = "from flax import nnx"
+
+
+def nnx_imports():
+    """NNX uses private parts of JAX, so it breaks for a while after some of JAX's releases."""
+    try:
+        importlib.import_module("flax.nnx")
+    except ImportError as error:
+        if error.name.startswith("jax."):
+            return False
+        raise
+    return True
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -41,4 +53,7 @@ def test_page(page, tmp_path, monkeypatch):
     """The blocks of a page run in order, as one script."""
     monkeypatch.chdir(tmp_path)
     blocks = PYTHON_BLOCK.findall((ROOT / page).read_text("utf-8"))
-    exec(compile("\n".join(blocks), page, "exec"), {"__name__": "__main__"})
+    runnable = [block for block in blocks if NNX not in block or nnx_imports()]
+    exec(compile("\n".join(runnable), page, "exec"), {"__name__": "__main__"})
+    if runnable != blocks:
+        pytest.skip("this Flax cannot import NNX under this JAX; the page's other blocks ran")

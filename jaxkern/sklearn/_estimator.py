@@ -93,12 +93,15 @@ class KernelEstimator(BaseEstimator):
         if _is_between_nodes(self.kernel) and np.ndim(X) == 1:
             X = np.reshape(np.asarray(X), (-1, 1))
         try:
-            return validate_data(self, X, reset=reset, allow_nd=True, dtype="numeric")
+            table = validate_data(self, X, reset=reset, allow_nd=True, dtype="numeric")
         except (ValueError, TypeError) as error:
             is_text = isinstance(error, ValueError) and np.asarray(X).dtype.kind in "OSU"
             if is_text or is_frame(X):
                 as_points(X)  # It names the column and the row, or points to `encode`.
             raise
+        if table.dtype.kind == "O":  # scikit-learn 1.6 lets pandas 3's text through.
+            as_points(X)
+        return table
 
 
 def gaussian_for(X: Points) -> Kernel:
