@@ -125,7 +125,9 @@ def _likely_ratio(k: Kernel, problem: Problem, solver: Solver | None) -> tuple[A
     """The most likely ratio of the noise to the amplitude of `k`, and each output's amplitude."""
     mean, targets = np.asarray(problem.mean.value), np.asarray(problem.targets)
     squares = np.average((targets - mean) ** 2, axis=0, weights=problem.weights)
-    shares = squares / squares.mean() if squares.any() else np.ones_like(squares)
+    if not squares.any():  # The most likely amplitude is 0, and every ratio gives the same fit.
+        return 1.0, squares
+    shares = squares / squares.mean()
     alike = mean + (targets - mean) / np.sqrt(np.where(shares > 0, shares, 1))
     trial = _learned(
         1.0 * fixed(k), replace(problem, targets=alike.astype(problem.dtype)), None, solver

@@ -106,6 +106,16 @@ def test_kernel_parameters_by_name():
         KernelRegressor().set_params(kernel__lengthscale=1)
 
 
+@pytest.mark.parametrize(
+    ("k", "rows", "level"), [(None, 1, 0.1), (None, 40, 2.0), (jk.gaussian(), 40, 0.0)]
+)
+def test_a_target_equal_to_the_mean_needs_no_penalty(k, rows, level):
+    fitted = KernelRegressor(k, learn=False).fit(X[:rows], np.full(rows, level))
+    mean, deviation = fitted.predict(NEW, return_std=True)
+    np.testing.assert_allclose(mean, level, atol=1e-12)
+    np.testing.assert_allclose(deviation, 0, atol=1e-12)
+
+
 def test_search_scores_as_kernel_ridge_does():
     frame, scales = pd.DataFrame(X, columns=["a", "b"]), np.array([0.1, 1.0, 10.0])
     ours = GridSearchCV(plain(), {"kernel__lengthscale": scales}, cv=2)
