@@ -105,4 +105,4 @@ def run(large, rate):
         for name in "kin40k", "protein":
             contestants = {"jaxkern": jaxkern, "gpytorch": gpytorch}
             title, values = f"ConjugateGradient on {name}", isolated(learned, name).value
-            compare(title, contestants, name, *values, once=["gpytorch"])
+            compare(title, contestants, name, *values)
