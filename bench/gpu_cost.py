@@ -20,16 +20,22 @@ import jaxkern as jk
 from bench.gpu_counter import cost
 from jaxkern._fitting.kernels.smooth import SmoothFamily
 from jaxkern._fitting.kernels.table import TableFamily
+from jaxkern._runtime.effort import GPU_OPTIONS
 
+CENTRES = 4000
 UNITS = {
     "launches": lambda counts, n: counts.launches,
     "waits": lambda counts, n: counts.waits,
     "kB/n": lambda counts, n: counts.bytes / n / 1e3,
     "bytes/n²": lambda counts, n: counts.bytes / n**2,
     "flops/n³": lambda counts, n: counts.flops / n**3,
+    "flops/nm²": lambda counts, n: counts.flops / n / CENTRES**2,
     "sorted/n²": lambda counts, n: counts.sorted / n**2,
     "temp/n²": lambda counts, n: counts.temporary_bytes / 4 / n**2,  # in numbers
     "temp GB": lambda counts, n: counts.temporary_bytes / 1e9,
+    "shapes": lambda counts, n: counts.shapes,
+    "Triton": lambda counts, n: counts.triton_products,
+    "compile s": lambda counts, n: counts.compile_seconds,
 }
 
 
@@ -41,12 +47,14 @@ def cauchy(x, y, width):
     return 1 / (1 + jnp.sum(((x - y) / width) ** 2))
 
 
-def likelihood_step(k, X, *targets, **options):
+def likelihood_step(k, X, *targets, solver=None, compiler=GPU_OPTIONS, **options):
+    solver = solver or jk.solvers.Cholesky()
+
     def loss(k, penalty, X, y):
-        solver = jk.solvers.Cholesky()
         return jk.objectives.negative_log_likelihood(k, X, y, penalty, solver=solver, **options)
 
-    return cost(jax.value_and_grad(loss, (0, 1), allow_int=True), k, array(), X, array(*targets))
+    step = jax.value_and_grad(loss, (0, 1), allow_int=True)
+    return cost(step, k, array(), X, array(*targets), options=compiler)
 
 
 def tinygp_kernel(lengthscales):
@@ -70,9 +78,10 @@ def tinygp_product(n, d, sides):
 
 
 def step():
-    n, limits = 20_000, {"flops/n³": 1.2, "waits": 2, "temp/n²": 4}
-    k = 1.0 * jk.gaussian(np.ones(8))
-    yield "likelihood and gradient, d = 8", n, lambda: likelihood_step(k, array(n, 8), n), limits
+    n, limits = 20_000, {"flops/n³": 1.25, "waits": 2, "temp/n²": 4, "shapes": 8}
+    counted = functools.partial(likelihood_step, 1.0 * jk.gaussian(np.ones(8)), array(n, 8), n)
+    yield "likelihood and gradient, d = 8", n, counted, limits | {"Triton": 0}
+    yield "  under a user's own jit", n, lambda: counted(compiler={}), limits
     yield "  in tinygp", n, lambda: tinygp_step(n, 8), {}
 
 
@@ -120,6 +129,15 @@ def products():
             yield "  Gaussian in tinygp", n, functools.partial(tinygp_product, n, d, sides), {}
 
 
+def wide():
+    """A Matérn ½ always subtracts the points. A Gaussian has both routes, and counts the worse."""
+    n, product = 10**6, lambda k, X, v: jk.matvec(k, X, X, v)
+    for d in 128, 784:
+        for name, k in ("Matérn ½", jk.matern(0.5, np.ones(d))), ("Gaussian", jk.gaussian()):
+            counted = functools.partial(cost, product, k, array(n, d), array(n))
+            yield f"matvec, d = {d}: {name}", n, counted, {"bytes/n²": 40}
+
+
 def solve(solver, n, **options):
     coefficients = lambda k, X, y: jk.ridge(k, X, y, 0.1, solver=solver, **options).coefficients
     return cost(coefficients, jk.gaussian(np.ones(8)), array(n, 8), array(n))
@@ -131,6 +149,9 @@ def solvers():
     yield "conjugate gradients: set-up, one step", 200_000, iterative, limits
     low_rank = lambda: solve(jk.solvers.Nystrom(10_000), 10**6)
     yield "Nyström, 10,000 centres", 10**6, low_rank, {"launches": 30_000, "waits": 2}
+    n, k = 10**6, 1.0 * jk.gaussian(np.ones(8))
+    counted = lambda: likelihood_step(k, array(n, 8), n, solver=jk.solvers.Nystrom(CENTRES))
+    yield f"Nyström's gradient, m = {CENTRES:,}", n, counted, {"flops/nm²": 5}
 
 
 def linear():
@@ -212,10 +233,15 @@ def losses():
     for name, options, limits in [
         ("logistic", {"loss": logistic}, {"flops/n³": 2, "temp/n²": 6, "waits": 10}),
         ("Student's t", {"loss": jk.losses.student_t()}, {"temp/n²": 6, "waits": 20}),
-        ("a linear trend", {"trend": 1}, {"flops/n³": 1.2, "temp/n²": 4, "waits": 4}),
+        ("a linear trend", {"trend": 1}, {"flops/n³": 1.25, "temp/n²": 4, "waits": 4}),
     ]:
         counted = functools.partial(likelihood_step, k, array(n, 8), n, **options)
         yield f"step: {name}", n, counted, limits
+    for q in 3, 10:
+        options = {"loss": jk.losses.softmax()}
+        counted = functools.partial(likelihood_step, k, array(8000, 8), 8000, q, **options)
+        limits = {"flops/n³": 7 * q, "temp/n²": 3 * q + 8}
+        yield f"step: softmax, {q} classes", 8000, counted, limits
     low_rank = lambda: solve(jk.solvers.Nystrom(1000), 10**6, loss=logistic)
     yield "logistic Nyström, 1,000 centres", 10**6, low_rank, {"waits": 10, "temp GB": 4}
 
@@ -235,7 +261,7 @@ def print_row(name, n, counted, limits):
 
 
 if __name__ == "__main__":
-    listed = step, kernels, products, solvers, linear, spaces, outputs, losses
+    listed = step, kernels, products, wide, solvers, linear, spaces, outputs, losses
     groups = {group.__name__: group for group in listed}
     parser = argparse.ArgumentParser("python -m bench.gpu_cost", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(groups)}; all by default")

@@ -1,17 +1,22 @@
 """Count the work in the program that XLA compiles for an H100. It needs `jax[cuda12]`, but no GPU.
 
 These are counts and not times. Autotuning is off and caches are ignored. A loop whose length
-depends on the data counts as one turn, and a branch as the side that moves the most bytes.
+depends on the data counts as one turn, and a branch as the worse of its sides in each count.
 """
 
+import functools
 import json
 import math
+import operator
 import re
+import time
 from collections import Counter
 from typing import NamedTuple
 
 import jax
 from jax.experimental import topologies
+
+from jaxkern._runtime.effort import GPU_OPTIONS
 
 # XLA's GpuTargetConfigProto for an H100 with 80 GB.
 _TARGET = """
@@ -46,7 +51,10 @@ class Cost(NamedTuple):
     bytes: int  # Read from and written to the device's memory.
     flops: int  # In matrix products, triangular solves and Cholesky factorisations.
     sorted: int  # Entries that pass through a sort.
+    shapes: int  # Of matrix products. With Triton, XLA writes and tunes a kernel for each.
+    triton_products: int
     temporary_bytes: int
+    compile_seconds: float
 
 
 class _Instruction(NamedTuple):
@@ -73,23 +81,28 @@ class _Instruction(NamedTuple):
         return re.findall(r"[\w.-]+", " ".join(values))
 
 
-def compile_for_h100(function, *arguments):
-    """The arguments are pytrees of arrays or of `jax.ShapeDtypeStruct`s."""
+def compile_for_h100(function, *arguments, options=GPU_OPTIONS):
+    """The arguments are pytrees of arrays or of `jax.ShapeDtypeStruct`s.
+
+    The `options` are by default those of the library's own programs. A user's `jit` has none.
+    """
     topology = topologies.get_topology_desc("h100", "cuda", target_config=_TARGET, topology="1x1x1")
     sharding = jax.sharding.SingleDeviceSharding(topology.devices[0])
     on_device = lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
     abstract = jax.tree.map(on_device, jax.eval_shape(lambda given: given, arguments))
-    return jax.jit(function).lower(*abstract).compile({"xla_gpu_autotune_level": "0"})
+    return jax.jit(function).lower(*abstract).compile(options | {"xla_gpu_autotune_level": "0"})
 
 
-def cost(function, *arguments):
-    executable = compile_for_h100(function, *arguments)
+def cost(function, *arguments, **options):
+    start = time.process_time()
+    executable = compile_for_h100(function, *arguments, **options)
+    seconds = time.process_time() - start
     temporary = executable.memory_analysis().temp_size_in_bytes
-    return count(executable.as_text())._replace(temporary_bytes=temporary)
+    return count(executable.as_text())._replace(temporary_bytes=temporary, compile_seconds=seconds)
 
 
 def count(text):
-    """The cost of an optimised HLO module, but for its memory, which the text does not give."""
+    """The cost of an optimised HLO module, but for its memory and its compile time."""
     module = {}
     for line in text.splitlines():
         if header := _HEADER.match(line):
@@ -100,6 +113,8 @@ def count(text):
                 result, opcode, re.findall(r"%([\w.-]+)", operands), attributes
             )
     totals = _count_body(module, "ENTRY ")
+    totals["shapes"] = sum(isinstance(key, tuple) for key in totals)
+    totals["triton_products"] = len(re.findall(r'"kind":"__triton\w*gemm', text))
     return Cost(*(totals[field] for field in Cost._fields))
 
 
@@ -120,12 +135,15 @@ def _count_step(module, body, step):
             return Counter({key: int(known[1]) * each for key, each in inner("body")[0].items()})
         case "conditional":
             sides = inner("branch_computations", "true_computation", "false_computation")
-            return max(sides, key=lambda side: side["bytes"]) + Counter(waits=1)
+            return functools.reduce(operator.or_, sides) + Counter(waits=1)
         case "call" | "async-start":
             return inner("to_apply", "calls")[0]
-        case "fusion":
+        case "dynamic-update-slice":
+            return Counter(launches=1, bytes=2 * body[step.operands[1]].bytes)
+        case "fusion" | "fusion-start":
             fused = module[step.named("calls")[0]]
-            moved = step.bytes + sum(_fused_bytes(fused, name) for name in fused)
+            *_, root = fused.values()
+            moved = root.bytes + sum(_fused_bytes(fused, name) for name in fused)
             work = (_arithmetic(fused, part) for part in fused.values())
             return sum(work, Counter(launches=1, bytes=moved))
     moved = step.bytes + sum(body[name].bytes for name in step.operands)
@@ -167,7 +185,8 @@ def _arithmetic(body, step):
         axes = step.named("lhs_contracting_dims")
     else:
         return Counter()
-    return Counter(flops=2 * math.prod(step.shape) * math.prod(shapes[0][int(a)] for a in axes))
+    summed = math.prod(shapes[0][int(a)] for a in axes)
+    return Counter({"flops": 2 * math.prod(step.shape) * summed, (*step.shape, summed): 1})
 
 
 def _numbers(text):

@@ -1,6 +1,7 @@
 """Kernels of the offset x − y: a profile of a sum over the columns."""
 
 import abc
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern._kernel.base import Entries, Kernel, Scalar
-from jaxkern._kernel.fusion import MOST_COLUMNS_FUSED
+from jaxkern._kernel.fusion import MOST_COLUMNS_FUSED, in_one_pass
 from jaxkern._points.coordinates import as_matrix, as_vector, per_column
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points
@@ -105,6 +106,22 @@ class Radial(Stationary):
 def _sum_over_columns(
     term: Callable[..., Array], x: Float[Array, "d b"], z: Float[Array, "d c"], settings: Any
 ) -> Float[Array, "b c"]:
+    if not is_accelerator_route():
+        return _in_groups(term, _CPU_COLUMNS_PER_PASS, x, z, settings)
+
+    def at_once(x: Array, z: Array, settings: Any) -> Array:
+        offsets = x.T[:, None, :] - z.T[None, :, :]
+        return jnp.sum(term(offsets, *(values[None, None, :] for values in settings)), axis=2)
+
+    if len(x) <= MOST_COLUMNS_FUSED:
+        return at_once(x, z, settings)
+    in_groups = functools.partial(_in_groups, term, _ACCELERATOR_COLUMNS_PER_PASS)
+    return in_one_pass(at_once, in_groups)(x, z, settings)
+
+
+def _in_groups(
+    term: Callable[..., Array], most: int, x: Array, z: Array, settings: Any
+) -> Float[Array, "b c"]:
     """Unrolled, the columns fuse into one pass; a CPU reduces a short axis much more slowly."""
 
     def unrolled(x: Array, z: Array, settings: Any) -> Array:
@@ -114,12 +131,8 @@ def _sum_over_columns(
         )
         return sum(terms, jnp.zeros((x.shape[1], z.shape[1]), x.dtype))
 
-    if is_accelerator_route() and len(x) <= MOST_COLUMNS_FUSED:
-        offsets = x.T[:, None, :] - z.T[None, :, :]
-        return jnp.sum(term(offsets, *(values[None, None, :] for values in settings)), axis=2)
     if len(x) <= _COLUMNS_UNROLLED:
         return unrolled(x, z, settings)
-    most = _ACCELERATOR_COLUMNS_PER_PASS if is_accelerator_route() else _CPU_COLUMNS_PER_PASS
     size = math.ceil(len(x) / math.ceil(len(x) / most))
     spare = len(x) % size
     first = jax.tree.map(lambda a: a[:spare], (x, z, settings))

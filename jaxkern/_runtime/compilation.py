@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import equinox as eqx
 import jax
 
-from jaxkern._runtime.device import is_on_accelerator, on_route
-from jaxkern._runtime.effort import Effort
+from jaxkern._runtime.device import on_route, platform_in_use
+from jaxkern._runtime.effort import GPU_OPTIONS, Effort
 from jaxkern._runtime.threads import one_blas_thread
 from jaxkern._runtime.tracing import is_tracing
 
@@ -67,14 +67,16 @@ class _Program:
 
         precise.__name__ = precise.__qualname__ = fn.__name__
         self.function, self.part = precise, jax.jit(precise)
+        self.on_gpu = jax.jit(precise, compiler_options=GPU_OPTIONS)
         self.tuned: Any = None
         self.is_small = False
 
     def whole(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
         """Run it outside any trace. There the platform is known, so only its routes are traced."""
-        is_accelerator = is_on_accelerator(arrays)
-        run = self.part if is_accelerator or jax.config.values["jax_disable_jit"] else self._on_cpu
-        return on_route(is_accelerator, lambda: run(arrays))
+        platform = platform_in_use(arrays)
+        run = {"cpu": self._on_cpu, "gpu": self.on_gpu}.get(platform, self.part)
+        run = self.part if jax.config.values["jax_disable_jit"] else run
+        return on_route(platform != "cpu", lambda: run(arrays))
 
     def _on_cpu(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
         if self.tuned is None:

@@ -62,9 +62,9 @@ def device_in_use(data: PyTree = None) -> Device:
     return Device(device.platform, limit or _UNREPORTED_ACCELERATOR_BYTES)
 
 
-def is_on_accelerator(data: PyTree) -> bool:
-    """`device_in_use(data).is_accelerator`, without the time that reading its memory takes."""
-    return (_imitated.value or _committed_device(data) or _default_device()).platform != "cpu"
+def platform_in_use(data: PyTree = None) -> str:
+    """`device_in_use(data).platform`, without the time that reading its memory takes."""
+    return (_imitated.value or _committed_device(data) or _default_device()).platform
 
 
 def accelerator_bytes() -> float:

@@ -1,4 +1,4 @@
-"""How hard XLA works on a CPU's program. On a small one, optimising costs more than it saves."""
+"""How hard XLA works on a program. On a small one, optimising costs more than it saves."""
 
 import math
 from collections.abc import Iterator
@@ -14,10 +14,13 @@ _UNOPTIMIZED = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_s
 # is its code slower.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _LARGE_ARRAY = 2**24
+# XLA would write a Triton kernel for each shape of product and tune it, which can take minutes.
+# Without Triton it calls cuBLAS.
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
 
 class Effort(NamedTuple):
-    """Whether a program is small, and the options to compile it with."""
+    """Whether a CPU's program is small, and the options to compile it with."""
 
     is_small: bool
     options: dict[str, Any]
