@@ -29,7 +29,6 @@ UNITS = {
     "kB/n": lambda counts, n: counts.bytes / n / 1e3,
     "bytes/n²": lambda counts, n: counts.bytes / n**2,
     "flops/n³": lambda counts, n: counts.flops / n**3,
-    "flops/nm²": lambda counts, n: counts.flops / n / CENTRES**2,
     "sorted/n²": lambda counts, n: counts.sorted / n**2,
     "temp/n²": lambda counts, n: counts.temporary_bytes / 4 / n**2,  # in numbers
     "temp GB": lambda counts, n: counts.temporary_bytes / 1e9,
@@ -37,6 +36,8 @@ UNITS = {
     "Triton": lambda counts, n: counts.triton_products,
     "compile s": lambda counts, n: counts.compile_seconds,
 }
+# These follow only the rows that have a limit for them.
+RARE_UNITS = {"flops/nm²": lambda counts, n: counts.flops / n / CENTRES**2}
 
 
 def array(*shape):
@@ -255,6 +256,8 @@ def print_row(name, n, counted, limits):
         return not limits
     values = {unit: read(counts, n) for unit, read in UNITS.items()}
     cells = (f"{v:11,}" if isinstance(v, int) else f"{v:11,.3f}" for v in values.values())
+    rare = {unit: read(counts, n) for unit, read in RARE_UNITS.items() if unit in limits}
+    cells, values = [*cells, *(f"  {v:.2f} {unit}" for unit, v in rare.items())], values | rare
     over = [f"  {unit} is over {limit}" for unit, limit in limits.items() if values[unit] > limit]
     print(f"{name:40}{n:10,}", *cells, *over, sep="", flush=True)
     return not over

@@ -90,15 +90,17 @@ class Radial(Stationary):
             uu, vv = jnp.sum(u * u, axis=1), jnp.sum(v * v, axis=1)
 
             def expanded() -> Array:
-                squared = uu[:, None] + vv[None, :] + dot(-2 * u, v.T)
-                return squared - jax.lax.stop_gradient(jnp.minimum(squared, 0))
+                """With the norms as two more columns, they need no pass of their own."""
+                left = jnp.column_stack([-2 * u, uu, jnp.ones_like(uu)])
+                return dot(left, jnp.column_stack([v, jnp.ones_like(vv), vv]).T)
 
             is_near = uu.max() + vv.max() <= _LARGEST_EXPANDED_NORMS
             # Without the checkpoint, a gradient carries a tile for each column out of the branch.
             subtracted = lambda: jax.checkpoint(exact)(x, z)
             # With many columns the product is worth a wait for the host, on any device.
             choose = jax.lax.cond if x.shape[1] > MOST_COLUMNS_FUSED else cpu_shortcut
-            return choose(is_near, expanded, subtracted)
+            squared = choose(is_near, expanded, subtracted)
+            return squared - jax.lax.stop_gradient(jnp.minimum(squared, 0))
 
         return totals
 
@@ -107,7 +109,8 @@ def _sum_over_columns(
     term: Callable[..., Array], x: Float[Array, "d b"], z: Float[Array, "d c"], settings: Any
 ) -> Float[Array, "b c"]:
     if not is_accelerator_route():
-        return _in_groups(term, _CPU_COLUMNS_PER_PASS, x, z, settings)
+        # Fused into a sum over the tile, each column's offsets would be stored on their own.
+        return jax.lax.optimization_barrier(_in_groups(term, _CPU_COLUMNS_PER_PASS, x, z, settings))
 
     def at_once(x: Array, z: Array, settings: Any) -> Array:
         offsets = x.T[:, None, :] - z.T[None, :, :]

@@ -67,10 +67,8 @@ def invert(upper: Float[Array, "n n"]) -> Float[Array, "n n"]:
     def by_panels(count: int) -> Array:
         inverse = jnp.zeros((0, 0), upper.dtype)
         for start, stop in reversed(_panels(len(upper), count)):
-            pivot, identity = (
-                upper[start:stop, start:stop],
-                jnp.eye(stop - start, dtype=upper.dtype),
-            )
+            pivot = upper[start:stop, start:stop]
+            identity = jnp.eye(len(pivot), dtype=upper.dtype)
             coupling = _substitute(pivot, upper[start:stop, stop:], False)
             side = -dot(coupling, inverse)
             corner = _substitute(pivot, _substitute(pivot, identity, True), False)
