@@ -3,8 +3,10 @@
 Panels turn most of the work into large matrix products (Golub and Van Loan 2013, section 4.2.9).
 """
 
+import functools
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,19 +26,30 @@ _MOST_CPU_PANELS, _MOST_ACCELERATOR_PANELS = 10, 4
 
 def factorize(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """U, whose last pivot is NaN unless the matrix is positive definite."""
-
-    def by_panels(count: int) -> Array:
-        upper = jnp.zeros_like(matrix)
-        for start, stop in _panels(len(matrix), count):
-            above = upper[:start, start:]
-            rows = matrix[start:stop, start:] - dot(above[:, : stop - start].T, above)
-            pivot = _cholesky(rows[:, : stop - start])
-            rows = jnp.hstack([pivot, _substitute(pivot, rows[:, stop - start :], True)])
-            upper = jax.lax.dynamic_update_slice(upper, rows, (start, start))
-        return upper
-
     n = len(matrix)
+    by_panels = lambda count: _factorize_by_panels(matrix, count)
     return _on_all_cores(n**3 / 3, n // _ROWS_PER_PANEL, by_panels, lambda: _cholesky(matrix))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _factorize_by_panels(matrix: Array, count: int) -> Array:
+    upper = jnp.zeros_like(matrix)
+    for start, stop in _panels(len(matrix), count):
+        above = upper[:start, start:]
+        rows = matrix[start:stop, start:] - dot(above[:, : stop - start].T, above)
+        pivot = _cholesky(rows[:, : stop - start])
+        rows = jnp.hstack([pivot, _substitute(pivot, rows[:, stop - start :], True)])
+        upper = jax.lax.dynamic_update_slice(upper, rows, (start, start))
+    return upper
+
+
+@_factorize_by_panels.defjvp
+def _factorize_jvp(count: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """In closed form (Murray 2016), since a gradient through the panels would keep them all."""
+    upper = _factorize_by_panels(primals[0], count)
+    whiten = functools.partial(substitute, upper, is_transposed=True)
+    change = whiten(whiten(tangents[0]).T)
+    return upper, dot(jnp.triu(change) - jnp.diag(jnp.diagonal(change)) / 2, upper)
 
 
 def substitute(
@@ -45,17 +58,25 @@ def substitute(
     """U⁻ᵀb or U⁻¹b."""
 
     def by_panels(count: int) -> Array:
-        x, panels = b[:0], _panels(len(upper), count)
-        for start, stop in panels if is_transposed else reversed(panels):
-            side = upper[:start, start:stop].T if is_transposed else upper[start:stop, stop:]
-            pivot, rest = upper[start:stop, start:stop], b[start:stop] - dot(side, x)
-            rows = _substitute(pivot, rest, is_transposed)
-            x = jnp.vstack([x, rows] if is_transposed else [rows, x])
-        return x
+        multiply = lambda x: dot(jnp.triu(upper).T if is_transposed else jnp.triu(upper), x)
+        solve = lambda side: lambda _, b: _substitute_by_panels(upper, b, side, count)
+        return jax.lax.custom_linear_solve(
+            multiply, b, solve(is_transposed), solve(not is_transposed)
+        )
 
     n, q = b.shape
     count = min(n, 2 * q) // _ROWS_PER_SUBSTITUTION  # With few right sides memory sets the pace.
     return _on_all_cores(n * n * q, count, by_panels, lambda: _substitute(upper, b, is_transposed))
+
+
+def _substitute_by_panels(upper: Array, b: Array, is_transposed: bool, count: int) -> Array:
+    x, panels = b[:0], _panels(len(upper), count)
+    for start, stop in panels if is_transposed else reversed(panels):
+        side = upper[:start, start:stop].T if is_transposed else upper[start:stop, stop:]
+        pivot, rest = upper[start:stop, start:stop], b[start:stop] - dot(side, x)
+        rows = _substitute(pivot, rest, is_transposed)
+        x = jnp.vstack([x, rows] if is_transposed else [rows, x])
+    return x
 
 
 def invert(upper: Float[Array, "n n"]) -> Float[Array, "n n"]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -15,8 +16,8 @@ from jaxkern._measurements.evaluation import entries, gram_matrix, gram_product
 from jaxkern._parameters.stored import replace
 from jaxkern._points.sets import Points
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.device import by_platform
-from jaxkern.solvers._low_rank.sums import Basis, Sums, panel_slices
+from jaxkern._runtime.blocks import Blocks
+from jaxkern.solvers._low_rank.sums import Basis, Sums, block_of, panel_slices, sum_each
 from jaxkern.solvers._problem import System
 
 _CENTRES_PER_LEADING = 32  # One feature in this many is removed from each row by the shortcut.
@@ -54,24 +55,23 @@ class CentreBasis(Basis):
         )
         return cls(m, centres, triangle, jax.lax.stop_gradient(error) < _SHORTCUT_ERROR, corner)
 
-    def summed(self, over_rows: Callable[[Basis], Sums]) -> Sums:
-        """An accelerator waits for the host at a branch, so it takes one for all the blocks."""
-        if isinstance(applies := self.takes_shortcut, bool):
-            return over_rows(self)
-        side = lambda is_taken: lambda: over_rows(replace(self, takes_shortcut=is_taken))
-        once = lambda: jax.lax.cond(applies, side(True), side(False))
-        return by_platform(cpu=lambda: over_rows(self), accelerator=once)
+    def summed(self, system: System, blocks: Blocks) -> Sums:
+        """An accelerator waits for the host at a branch, so one branch serves all the blocks."""
+
+        def rows(index: Array) -> tuple[Array, Array]:
+            block = block_of(system, blocks, index)
+            return self._cross(block), block.right_side()
+
+        def whitened() -> Sums:
+            converted = eqx.filter_closure_convert(rows, jnp.zeros((), int))
+            return _whitened_sums((converted, self.triangle), number=blocks.number)
+
+        return self._either(
+            lambda: Basis.summed(replace(self, takes_shortcut=True), system, blocks), whitened
+        )
 
     def panels(self, block: System) -> list[Float[Array, "panel b"]]:
-        values = entries(block.kernel, self.centres, block.points, block.dtype)
-        roots, slices = block.root_weights(), panel_slices(self.size)
-        weighted = lambda i, j: values(i, j) * roots[None, j]
-        # The block is already bounded, so an accelerator may fill it with its largest tiles.
-        cross = tiles.assemble(weighted, self.size, block.rows, fewest_tiles=1)
-
-        def whiten() -> list[Array]:
-            white = self.triangle.whiten(cross)
-            return [white[panel] for panel in slices]
+        cross, slices = self._cross(block), panel_slices(self.size)
 
         def deflate() -> list[Array]:
             leading = self.size // _CENTRES_PER_LEADING
@@ -83,9 +83,7 @@ class CentreBasis(Basis):
             first, *rest = (cross[panel] - dot(top[:, panel].T, head) for panel in slices)
             return [jnp.concatenate([head, first[leading:]]), *rest]
 
-        if isinstance(self.takes_shortcut, bool):
-            return deflate() if self.takes_shortcut else whiten()
-        return jax.lax.cond(self.takes_shortcut, deflate, whiten)
+        return self._either(deflate, lambda: _whitened_panels(self.triangle, cross))
 
     def project(self, system: System, v: Float[Array, "n q"]) -> Float[Array, "m q"]:
         return self.triangle.whiten(gram_product(system.kernel, self.centres, system.points, v))
@@ -99,6 +97,60 @@ class CentreBasis(Basis):
         leading = self.size // _CENTRES_PER_LEADING
         tail = Triangle(self.triangle.upper[leading:, leading:]).whiten(sums[leading:])
         return sums.at[leading:].set(jnp.where(self.takes_shortcut, tail, sums[leading:]))
+
+    def _cross(self, block: System) -> Float[Array, "m b"]:
+        values = entries(block.kernel, self.centres, block.points, block.dtype)
+        roots = block.root_weights()
+        weighted = lambda i, j: values(i, j) * roots[None, j]
+        # The block is already bounded, so an accelerator may fill it with its largest tiles.
+        return tiles.assemble(weighted, self.size, block.rows, fewest_tiles=1)
+
+    def _either(self, shortcut: Callable[[], Any], general: Callable[[], Any]) -> Any:
+        if isinstance(self.takes_shortcut, bool):
+            return shortcut() if self.takes_shortcut else general()
+        return jax.lax.cond(self.takes_shortcut, shortcut, general)
+
+
+def _whitened_panels(triangle: Triangle, cross: Array) -> list[Array]:
+    white = triangle.whiten(cross)
+    return [white[panel] for panel in panel_slices(len(white))]
+
+
+@eqx.filter_custom_jvp
+def _whitened_sums(given: tuple[Any, Triangle], *, number: int) -> Sums:
+    """The sums of φ = U⁻ᵀk, from the function that gives k and the targets of each block."""
+    rows, triangle = given
+
+    def of_block(index: Any) -> tuple[list[Array], Array]:
+        cross, targets = rows(jnp.asarray(index, int))
+        return _whitened_panels(triangle, cross), targets
+
+    return Sums.of(of_block, number)
+
+
+@_whitened_sums.def_jvp
+def _whitened_sums_jvp(primals: Any, tangents: Any, *, number: int) -> tuple[Sums, Sums]:
+    """Σ dφ φᵀ is U⁻ᵀ(Σ dk φᵀ − dUᵀ Σ φ φᵀ), so no block's substitution is differentiated.
+
+    Summing dk kᵀ would save the substitution too, but would square the condition number.
+    """
+    ((rows, triangle),), ((row_changes, triangle_change),) = primals, tangents
+    sums, m = _whitened_sums(*primals, number=number), len(triangle.upper)
+
+    def of_block(index: Any) -> tuple[Array, Array]:
+        at_block = lambda rows: rows(jnp.asarray(index, int))
+        values, changes = eqx.filter_jvp(at_block, (rows,), (row_changes,))
+        dk, dy = (
+            jnp.zeros_like(a) if d is None else d for a, d in zip(values, changes, strict=True)
+        )
+        white = triangle.whiten(values[0])
+        return jnp.hstack([dot(dk, white.T), dot(dk, values[1])]), dot(white, dy)
+
+    by_kernel, by_targets = sum_each(of_block, number)
+    if triangle_change.upper is not None:
+        by_kernel -= dot(triangle_change.upper.T, jnp.hstack(sums))
+    half, targets = jnp.split(triangle.whiten(by_kernel), [m], axis=1)
+    return sums, Sums(half + half.T, targets + by_targets)
 
 
 def usual_jitter(centres: int) -> float:

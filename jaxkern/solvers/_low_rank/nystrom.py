@@ -166,6 +166,7 @@ class Nystrom(Solver):
             precision = np.asarray(total / penalties.min(), problem.dtype)
         first = replace(problem.take(np.arange(1)), penalty=np.asarray(least_positive(penalties)))
         basis, sums = _basis(self, first, problem.rows, precision), None
+        basis = replace(basis, takes_shortcut=bool(basis.takes_shortcut))  # One side is compiled.
         with progress_bar("solving", problem.rows, "row") as bar:
             for start in range(0, problem.rows, chunks.size):
                 chunk = problem.take_padded(np.arange(start, start + chunks.size))
@@ -295,7 +296,7 @@ def _updated(solver: Nystrom, old: NystromPosterior, problem: Problem) -> Poster
     basis = CentreBasis(len(upper), old.points, old.prior, False)
     new, matrix = sum_rows(system, basis, solver._devices), dot(upper.T, upper)
     moments = matrix - old.penalty * jnp.eye(len(upper), dtype=upper.dtype) + new.moments(basis)
-    sums = Sums([[moments]], dot(matrix, dot(old.prior.upper, old.coefficients)) + new.targets)
+    sums = Sums(moments, dot(matrix, dot(old.prior.upper, old.coefficients)) + new.targets)
     return NystromFactor.of(system, basis, sums, solver._devices, exact=False).posterior()
 
 

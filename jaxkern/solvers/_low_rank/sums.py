@@ -34,9 +34,10 @@ class Basis(eqx.Module):
     def panels(self, block: System) -> list[Float[Array, "panel b"]]:
         """The features of some rows times the roots of their weights, cut by `panel_slices`."""
 
-    def summed(self, over_rows: Callable[["Basis"], "Sums"]) -> "Sums":
-        """`over_rows(self)`. A basis may first make a choice that all blocks of rows share."""
-        return over_rows(self)
+    def summed(self, system: System, blocks: Blocks) -> "Sums":
+        """The sums over the rows of `system`, in these blocks."""
+        parts = lambda block: (self.panels(block), block.right_side())
+        return Sums.of(lambda index: parts(block_of(system, blocks, index)), blocks.number)
 
     def finish(self, sums: Float[Array, "p q"]) -> Float[Array, "p q"]:
         """Any linear map that `panels` leaves out, as it costs less on the sums."""
@@ -72,17 +73,29 @@ class Basis(eqx.Module):
 class Sums(NamedTuple):
     """The normal equations, with w the weight of a row."""
 
-    blocks: list[list[Array]]  # Those of Σ w φ φᵀ on and below its diagonal.
-    targets: Float[Array, "p q"]  # Σ w φ y
+    products: Float[Array, "p p"]  # Σ w φ φᵀ, before `Basis.finish`.
+    targets: Float[Array, "p q"]  # Σ w φ y, likewise.
+
+    @classmethod
+    def of(cls, block: Callable[[Any], tuple[list[Array], Array]], number: int) -> "Sums":
+        """From the function that gives the panels and the weighted targets of each block."""
+
+        def lower_half(index: Any) -> tuple[list[list[Array]], Array]:
+            panels, b = block(index)
+            rows = [[dot(a, other.T) for other in panels[: i + 1]] for i, a in enumerate(panels)]
+            return rows, jnp.concatenate([dot(panel, b) for panel in panels])
+
+        lower, targets = sum_each(lower_half, number)
+        places = range(len(lower))
+        whole = [[lower[i][j] if j <= i else lower[j][i].T for j in places] for i in places]
+        return cls(jnp.block(whole), targets)
 
     def plus(self, other: "Sums") -> "Sums":
         return jax.tree.map(jnp.add, self, other)
 
     def moments(self, basis: Basis) -> Float[Array, "p p"]:
         """Σ w φ φᵀ."""
-        blocks, places = self.blocks, range(len(self.blocks))
-        whole = [[blocks[i][j] if j <= i else blocks[j][i].T for j in places] for i in places]
-        moments = basis.finish(basis.finish(jnp.block(whole)).T)
+        moments = basis.finish(basis.finish(self.products).T)
         return (moments + moments.T) / 2
 
 
@@ -112,31 +125,32 @@ def sum_rows(system: System, basis: Basis, devices: Devices) -> Sums:
         own = lambda part: part[rows] if is_point_set(part) else part
         whole = jax.tree.map(own, whole, is_leaf=is_point_set)
         shard = System(kernel, *eqx.combine(split, whole, is_leaf=is_point_set))
-        return devices.sum(basis.summed(functools.partial(_sum_shard, shard, devices.count)))
+        return devices.sum(_sum_shard(shard, devices.count, basis))
 
     return devices.run(sum_shard, (system.kernel, basis, whole), split)
 
 
 def _sum_shard(system: System, devices: int, basis: Basis) -> Sums:
-    def normal_equations(block: System, _: Array | int) -> Sums:
-        panels, b = basis.panels(block), block.right_side()
-        lower = [[dot(own, other.T) for other in panels[: i + 1]] for i, own in enumerate(panels)]
-        return Sums(lower, jnp.concatenate([dot(panel, b) for panel in panels]))
-
     area = Area.of(system.dtype.itemsize).accelerator
     sizes = rows_per_block(basis.size), max(basis.size, area // basis.size)
     cpu, accelerator = (Blocks.of(system.rows, max(_FEWEST_ROWS, n // devices)) for n in sizes)
-    return sized(
-        lambda blocks: sum_over(normal_equations, system, blocks), cpu=cpu, accelerator=accelerator
-    )
+    return sized(functools.partial(basis.summed, system), cpu=cpu, accelerator=accelerator)
 
 
 def sum_over(fn: Callable[[System, Any], PyTree], system: System, blocks: Blocks) -> PyTree:
     """The sum of `fn(rows, index)` over blocks of rows, of which the last has absent ones."""
+    return sum_each(lambda index: fn(block_of(system, blocks, index), index), blocks.number)
+
+
+def sum_each(fn: Callable[[Any], PyTree], number: int) -> PyTree:
+    """The sum of `fn(index)`. A gradient computes each term again, and stores none."""
+    return fn(0) if number == 1 else sum_blocks(jax.checkpoint(fn), number)
+
+
+def block_of(system: System, blocks: Blocks, index: Any) -> System:
     if blocks.number == 1:
-        return fn(system, 0)
-    rows = lambda index: system.take_padded(index * blocks.size + jnp.arange(blocks.size))
-    return sum_blocks(jax.checkpoint(lambda index: fn(rows(index), index)), blocks.number)
+        return system
+    return system.take_padded(index * blocks.size + jnp.arange(blocks.size))
 
 
 def least_positive(penalties: Any) -> Any:
