@@ -28,6 +28,7 @@ from bench.harness import isolated, product_rate
 
 BENCHMARKS = {
     "step": step.run,
+    "step-kernels": step.run_kernels,
     "ridge": ridge.run,
     "learn": learn.run,
     "first-answers": first_answers.run,
@@ -55,15 +56,18 @@ BENCHMARKS = {
     "fit-tables": tables.run,
     "fit-series": series.run,
 }
+# Together these take under half an hour on two cores.
+HEADLINE = "step", "matvec", "many-models", "nystrom-cold", "line", "first-answers", "learn"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m bench", description="jaxkern beside its peers.")
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+    choices = f"any of {', '.join(BENCHMARKS)}; by default {', '.join(HEADLINE)}"
+    parser.add_argument("names", nargs="*", help=choices)
     parser.add_argument("--gpu-sizes", action="store_true", help="use sizes fit for a GPU")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     machine = isolated(product_rate)
     print(f"{machine.note}: {machine.value / 1e9:.0f} GFLOP/s in a float64 matrix product")
-    for name in arguments.names or BENCHMARKS:
+    for name in arguments.names or HEADLINE:
         BENCHMARKS[name](arguments.gpu_sizes, machine.value)

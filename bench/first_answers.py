@@ -101,4 +101,4 @@ def run(large, rate):
 
 
 def run_many(large, rate):
-    compare("fit at 1,000 sizes, and predict at 5,000", {"jaxkern": many_fits}, once=["jaxkern"])
+    compare("fit at 1,000 sizes, and predict at 5,000", {"jaxkern": many_fits}, runs=1)

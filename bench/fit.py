@@ -42,21 +42,11 @@ def run_small(large, rate):
         for name in "airfoil", "concrete", "energy":
             for dtype in "float64", "float32":
                 compare(
-                    f"fit on {name}, folds 0 to 2, {dtype}",
-                    {"jaxkern": small},
-                    name,
-                    dtype,
-                    once=["jaxkern"],
+                    f"fit on {name}, folds 0 to 2, {dtype}", {"jaxkern": small}, name, dtype, runs=1
                 )
 
 
 def run_large(large, rate):
     if has_data("fit"):
         for name, fold in LARGE:
-            compare(
-                f"fit on {name}, fold {fold}",
-                {"jaxkern": large_table},
-                name,
-                fold,
-                once=["jaxkern"],
-            )
+            compare(f"fit on {name}, fold {fold}", {"jaxkern": large_table}, name, fold, runs=1)

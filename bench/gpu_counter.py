@@ -40,6 +40,7 @@ _NO_LAUNCH = re.compile(
 )
 _HEADER = re.compile(r"(?P<entry>ENTRY )?%?(?P<name>[\w.-]+) \(.*\{$")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?([\w.-]+) = (.*?) ([a-z][\w-]*)\((.*?)\)(.*)")
+_WORKSPACE = re.compile(r", s8\[\d+\]")  # cuBLAS is handed this scratch space beside its result.
 _ARRAY = re.compile(r"[a-z]+(\d*)\[([\d,]*)\]")
 
 
@@ -72,7 +73,7 @@ class _Instruction(NamedTuple):
 
     @property
     def bytes(self):
-        arrays = _ARRAY.findall(self.type)
+        arrays = _ARRAY.findall(_WORKSPACE.sub("", self.type))
         return sum(math.prod(_numbers(shape)) * int(bits or 8) // 8 for bits, shape in arrays)
 
     def named(self, *keys):

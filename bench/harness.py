@@ -14,7 +14,8 @@ import numpy as np
 
 _DEFAULT_DATA = pathlib.Path(__file__).resolve().parents[2] / "shared" / "data"
 DATA = pathlib.Path(os.environ.get("JAXKERN_DATA", _DEFAULT_DATA))
-RUNS = int(os.environ.get("JAXKERN_RUNS", "5"))
+RUNS = int(os.environ.get("JAXKERN_RUNS", "3"))
+_LONG_SECONDS = 120  # A comparison that takes longer runs once.
 
 
 @dataclasses.dataclass
@@ -79,21 +80,24 @@ def median_run(results):
     return sorted(results, key=lambda result: result.seconds)[len(results) // 2]
 
 
-def compare(title, contestants, *arguments, tolerance=None, operations=None, rate=None, once=()):
+def compare(title, contestants, *arguments, tolerance=None, operations=None, rate=None, runs=RUNS):
     """Run the contestants, each named after its package, jaxkern first, and print a table.
 
     With a `tolerance`, a peer whose value differs from jaxkern's stops the benchmark. The
-    contestants take turns for `RUNS` runs, and the median run of each is shown. Those named in
-    `once` run only once, since their time is not what is measured.
+    contestants take turns for so many `runs`, and the median run of each is shown.
     """
     print(f"\n{title}\n{'':12}{'seconds':>9}{'compile':>9}{'peak MB':>9}{'of rate':>9}")
     seen = {name: [] for name in contestants if importlib.util.find_spec(name)}
-    for name in [*seen, *[name for name in seen if name not in once] * (RUNS - 1)]:
-        try:
-            seen[name].append(isolated(contestants[name], *arguments))
-        except (concurrent.futures.BrokenExecutor, MemoryError):
-            if name == "jaxkern":
-                raise
+    for _ in range(runs):
+        start = time.monotonic()
+        for name in seen:
+            try:
+                seen[name].append(isolated(contestants[name], *arguments))
+            except (concurrent.futures.BrokenExecutor, MemoryError):
+                if name == "jaxkern":
+                    raise
+        if time.monotonic() - start > _LONG_SECONDS and len(seen["jaxkern"]) == 1:
+            break
     results = {}
     for name in contestants:
         if not seen.get(name):
@@ -104,7 +108,12 @@ def compare(title, contestants, *arguments, tolerance=None, operations=None, rat
         compiling = "" if result.compile_seconds is None else f"{result.compile_seconds:.2f}"
         share = f"{operations / result.seconds / rate:.0%}" if operations else ""
         row = f"{name:12}{result.seconds:9.3f}{compiling:>9}{result.megabytes:9.0f}{share:>9}"
-        print(row, f"({min(times):.3g} to {max(times):.3g} s)", result.note, flush=True)
+        print(
+            row,
+            f"({min(times):.3g} to {max(times):.3g} s in {len(times)})",
+            result.note,
+            flush=True,
+        )
         if tolerance is not None:
             ours = results["jaxkern"].value
             np.testing.assert_allclose(result.value, ours, 0, tolerance * np.abs(ours).max(), name)

@@ -65,16 +65,13 @@ def run(large, rate):
     if not has_data("fit on series"):
         return
     errors = [
-        compare(name, {"jaxkern": last_tenth}, name, once=["jaxkern"])["jaxkern"].value
-        for name in ANCHORS
+        compare(name, {"jaxkern": last_tenth}, name, runs=1)["jaxkern"].value for name in ANCHORS
     ]
     ratio = np.prod(np.divide(errors, list(ANCHORS.values()))) ** (1 / len(ANCHORS))
     print(f"RMSE over the Automatic Statistician's, geometric mean: {ratio:.3f}")
-    compare(
-        "CO2 to the end of 1996, five years ahead", {"jaxkern": last_tenth}, "co2", once=["jaxkern"]
-    )
+    compare("CO2 to the end of 1996, five years ahead", {"jaxkern": last_tenth}, "co2", runs=1)
     compare(
         "40 monthly series of M3, 18 months ahead",
         {"jaxkern": jaxkern, "statsmodels": theta},
-        once=["jaxkern"],
+        runs=1,
     )

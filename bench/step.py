@@ -151,11 +151,20 @@ def gpytorch(terms, rows):
     return timed(step, 1)
 
 
+def race(name, rows, rate):
+    terms = KERNELS[name]
+    contestants = {fn.__name__: fn for fn in (jaxkern, sklearn, gpytorch, gpjax, tinygp)}
+    if "own" in terms or rows > 10_000:  # It has no automatic gradients, and needs 30 n² numbers.
+        del contestants["sklearn"]
+    title = f"Likelihood and gradient, {name}, n = {rows:,}"
+    compare(title, contestants, terms, rows, tolerance=1e-6, operations=rows**3, rate=rate)
+
+
 def run(large, rate):
-    rows = 20_000 if large else 4000
-    for name, terms in KERNELS.items():
-        contestants = {fn.__name__: fn for fn in (jaxkern, sklearn, gpytorch, gpjax, tinygp)}
-        if "own" in terms or large:  # It has no automatic gradients, and needs n² × 10 numbers.
-            del contestants["sklearn"]
-        title = f"Likelihood and gradient, {name}, n = {rows:,}"
-        compare(title, contestants, terms, rows, tolerance=1e-6, operations=rows**3, rate=rate)
+    for rows in (20_000,) if large else (3000, 4500, 6000):
+        race("Gaussian", rows, rate)
+
+
+def run_kernels(large, rate):
+    for name in list(KERNELS)[1:]:
+        race(name, 20_000 if large else 3000, rate)

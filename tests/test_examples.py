@@ -10,6 +10,9 @@ import jax
 import matplotlib.pyplot as plt
 import pytest
 
+from bench import gpu_check
+from bench.gpu_jobs import JOBS, Scale
+
 EXAMPLES = pathlib.Path(__file__).resolve().parents[1] / "examples"
 WITHOUT_PICTURE = {"deep_kernel.py", "several_devices.py"}
 SLOW = {"cavity.py", "darcy.py", "kovasznay.py"}  # Each compiles a system of equations.
@@ -72,13 +75,38 @@ def test_notebook(capsys):
     assert type(names["series"].solver).__name__ == "StateSpace"
 
 
-def test_the_gpu_benchmark_at_toy_sizes():
+def test_the_gpu_notebook_runs_the_check(tmp_path, capsys):
+    (tmp_path / "jaxkern-clone").symlink_to(EXAMPLES.parent)
     notebook, names = json.loads((EXAMPLES / "gpu_benchmark.ipynb").read_text("utf-8")), {}
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             exec(compile("".join(cell["source"]), cell["id"], "exec"), names)
-        if cell["id"] == "sizes":
-            names.update(STEP_ROWS=[60], PRODUCT_ROWS=[100], PEER_BLOCK=25)
-    results = names["results"]
-    assert sum(name == "tinygp" for _, _, name in results) == 2
-    assert all(result["difference"] < 1e-3 for result in results.values())
+    rows = list(map(json.loads, (tmp_path / "gpu_check.jsonl").read_text("utf-8").splitlines()))
+    assert [row["job"] for row in rows if row["ok"] and "note" not in row] == list(JOBS)
+    assert max(row.get("by_hand error", 0) for row in rows) < 1e-3
+    assert capsys.readouterr().out.count("  ok  ") == len(JOBS)
+
+
+@pytest.mark.parametrize("name", ["tour.ipynb", "gpu_benchmark.ipynb"])
+def test_a_notebook_stops_before_pip_upgrades_an_old_jax(name, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "0.7.2")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: name == "jax" or None)
+    cells = json.loads((EXAMPLES / name).read_text("utf-8"))["cells"]
+    with pytest.raises(RuntimeError, match=r"needs JAX 0\.10"):
+        exec("".join(cells[1]["source"]), {})
+
+
+def test_the_gpu_check_goes_on_past_a_failure():
+    worker = gpu_check.Worker()
+    assert "stopped after" in worker.ask(("matvec", 1e-7), 0.01)["note"]
+    assert "KeyError" in worker.ask(("no such job", 1e-7), 60)["note"]
+    assert worker.ask(("matvec", 1e-7), 60)["ok"]
+    worker.finish()
+
+
+def test_the_gpu_check_notices_a_wrong_value(monkeypatch):
+    job, found = JOBS["matvec"](Scale(1e-7)), {}
+    wrong = job._replace(jaxkern=lambda *data: 1.01 * job.jaxkern(*data), gpytorch=None)
+    monkeypatch.setitem(JOBS, "matvec", lambda _: wrong)
+    gpu_check.run_job("matvec", 1e-7, found.update)
+    assert not found["ok"] and found["jaxkern error"] == pytest.approx(0.01, 0.01)

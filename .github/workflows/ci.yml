@@ -43,8 +43,9 @@ jobs:
             pins: ""
             tests: test test-slow
           - name: as on Colab
-            python: "3.12"
-            pins: jax==0.11.* scikit-learn==1.6.*
+            python: "3.13"
+            pins: >-
+              jax==0.11.1 numpy==2.1.3 optax==0.2.8 pandas==2.2.3 scikit-learn==1.6.1 scipy==1.16.3
             tests: test
     steps:
       - uses: actions/checkout@v5

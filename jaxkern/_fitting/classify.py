@@ -15,7 +15,7 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._parameters.stored import Natural, Split, replace
 from jaxkern._points.cells import is_missing
-from jaxkern._points.conversion import as_points
+from jaxkern._points.conversion import as_points, host_array
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import count
@@ -152,7 +152,7 @@ def _indicators(labels: Any, classes: np.ndarray, loss: Any) -> np.ndarray:
 
 def _as_labels(labels: Any, rows: int) -> np.ndarray:
     if hasattr(labels, "__array__"):
-        array = np.asarray(labels)
+        array = host_array(labels, "labels")
     else:
         # NumPy would turn tuples into columns, and numbers among strings into strings.
         array = np.fromiter(labels, object)

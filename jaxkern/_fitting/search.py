@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxkern._fitting.kernels.family import Family
@@ -19,6 +18,8 @@ from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
 from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import in_float64
+from jaxkern._runtime.padding import to_host
 from jaxkern.objectives._scores import negative_log_likelihood
 from jaxkern.solvers import Cholesky
 from jaxkern.solvers._problem import Problem
@@ -139,8 +140,8 @@ def with_seasons(best: Fitted, calendar: list[float]) -> Fitted:
 
 def _residuals(problem: Problem, column: int) -> Residuals:
     rows, padded = problem.present_rows(), Cholesky()._padded(problem)
-    with jax.enable_x64(True):  # In float32 a covariance may not factor at the learned penalty.
-        gram = np.asarray(_gram(problem.kernel, padded.points))[np.ix_(rows, rows)]
+    with in_float64():  # In float32 a covariance may not factor at the learned penalty.
+        gram = np.asarray(_gram(*to_host((problem.kernel, padded.points))))[np.ix_(rows, rows)]
     weights = 1 if problem.weights is None else problem.weights[rows]
     noise = np.broadcast_to(problem.penalty / weights + 1e-12 * np.diag(gram), len(rows))
     z, y = problem.points[rows, column].astype(float), np.asarray(problem.targets)[rows]

@@ -6,11 +6,13 @@ away, but where JAX drops a custom rule (nested gradients in a scan) the result 
 """
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._runtime.arithmetic import dot
@@ -51,8 +53,9 @@ class Factorization(InverseForm):
             lambda x: dot(self.matrix, x), b, lambda _, b: self._substitute(b), symmetric=True
         )
 
-    def inverse(self) -> Float[Array, "n n"]:
-        return _inverse(self)
+    def inverted(self) -> tuple[Float[Array, "n n"], Float[Array, ""]]:
+        """A⁻¹ and log det A, whose derivatives both need only A⁻¹."""
+        return _inverted(self)
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
         return _inverse_diagonal(self)
@@ -67,6 +70,11 @@ class Factorization(InverseForm):
         return self
 
 
+def keeping_inverses(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, of which a gradient stores only the inverses, and computes the rest again."""
+    return jax.checkpoint(fn, policy=jax.checkpoint_policies.save_only_these_names("inverse"))
+
+
 def relative_residual(product: Float[Array, "n q"], b: Float[Array, "n q"]) -> Float[Array, ""]:
     """The largest ‖Ax − b‖/‖b‖ over the columns, given Ax. It carries no gradient."""
     product, b = jax.lax.stop_gradient((product, b))
@@ -77,14 +85,15 @@ def relative_residual(product: Float[Array, "n q"], b: Float[Array, "n q"]) -> F
 
 
 @jax.custom_jvp
-def _inverse(factors: Factorization) -> Array:
-    return factors._invert()
+def _inverted(factors: Factorization) -> tuple[Array, Array]:
+    return factors._invert(), jnp.sum(factors._log_pivots())
 
 
-@_inverse.defjvp
-def _inverse_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    inverse = _inverse(*primals)
-    return inverse, -dot(inverse, dot(tangents[0].matrix, inverse))
+@_inverted.defjvp
+def _inverted_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    (inverse, log_det), change = _inverted(*primals), tangents[0].matrix
+    inverse = checkpoint_name(inverse, "inverse")
+    return (inverse, log_det), (-dot(inverse, dot(change, inverse)), jnp.sum(inverse * change))
 
 
 @jax.custom_jvp
@@ -94,7 +103,7 @@ def _inverse_diagonal(factors: Factorization) -> Array:
 
 @_inverse_diagonal.defjvp
 def _inverse_diagonal_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    inverse = _inverse(*primals)
+    inverse = _inverted(*primals)[0]
     return jnp.diagonal(inverse), -jnp.sum(inverse * dot(tangents[0].matrix, inverse), axis=0)
 
 
@@ -105,4 +114,5 @@ def _log_determinant(factors: Factorization) -> Array:
 
 @_log_determinant.defjvp
 def _log_determinant_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _log_determinant(*primals), jnp.sum(_inverse(*primals) * tangents[0].matrix)
+    inverse = _inverted(*primals)[0]
+    return _log_determinant(*primals), jnp.sum(inverse * tangents[0].matrix)

@@ -102,7 +102,7 @@ def _null_projector(factors: SpectralFactors) -> Array:
 @_null_projector.defjvp
 def _null_projector_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     completed = PseudoInverse(*primals)
-    pseudo_inverse = completed.inverse() - completed.null / completed.largest()
+    pseudo_inverse = completed.inverted()[0] - completed.null / completed.largest()
     half = dot(pseudo_inverse, dot(tangents[0].matrix, completed.null))
     return completed.null, -half - half.T
 

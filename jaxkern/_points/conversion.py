@@ -80,6 +80,8 @@ def holds_text(value: Any) -> bool:
         return True
     if isinstance(value, Numbers) and value.dtype != object:
         return value.dtype.kind in "UST"
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        return False
     is_cells = isinstance(value, list | tuple) or hasattr(value, "__array__")
     return is_cells and any(isinstance(cell, str) for cell in np.asarray(value, object).flat)
 
@@ -160,10 +162,7 @@ def _as_array(value: Any, name: str) -> Numbers:
         return jnp.asarray(value)
     if isinstance(value, list | tuple) and value:
         _require_numeric(value[0], name)  # NumPy would read a graph as the list of its nodes.
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise InputError(f"The rows of {name} differ in length. {ENCODE}") from error
+    array = host_array(value, name)
     if array.dtype == object:
         array = _from_objects(array, name)
     if _has_masked(value):
@@ -172,6 +171,21 @@ def _as_array(value: Any, name: str) -> Numbers:
     if array.dtype == np.longdouble:
         return array.astype(float)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def host_array(value: Any, name: str) -> np.ndarray:
+    """`np.asarray`, with the cure for each way in which it fails."""
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"The rows of {name} differ in length. {ENCODE}") from error
+    except (TypeError, RuntimeError) as error:
+        if not hasattr(value, "__dlpack__"):
+            raise
+        raise InputError(
+            f"NumPy cannot read {name}, an array of {type(value).__module__.partition('.')[0]}. "
+            f"Pass jax.numpy.from_dlpack({name}), after .detach() if it records gradients."
+        ) from error
 
 
 def _from_frame(frame: Any, name: str) -> np.ndarray:

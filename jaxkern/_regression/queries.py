@@ -16,8 +16,9 @@ from jaxkern._points.precision import all_finite, cast
 from jaxkern._points.sets import Point, Points, conform, count, is_point_set, parts, singleton, take
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.device import device_in_use, sized
 from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.memory import Area
 from jaxkern._runtime.padding import may_use_host, resized, standard_length, to_device
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._problem import mean_values
@@ -25,7 +26,7 @@ from jaxkern.solvers._problem import mean_values
 if TYPE_CHECKING:
     from jaxkern._regression.model import Model
 
-_NUMBERS_PER_BLOCK = 2**23
+_CPU_NUMBERS_PER_BLOCK = 2**23
 _MOST_QUERIES_PER_BLOCK = 2**14
 _COARSELY_PADDED = 256  # Up to this many queries are padded to a power of two.
 _MOST_NUMBERS_PADDED = 2**24  # Past this the answer outlasts its compilation.
@@ -112,9 +113,12 @@ def _in_blocks(model: "Model", Z: Points, method: str) -> Array:
     # Wide blocks use the device well, and for an iterative solver they share its products.
     numbers = posterior.numbers_per_query * model.solver._vectors
     affordable = int(device_in_use().budget / (4 * numbers * model._dtype.itemsize))
-    block = min(_MOST_QUERIES_PER_BLOCK, max(256, _NUMBERS_PER_BLOCK // numbers), affordable)
-    ask = getattr(posterior, method)
-    return map_blocks(lambda rows: ask(model.kernel, take(Z, rows)), count(Z), block)
+    cpu, accelerator = (
+        min(_MOST_QUERIES_PER_BLOCK, max(256, area // numbers), affordable, count(Z))
+        for area in (_CPU_NUMBERS_PER_BLOCK, Area.of(model._dtype.itemsize).accelerator)
+    )
+    ask = lambda rows: getattr(posterior, method)(model.kernel, take(Z, rows))
+    return sized(lambda size: map_blocks(ask, count(Z), size), cpu=cpu, accelerator=accelerator)
 
 
 def covariance(model: "Model", Z: Points) -> Float[Array, "m m ..."]:

@@ -9,7 +9,7 @@ import functools
 import math
 import os
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -65,6 +65,14 @@ def device_in_use(data: PyTree = None) -> Device:
 def platform_in_use(data: PyTree = None) -> str:
     """`device_in_use(data).platform`, without the time that reading its memory takes."""
     return (_imitated.value or _committed_device(data) or _default_device()).platform
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """Work on host arrays in float64. A TPU has none, so there the work goes to the CPU."""
+    device = "cpu" if platform_in_use() == "tpu" else jax.default_device.value
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
 
 
 def accelerator_bytes() -> float:

@@ -77,6 +77,14 @@ class Devices:
 
         return jax.tree.map(placed, tree)
 
+    def any(self, flags: Array) -> Array:
+        """Whether each flag is set on some device. Call it outside `run`.
+
+        A GPU's atomic sums round differently on each device. A loop that holds a collective would
+        hang if only some of the devices left it.
+        """
+        return self.run(lambda flags, _: self.sum(flags.astype(int)) > 0, flags)
+
     def index(self) -> Array | int:
         return 0 if self.mesh is None else jax.lax.axis_index(self._axes)
 

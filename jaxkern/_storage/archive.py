@@ -28,7 +28,7 @@ def write(path: Any, description: dict[str, Any], arrays: dict[str, Any]) -> Non
             np.savez(file, description=np.asarray(text), **arrays)
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # The file may be new, or its mount may have no modes.
             shutil.copymode(target, draft)
         os.replace(draft, target)
 

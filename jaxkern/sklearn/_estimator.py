@@ -23,6 +23,7 @@ from jaxkern._points.frames import is_frame
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count
 from jaxkern._regression.model import Model
+from jaxkern._runtime.device import in_float64
 from jaxkern._spectra.eigenpairs import Eigenpairs
 
 _PREFIX = "kernel__"
@@ -33,7 +34,7 @@ def with_x64(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def precise(*arguments: Any, **keywords: Any) -> Any:
-        with jax.enable_x64(True):
+        with in_float64():
             return method(*arguments, **keywords)
 
     return precise

@@ -1,5 +1,6 @@
 """The solver that `solver=None` stands for."""
 
+import math
 from typing import Any
 
 import jax
@@ -22,6 +23,9 @@ from jaxkern.solvers._state_space.solver import StateSpace, count_states
 # Below this a dense solve is done, even the few dozen of a search, while the filter still compiles.
 _FEWEST_ROWS_FILTERED = 2000
 _ROWS_PER_STATE = 150
+# jaxlib calls cuSOLVER's Cholesky with 32-bit sizes, which is unverified past 2³¹ entries. A TPU's
+# compiler writes out every 128 rows of a factorisation, which takes minutes for many rows.
+_MOST_DENSE_ROWS = {"gpu": 46_340, "tpu": 4_000}
 
 
 def choose(solver: Solver | None, problem: Problem, columns: ColumnNames = ()) -> Solver:
@@ -44,7 +48,9 @@ def matched(solver: Any, columns: ColumnNames) -> Any:
 
 
 def is_dense_affordable(problem: Problem) -> bool:
-    return Cholesky()._dense_bytes(problem) < device_in_use(problem).budget
+    device = device_in_use(problem)
+    is_reliable = problem.rows <= _MOST_DENSE_ROWS.get(device.platform, math.inf)
+    return is_reliable and Cholesky()._dense_bytes(problem) < device.budget
 
 
 def is_stand_in(solver: Any) -> bool:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel import tiles
+from jaxkern._linalg import panels
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._linalg.equilibration import Equilibrated
 from jaxkern._linalg.factorization import Factorization, InverseForm, relative_residual
@@ -20,7 +21,7 @@ from jaxkern._linalg.spectral import PseudoInverse, SpectralFactors
 from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._points.precision import or_use_float64
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.device import platform_in_use
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
 from jaxkern.solvers import _newton_gram
@@ -33,7 +34,9 @@ from jaxkern.solvers._report import Report, direct_report
 
 LARGEST_RESIDUAL = 0.1  # Past this, rounding has left the solution hardly one right digit.
 _DOUBTFUL_RESIDUAL = 0.01
-_MOST_ROWS_OF_GPU_EIGH = 23_000  # cuSOLVER is reported to fail from about here, in any memory.
+_NEWTON_MATRICES = 3  # The n × n arrays that a loss adds to a solve and its gradient.
+# cuSOLVER is reported to fail from about here, in any memory, and a TPU to compile for ten minutes.
+_MOST_ROWS_OF_EIGH = {"gpu": 23_000, "tpu": 4_000}
 
 
 class DenseFactor(Factor):
@@ -50,13 +53,19 @@ class DenseFactor(Factor):
         return x, direct_report(self.is_sound & (residual < self.largest_residual), residual)
 
     def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
-        value, system = self.factorization.log_determinant(), self.system
-        if system.weights is not None:
-            value -= (system.rows - system.rows_present()) * jnp.log(self.absent_entry)
-        return poisoned(value, self.factorization.is_definite())
+        return self._of_present(self.factorization.log_determinant())
+
+    def _of_present(self, log_det: Float[Array, ""]) -> Float[Array, ""]:
+        if (system := self.system).weights is not None:
+            log_det -= (system.rows - system.rows_present()) * jnp.log(self.absent_entry)
+        return poisoned(log_det, self.factorization.is_definite())
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
         return poisoned(self.factorization.inverse_diagonal(), self.factorization.is_definite())
+
+    def inverted(self, key: PRNGKeyArray | None) -> tuple[Float[Array, "n n"], Float[Array, ""]]:
+        inverse, log_det = self.factorization.inverted()
+        return poisoned(inverse, self.factorization.is_definite()), self._of_present(log_det)
 
     def inverse_form(self) -> InverseForm:
         return self.factorization.inverse_form()
@@ -76,6 +85,9 @@ class TriangularFactor(Factor):
 
     def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
         return 2 * jnp.sum(jnp.log(jnp.diagonal(self.triangle.upper)))
+
+    def inverted(self, key: PRNGKeyArray | None) -> tuple[Float[Array, "n n"], Float[Array, ""]]:
+        return poisoned(panels.invert(self.triangle.upper), self.is_sound), self.log_det(key)
 
     def inverse_form(self) -> Triangle:
         return self.triangle
@@ -153,8 +165,9 @@ class Dense(Solver):
         return StoredGram(self, system, matrix)
 
     def _configured(self, problem: Problem) -> Self:
+        newton = _NEWTON_MATRICES * (getattr(problem, "loss", None) is not None)
         require_memory(
-            self._dense_bytes(problem),
+            self._dense_bytes(problem) + newton * problem.rows**2 * problem.dtype.itemsize,
             f"A dense solve of {problem.rows:,} rows",
             "Use jk.solvers.ConjugateGradient(), or jk.solvers.Nystrom(centers) to approximate.",
             problem,
@@ -235,10 +248,15 @@ class Eigen(Dense):
         )
 
 
+def coupled_matrices(classes: int) -> int:
+    """How many n × n arrays the likelihood of coupled classes and its gradient hold at once."""
+    return 4 * classes + 12 if platform_in_use() == "cpu" else 3 * classes + 8
+
+
 def require_eigh(rows: int, advice: str, data: object) -> None:
     """Refuse an eigendecomposition that the device of `data` cannot be relied on for."""
-    if rows > _MOST_ROWS_OF_GPU_EIGH and device_in_use(data).platform == "gpu":
+    if rows > (most := _MOST_ROWS_OF_EIGH.get(platform := platform_in_use(data), math.inf)):
         raise InputError(
-            f"This needs the eigenvectors of a matrix of {rows:,} rows, but on a GPU the limit is "
-            f"{_MOST_ROWS_OF_GPU_EIGH:,}. {advice}"
+            f"This needs the eigenvectors of a matrix of {rows:,} rows, but on a "
+            f"{platform.upper()} the limit is {most:,}. {advice}"
         )

@@ -2,6 +2,7 @@
 
 import abc
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._linalg.factorization import InverseForm
@@ -31,6 +32,11 @@ class Factor(InverseForm):
     def inverse_diagonal(self) -> Float[Array, " n"]:
         """The diagonal of B⁻¹, or NaN. Only a solver that `_has_inverse_diagonal` is asked."""
         raise NotImplementedError
+
+    def inverted(self, key: PRNGKeyArray | None) -> tuple[Float[Array, "n n"], Float[Array, ""]]:
+        """The whole of B⁻¹, or NaN, and `log_det`."""
+        x, report = self.solve(jnp.eye(self.system.rows, dtype=self.system.dtype))
+        return poisoned(x, report.ok), self.log_det(key)
 
     def missed_variance(self) -> Float[Array, ""] | float:
         """The prior variance that an approximation of K leaves out, over the noise, summed."""

@@ -95,7 +95,7 @@ def test_repeated_eigenvalues_do_no_harm():
 def test_the_inverse_by_panels_is_as_accurate_as_lapack(penalty):
     A = np.asarray(jk.gram(jk.gaussian(), noisy_table(1250)[0])) + penalty * np.eye(1250)
     truth = scipy.linalg.cho_solve(scipy.linalg.cho_factor(A), np.eye(1250))
-    close(jax.jit(lambda A: CholeskyFactors(A).inverse())(A), truth, 1e-13 / penalty)
+    close(jax.jit(lambda A: CholeskyFactors(A).inverted()[0])(A), truth, 1e-13 / penalty)
 
 
 def mixed():

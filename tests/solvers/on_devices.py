@@ -81,6 +81,12 @@ def own_shard_map():
     return np.asarray(jax.jit(each)(*noisy_table(40_000))).tolist()
 
 
+def under_a_loss(mesh):
+    """Newton's loop holds a collective here, so all devices must leave it together."""
+    options = {"loss": jk.losses.logistic(), "solver": jk.solvers.Vecchia(5, mesh=mesh)}
+    return np.asarray(jk.ridge(kernel(), X[:50], y[:50, 0] > 0, 1.0, **options)(X[0])).tolist()
+
+
 def main(address=None, index=None):
     if address:
         jax.distributed.initialize(address, 2, int(index), coordinator_bind_address=address)
@@ -93,17 +99,22 @@ def main(address=None, index=None):
     mesh = jax.make_mesh((4, 2), ("a", "b"))
     placed = jax.device_put(X, jax.NamedSharding(mesh, jax.P(None, "b")))
     sizes = {"ConjugateGradient": (40_000, 2), "Nystrom": (4_000_000, 2)}
-    return {"data parallel": data_parallel(), "own shard_map": own_shard_map()} | {
-        name: {
-            "answers": answers(make(mesh)),
-            "committed": committed(make(mesh)),
-            "placed": np.asarray(
-                jk.ridge(kernel(), placed, y, 0.05, solver=make(mesh))(X[0])
-            ).tolist(),
-            "bytes": [bytes_per_device(make(on), *sizes[name]) for on in (None, mesh)],
+    found = {"data parallel": data_parallel(), "own shard_map": own_shard_map()}
+    return (
+        found
+        | {"loss": under_a_loss(mesh)}
+        | {
+            name: {
+                "answers": answers(make(mesh)),
+                "committed": committed(make(mesh)),
+                "placed": np.asarray(
+                    jk.ridge(kernel(), placed, y, 0.05, solver=make(mesh))(X[0])
+                ).tolist(),
+                "bytes": [bytes_per_device(make(on), *sizes[name]) for on in (None, mesh)],
+            }
+            for name, make in SOLVERS.items()
         }
-        for name, make in SOLVERS.items()
-    }
+    )
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from tests.solvers.on_devices import (
     kernel,
     likelihood_gradient,
     sharded_likelihoods,
+    under_a_loss,
     y,
 )
 from tests.truth import close, flat, noisy_table
@@ -53,6 +54,7 @@ def test_eight_devices_give_the_same_in_a_share_of_the_memory():
         close(found[name]["committed"], found[name]["placed"])
         alone, shared = found[name]["bytes"]
         assert shared < alone / 4
+    close(found["loss"], under_a_loss(None))
     rows = X[:400], y[:400]
     expected = likelihood_gradient(kernel(), *rows), jk.ridge(kernel(), *rows, 0.05)(X[0])
     close(found["data parallel"], flat(expected))

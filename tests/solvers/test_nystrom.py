@@ -180,3 +180,24 @@ def test_a_model_of_measurements_keeps_only_its_centres():
     model = jk.ridge(K, rows, y, 0.1, solver=Nystrom(rows[[3, 44, 99, 100]]))
     assert sum(len(kind.points) for kind in model.points.kinds) == 3
     close(jk.gram(K, model.points, Z), jk.gram(K, rows, Z)[np.array([3, 44, 99, 100])])
+
+
+def test_first_and_second_derivatives_equal_finite_differences():
+    def loss(numbers):
+        k, options = jk.gaussian(numbers[0]), {"solver": Nystrom(numbers[1] * X[:9])}
+        return negative_log_likelihood(k, X, y**2 + numbers[2], 0.1, weights=WEIGHTS, **options)
+
+    at, both = np.array([1.2, 0.9, 0.3]), jax.jit(jax.value_and_grad(loss))
+    differences = finite_differences(both, at)
+    close(both(at)[1], differences[:, 0], 1e-6)
+    close(jax.jit(jax.hessian(loss))(at), differences[:, 1:], 1e-6)
+
+
+@pytest.mark.optimized
+def test_the_gradient_keeps_its_digits_in_float32_with_crowded_centres():
+    def gradient(X, y):
+        return jax.grad(negative_log_likelihood)(k, X, y, 0.01, solver=Nystrom(X[:300]))
+
+    k, data = 1.0 * jk.matern(2.5), noisy_table(3000)
+    double, single = (flat(jax.jit(gradient)(*(a.astype(t) for a in data))) for t in "df")
+    close(single, double, 0.05)

@@ -292,3 +292,13 @@ def test_what_cannot_be_saved(path):
     with pytest.raises(jk.InputError, match="traced"):
         jax.jit(lambda k: jk.save(path, k))(jk.gaussian())
     assert not path.exists()
+
+
+def test_saving_over_a_file_on_a_mount_without_modes(path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError("Operation not permitted")
+
+    jk.save(path, jk.gaussian(1.0))
+    monkeypatch.setattr("os.chmod", refuse)
+    jk.save(path, jk.gaussian(2.0))
+    assert jk.load(path).lengthscale == pytest.approx(2.0)

@@ -5,6 +5,8 @@ each row has a free offset, shared by its classes. So the posterior is that of t
 plus the uncertainty of the offsets and of the trend (Rasmussen and Williams 2006, section 3.5).
 """
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -23,6 +25,7 @@ from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks
 from jaxkern._runtime.guarded import poisoned, reciprocal
 from jaxkern._runtime.memory import require_memory
+from jaxkern.solvers._dense import coupled_matrices
 from jaxkern.solvers._factor import Factor
 from jaxkern.solvers._low_rank.sums import rows_per_block, sum_over
 from jaxkern.solvers._problem import System
@@ -40,24 +43,26 @@ class Coupling(eqx.Module):
     precision: Triangle | None = None
     factors: tuple[Factor, ...] = ()
 
-    def through_offsets(self, factors: Sequence[Factor]) -> tuple[Self, CholeskyFactors]:
-        system, q = factors[0].system, len(factors)
+    def through_offsets(self, factors: Sequence[Factor]) -> Self:
+        weights = jnp.stack([factor.system.root_weights() ** 2 for factor in factors], axis=1)
+        system = factors[0].system
+        units, contrasts = self.offset_design(system, weights)
+        shares = (share(factor, units, contrasts[c])[0] for c, factor in enumerate(factors))
+        precision = offset_precision(functools.reduce(operator.add, shares), system)
+        return replace(self, precision=precision.triangle, factors=tuple(factors))
+
+    def offset_design(
+        self, system: System, weights: Float[Array, "n q"]
+    ) -> tuple[Float[Array, " n"], Float[Array, "q n t"]]:
+        """What each class reads of the offsets, in units of prior volume 1, and of the trend."""
+        n, q = weights.shape
         require_memory(
-            (2 * q + 4) * system.rows**2 * system.dtype.itemsize,
-            f"Laplace's approximation under softmax on {system.rows:,} rows",
+            coupled_matrices(q) * n**2 * system.dtype.itemsize,
+            f"Laplace's approximation under softmax on {n:,} rows",
             "predict works. For more, use jk.solvers.Nystrom(centers), or the logistic loss.",
         )
-        weights = sum(factor.system.root_weights() ** 2 for factor in factors)
-        units = jnp.where(system.present(), weights, 1) ** -0.5  # They make the prior's volume 1.
-        blocks = []
-        for factor, shared in zip(factors, self._contrasts(system.points, q), strict=True):
-            design = jnp.hstack([jnp.diag(units), shared])
-            solved = _inverse_times(factor, design)
-            blocks.append(jnp.vstack([units[:, None] * solved, dot(shared.T, solved)]))
-        matrix = sum(blocks[1:], blocks[0])
-        is_absent = jnp.pad(~system.present(), (0, len(matrix) - system.rows))
-        precision = CholeskyFactors((matrix + matrix.T) / 2 + jnp.diag(is_absent))
-        return replace(self, precision=precision.triangle, factors=tuple(factors)), precision
+        units = jnp.where(system.present(), weights.sum(axis=1), 1) ** -0.5
+        return units, self._contrasts(system.points, q)
 
     def through_features(
         self, parts: Sequence[Any], system: System, weights: Float[Array, "n q"]
@@ -119,6 +124,23 @@ class Coupling(eqx.Module):
         contrasts = jnp.asarray(scipy.linalg.helmert(q).T, dtype)
         products = basis[None, :, :, None] * contrasts[:, None, None, :]
         return products.reshape(q, len(basis), basis.shape[1] * (q - 1))
+
+
+def share(
+    factor: Factor, units: Float[Array, " n"], trend: Float[Array, "n t"], key: Any = None
+) -> tuple[Array, Float[Array, ""]]:
+    """What one class adds to the precision of the offsets and the trend, and its own log det."""
+    roots, (inverse, log_det) = factor.system.root_weights(), factor.inverted(key)
+    scales, trend = units * roots, roots[:, None] * trend
+    side = dot(inverse, trend)
+    corner, side = dot(trend.T, side), scales[:, None] * side
+    offsets = scales[:, None] * inverse * scales[None, :]
+    return jnp.block([[offsets, side], [side.T, corner]]), log_det
+
+
+def offset_precision(shares: Array, system: System) -> CholeskyFactors:
+    is_absent = jnp.pad(~system.present(), (0, len(shares) - system.rows))
+    return CholeskyFactors((shares + shares.T) / 2 + jnp.diag(is_absent))
 
 
 def _inverse_times(factor: Factor, columns: Array) -> Array:

@@ -28,17 +28,16 @@ def negative_log_likelihood(mode: Mode, key: PRNGKeyArray | None) -> tuple[Scala
 
     def of_factor(factor: Factor) -> Scalar:
         value = factor.log_det(key) + factor.missed_variance()
-        if trend is None or seen.loss._is_coupled:
+        if trend is None:
             return value
         return value + Restriction.of(factor, mode.basis).log_det(trend)
 
     if seen.loss._is_coupled:
-        factors = working.listed(mode.gram.factor)
-        shared, sets = working.coupled(factors)[1], len(factors) - 1
+        (shared, apart), sets = working.shared_precision(key), seen.y.shape[1] - 1
         log_det = (
             shared.log_determinant() if trend is None else log_det_of_weights(shared, trend, sets)
         )
-        log_det += sum(map(of_factor, factors))
+        log_det += apart
     else:
         log_det = working.each(lambda system: of_factor(mode.gram.factor(system))).sum()
     norm = jnp.sum(mode.expansion.coefficients * mode.expansion.values)
@@ -69,7 +68,7 @@ def _left_out_coupled(mode: Mode) -> tuple[Table, Report]:
     working, system = Working.at(mode), mode.gram.system
     factors = working.listed(mode.gram.factor)
     parts = tuple(factor.posterior() for factor in factors)
-    coupling = working.coupled(factors)[0]
+    coupling = working.coupled(factors)
     posterior = Laplace(parts[0].points, None, parts[0].report, parts, coupling)
     k = system.kernel.kernel if isinstance(system.kernel, Anchored) else system.kernel
     posterior = posterior.prepared(mode.gram.solver, k)

@@ -115,8 +115,9 @@ def _minimise(
         rounding = 100 * eps * (size + jnp.sum(jnp.abs(gradient * (f + seen.mean))))
         length = step_length(along, jnp.where(is_small, 0, -decrement), rounding)
 
-        ok, steps = is_small & (blur == 0), state.steps + 1
-        is_done = ok | ~jnp.isfinite(decrement) | (steps >= MOST_NEWTON_STEPS)
+        ends = jnp.stack([is_small & (blur == 0), ~jnp.isfinite(decrement)])
+        (ok, has_failed), steps = gram.solver._devices.any(ends), state.steps + 1
+        is_done = ok | has_failed | (steps >= MOST_NEWTON_STEPS)
         blur = jnp.where(blur / 2 < last_blur, 0, blur / 2)
         return _State(state.expansion.plus(length, step), blur, steps, ok, is_done)
 

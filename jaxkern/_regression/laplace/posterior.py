@@ -10,14 +10,15 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import CholeskyFactors
+from jaxkern._linalg.factorization import keeping_inverses
 from jaxkern._linalg.spectral import square_root
 from jaxkern._parameters.stored import replace
 from jaxkern._points.sets import Points, count
-from jaxkern._regression.laplace.coupling import Coupling
+from jaxkern._regression.laplace.coupling import Coupling, offset_precision, share
 from jaxkern._regression.laplace.newton import Mode
 from jaxkern._regression.trend.posterior import TrendPosterior, raw_weights, with_basis
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.blocks import map_columns
+from jaxkern._runtime.blocks import map_columns, sum_blocks
 from jaxkern._runtime.guarded import poisoned, reciprocal
 from jaxkern.losses._base import Table
 from jaxkern.solvers._factor import Factor
@@ -51,12 +52,30 @@ class Working(NamedTuple):
         pick = lambda c: jax.tree.map(lambda a: a[c] if eqx.is_array(a) else a, stacked)
         return list(map(pick, range(self.weights.shape[1])))
 
-    def coupled(self, factors: list[Factor]) -> tuple[Coupling, CholeskyFactors]:
+    def coupled(self, factors: list[Factor]) -> Coupling:
         coupling = Coupling(self.mode.trend, self.mode.expansion.trend_weights)
         if not isinstance(factors[0], LowRankFactor):
             return coupling.through_offsets(factors)
         parts = [factor.posterior() for factor in factors]
-        return coupling.through_features(parts, self.mode.gram.system, self.weights)
+        return coupling.through_features(parts, self.mode.gram.system, self.weights)[0]
+
+    def shared_precision(self, key: PRNGKeyArray | None) -> tuple[CholeskyFactors, Array]:
+        """The precision of what coupled classes share, and the sum of their own log dets."""
+        gram = self.mode.gram
+        coupling = Coupling(self.mode.trend, self.mode.expansion.trend_weights)
+        if isinstance(gram, LowRankGram):
+            factors = self.listed(gram.factor)
+            parts = [factor.posterior() for factor in factors]
+            apart = sum(factor.log_det(key) + factor.missed_variance() for factor in factors)
+            return coupling.through_features(parts, gram.system, self.weights)[1], apart
+        units, contrasts = coupling.offset_design(gram.system, self.weights)
+
+        @keeping_inverses
+        def of_class(_: Array, weights: Array, trend: Array) -> tuple[Array, Array]:
+            return share(gram.factor(gram.weighted(weights)), units, trend, key)
+
+        shares, total = sum_blocks(of_class, len(contrasts), self.weights.T, contrasts)
+        return offset_precision(shares, gram.system), total
 
     def posterior(self) -> "Laplace":
         mode, coupling = self.mode, None
@@ -122,7 +141,7 @@ class Laplace(Posterior):
             parts: Any = self.parts
             kept = lambda part: vars(part).get("inverse")
             factors = [solver._refactor(part.system(k), kept(part)) for part in parts]
-            coupling = coupling.through_offsets(factors)[0]
+            coupling = coupling.through_offsets(factors)
         return replace(self._with(lambda part: part.prepared(solver, k)), coupling=coupling)
 
     def lean(self) -> Self:
