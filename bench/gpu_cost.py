@@ -152,7 +152,7 @@ def solvers():
     yield "Nyström, 10,000 centres", 10**6, low_rank, {"launches": 30_000, "waits": 2}
     n, k = 10**6, 1.0 * jk.gaussian(np.ones(8))
     counted = lambda: likelihood_step(k, array(n, 8), n, solver=jk.solvers.Nystrom(CENTRES))
-    yield f"Nyström's gradient, m = {CENTRES:,}", n, counted, {"flops/nm²": 5}
+    yield f"Nyström's gradient, m = {CENTRES:,}", n, counted, {"flops/nm²": 5.3}
 
 
 def linear():

@@ -21,7 +21,7 @@ from jaxtyping import Array, Float
 
 from jaxkern._kernel.base import Entries
 from jaxkern._kernel.fusion import entry_size, fuses, staged, unrolled
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, times
 from jaxkern._runtime.blocks import Blocks, sum_blocks, zero_carry
 from jaxkern._runtime.device import accelerator_bytes, by_platform, cpu_shortcut, on_route, sized
 from jaxkern._runtime.memory import Area
@@ -185,7 +185,7 @@ def _multiply_fused(entries: Entries, n: int, v: Float[Array, "m 1"]) -> Float[A
         strip = strips(rows.rows(row_block))
 
         def tile_product(block: Array, piece: Array) -> Array:
-            return _times(strip(columns.rows(block)), piece)
+            return times(strip(columns.rows(block)), piece)
 
         return sum_blocks(tile_product, columns.number, pieces)
 
@@ -241,17 +241,12 @@ def _add_at(matrix: Array, corner: Array, block: Array) -> Array:
     )
 
 
-def _times(tile: Float[Array, "b c"], v: Float[Array, "c q"]) -> Float[Array, "b q"]:
-    """For one right side this is a sum, which unlike a matrix product fuses with the kernel."""
-    return jnp.sum(tile * v.T, axis=1, keepdims=True) if v.shape[1] == 1 else dot(tile, v)
-
-
 def _multiply(entries: Entries, v: Array, rows: Blocks, columns: Blocks) -> Array:
     pieces = columns.split(v)
 
     @jax.checkpoint
     def tile_product(row_block: Array | int, column_block: Array | int, piece: Array) -> Array:
-        return _times(entries(rows.rows(row_block), columns.rows(column_block)), piece)
+        return times(entries(rows.rows(row_block), columns.rows(column_block)), piece)
 
     def row_product(row_block: Array | int) -> Array:
         if columns.number == 1:
@@ -276,7 +271,7 @@ def _multiply_symmetric(entries: Entries, v: Array, rows: Blocks, devices: Devic
         tile = entries(rows.rows(own), rows.rows(other))
         # The tile on the diagonal is its own mirror, and the opposite one is met from both ends.
         mirrored = jnp.where((ahead == 0) | (2 * ahead == number), 0, pieces[own])
-        return _times(tile, pieces[other]), dot(mirrored.T, tile).T
+        return times(tile, pieces[other]), dot(mirrored.T, tile).T
 
     @jax.checkpoint
     def add_row(total: Array, own: Array) -> tuple[Array, None]:

@@ -21,6 +21,15 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
+def times(matrix: Array, v: Array) -> Array:
+    """`dot` for a large matrix and a few columns.
+
+    For one column it is a sum. That fuses with what computes the matrix, and on a CPU it is twice
+    as fast even where the matrix is stored.
+    """
+    return jnp.sum(matrix * v.T, axis=1, keepdims=True) if v.shape[1] == 1 else dot(matrix, v)
+
+
 def softmax(logs: Array, axis: int = 0) -> Array:
     values = exp(logs - _peak(logs, axis))
     return values / jnp.sum(values, axis, keepdims=True)

@@ -20,7 +20,7 @@ from jaxkern._linalg.factorization import Factorization, InverseForm, relative_r
 from jaxkern._linalg.spectral import PseudoInverse, SpectralFactors
 from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._points.precision import or_use_float64
-from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.arithmetic import dot, times
 from jaxkern._runtime.device import platform_in_use
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
@@ -132,7 +132,7 @@ class StoredGram(Gram):
     matrix: Float[Array, "n n"]
 
     def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
-        return dot(self.matrix, v)
+        return times(self.matrix, v)
 
     def for_single_solves(self) -> Gram:
         is_large = len(self.matrix) >= _newton_gram.FEWEST_ROWS

@@ -11,6 +11,7 @@ import math
 from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -29,6 +30,7 @@ from jaxkern._measurements.sets import Measurements
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.sets import Points, is_point_set, parts
 from jaxkern._runtime.arithmetic import exp
+from jaxkern._runtime.device import is_accelerator_route
 from jaxkern._runtime.guarded import safe_sqrt
 
 MOST_STATES = 32  # A row costs the cube of their number.
@@ -49,6 +51,8 @@ class _Sparse(Process):
 
     def transitions(self, gaps: Float[Array, " c"]) -> Float[Array, "J J c"]:
         entries, zero, size = self.entries(gaps), jnp.zeros_like(gaps), self.size
+        if not is_accelerator_route():  # Fused into the stack, they would lose vector instructions.
+            entries = jax.lax.optimization_barrier(entries)
         rows = [entries.get(place, zero) for place in np.ndindex(size, size)]
         return jnp.stack(rows).reshape(size, size, len(gaps))
 
