@@ -25,6 +25,7 @@ lint: $(INSTALLED).lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/check_structure.py jaxkern
 
 docs: $(INSTALLED).docs
 	$(BIN)/mkdocs build --strict

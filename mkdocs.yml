@@ -69,4 +69,9 @@ plugins:
             merge_init_into_class: true
             members_order: source
             docstring_section_style: list
-            filters: ["!^_", "^__call__$"]
+            # The last two are the members that the library's packages share among themselves.
+            filters:
+              - "!^_"
+              - "^__call__$"
+              - "!^(allows_.*|cancelled_size|check_domain|child_kernels|columns|combinations|encoding|expansion_nodes|feature_function|finite_features|gram_.*|has_nodes|highest_derivative|is_matrix|makes_matrix|matched_to|prepare_points|printed_name)$"
+              - "!^(configured|extended|fail_unless|gram|inverse_.*|inverted|kept|least_.*|likelihood_terms|missed_variance|needed_bytes|penalties|posterior|present|prior_variances|root_weights|rows_present|solve_and_report|take.*|updated|weighted_entries)$"

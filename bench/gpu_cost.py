@@ -156,7 +156,7 @@ def solvers():
 
 
 def linear():
-    """The solvers that take linear time, each at two sizes. `Vecchia` closes over its points."""
+    """The solvers that take linear time, each at two sizes. `Vecchia` is prepared."""
     likelihood = jk.objectives.negative_log_likelihood
 
     def on_line(n, job):
@@ -165,8 +165,9 @@ def linear():
 
     def on_map(n, job):
         X, Z = np.random.default_rng(0).random((2, n, 2), np.float32)
-        closed = lambda k, y: job(jk.solvers.Vecchia(30), k, X, y, Z)
-        return cost(closed, 1.0 * jk.matern(1.5, np.ones(2)), array(n))
+        k = 1.0 * jk.matern(1.5, np.ones(2))
+        solver = jk.solvers.Vecchia(30).prepare(k, X)
+        return cost(lambda k, y: job(solver, k, X, y, Z), k, array(n))
 
     def step(solver, k, X, y, Z):
         return jax.value_and_grad(likelihood)(k, X, y, 0.1, solver=solver)

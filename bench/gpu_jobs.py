@@ -102,20 +102,20 @@ def state_space_step(scale):
 
 
 def on_map(rows):
-    """The points are constants of the compiled function, so a tree finds their neighbours."""
     X = np.random.default_rng(0).uniform(0, rows**0.5 / 5, (rows, 2)).astype(np.float32)
     return X, np.sin(X).sum(axis=1) + synthetic(rows)[1] / 3
 
 
 def vecchia_step(scale):
-    (X, y), solver = on_map(scale(200_000, 2)), jk.solvers.Vecchia(30)
+    X, y = on_map(scale(200_000, 2))
+    solver = jk.solvers.Vecchia(30).prepare(jk.matern(1.5), X)
     ours = lambda s, y: likelihood(jk.matern(1.5, s), X, y, NOISE, solver=solver)
     return step(ours, None, np.array(1.0), y, size=f"{len(y):,}")
 
 
 def vecchia_logistic(scale):
     X, f = on_map(scale(20_000, 2))
-    options = {"solver": jk.solvers.Vecchia(30), "loss": jk.losses.logistic()}
+    options = {"solver": jk.solvers.Vecchia(30).prepare(jk.matern(1.5), X), "loss": jk.losses.logistic()}
     ours = lambda y: jk.ridge(jk.matern(1.5), X, y, 1.0, **options).predict(X[:100])
     return Job(f"{len(f):,}", (1.0 * (f > 0),), ours, tolerance=0.02)
 

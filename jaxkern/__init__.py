@@ -43,12 +43,12 @@ from jaxkern._learning.learn import learn
 from jaxkern._measurements.constructors import at, integral, stack
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.gram import diagonal, gram, matvec
+from jaxkern._model.model import Model
+from jaxkern._model.penalty_path import penalty_path
+from jaxkern._model.ridge import ridge
 from jaxkern._parameters.parameter import bounded, fixed, positive, trainable
 from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._parameters.prior import log_prior
-from jaxkern._regression.model import Model
-from jaxkern._regression.penalty_path import penalty_path
-from jaxkern._regression.ridge import ridge
 from jaxkern._storage.files import load, save
 from jaxkern.rkhs._check import check
 

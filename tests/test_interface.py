@@ -9,7 +9,7 @@ import types
 import pytest
 
 import jaxkern as jk
-from jaxkern._regression.penalty_path import PenaltyPath
+from jaxkern._model.penalty_path import PenaltyPath
 from jaxkern.control._controller import Controller, Path
 from jaxkern.features._projections import Mercer
 from jaxkern.losses._predictive import Predictive
@@ -20,7 +20,9 @@ from tests.contract import CASES
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 # Their members are public too.
 RESULTS = Check, Controller, Mercer, Path, PenaltyPath, Predictive, Report
-NOT_CONSTRUCTED = jk.Model, jk.Classifier, jk.Kernel, *RESULTS
+NOT_CONSTRUCTED = jk.Model, jk.Classifier, jk.Kernel, jk.solvers.Solver, *RESULTS
+# The reference leaves these members out, so they are private.
+SHARED = "|".join(re.findall(r'- "!(\^\(.*)"', (ROOT / "mkdocs.yml").read_text("utf-8")))
 OPERATORS = "add call bool mul neg pow radd rmul sub truediv"
 
 
@@ -45,7 +47,7 @@ def members(name, cls):
     if dataclasses.is_dataclass(cls):
         names |= {field.name for field in dataclasses.fields(cls) if not field.name.startswith("_")}
     for member in sorted(names):
-        if not re.fullmatch(r"set_\w+_request", member):  # scikit-learn adds these.
+        if not re.fullmatch(rf"set_\w+_request|{SHARED}", member):  # scikit-learn adds the first.
             value = getattr(cls, member, None)
             yield f"{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"
 

@@ -6,6 +6,8 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+BUILT_IN = ["Cholesky", "ConjugateGradient", "Eigen", "Nystrom", "Primal", "StateSpace", "Vecchia"]
+
 
 def close(found, expected, tolerance=1e-8):
     """Equal in shape, and in value relative to the largest expected entry."""

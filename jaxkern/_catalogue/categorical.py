@@ -16,9 +16,9 @@ class Categorical(Stationary):
     """A Gaussian kernel on one-hot columns, which are never made."""
 
     lengthscale: Any
-    _name = "categorical"
+    printed_name = "categorical"
 
-    def _settings(self, columns: int) -> tuple[Array, ...]:
+    def column_settings(self, columns: int) -> tuple[Array, ...]:
         return (1 / per_column(self.lengthscale, columns, "lengthscale"),)
 
     def _term(self, offset: Array, *settings: Array) -> Array:
@@ -28,7 +28,7 @@ class Categorical(Stationary):
         return exp(-total)
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return 0
 
 

@@ -16,9 +16,9 @@ class Laplace(Stationary):
     """exp(−‖(x − y)/lengthscale‖₁)."""
 
     lengthscale: Any
-    _name = "laplace"
+    printed_name = "laplace"
 
-    def _settings(self, columns: int) -> tuple[Array, ...]:
+    def column_settings(self, columns: int) -> tuple[Array, ...]:
         return (1 / per_column(self.lengthscale, columns, "lengthscale"),)
 
     def _term(self, offset: Array, *settings: Array) -> Array:
@@ -30,7 +30,7 @@ class Laplace(Stationary):
         return exp(-total)
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return 0
 
 
@@ -39,9 +39,9 @@ class Periodic(Stationary):
 
     period: Any
     lengthscale: Any
-    _name = "periodic"
+    printed_name = "periodic"
 
-    def _settings(self, columns: int) -> tuple[Array, ...]:
+    def column_settings(self, columns: int) -> tuple[Array, ...]:
         return (
             per_column(self.period, columns, "period"),
             1 / per_column(self.lengthscale, columns, "lengthscale"),
@@ -59,9 +59,9 @@ class Cosine(Stationary):
     """cos(2π frequency·(x − y))."""
 
     frequency: Any
-    _name = "cosine"
+    printed_name = "cosine"
 
-    def _settings(self, columns: int) -> tuple[Array, ...]:
+    def column_settings(self, columns: int) -> tuple[Array, ...]:
         return (per_column(self.frequency, columns, "frequency"),)
 
     def _term(self, offset: Array, *settings: Array) -> Array:

@@ -34,7 +34,7 @@ class FromIntegral(Featured):
     phi: Any
     _measure: Measure
 
-    def _features(self, dtype: np.dtype) -> Features:
+    def feature_function(self, dtype: np.dtype) -> Features:
         nodes, roots = self._measure.nodes, safe_sqrt(self._measure.weights).astype(dtype)
 
         def at_node(x: Point, node: Array) -> Array:
@@ -43,7 +43,7 @@ class FromIntegral(Featured):
 
         return lambda x: jax.vmap(lambda node: at_node(x, node))(jnp.arange(len(roots))).ravel()
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return []
 
     def __repr__(self) -> str:
@@ -57,32 +57,32 @@ class FromSpectrum(Featured):
     _measure: Measure
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        frequencies, masses = self._atoms(working_dtype((x, y), self))
+        frequencies, masses = self.spectral_atoms(working_dtype((x, y), self))
         return jnp.sum(masses * jnp.cos(phases(frequencies, as_vector(x) - as_vector(y))))
 
     def _densities(self, dtype: np.dtype) -> Float[Array, " m"]:
         at_node = lambda omega: one_number(self.density(omega), dtype, "The density")
         return values_at(at_node, self._measure.nodes, dtype)
 
-    def _atoms(self, dtype: np.dtype) -> tuple[Float[Array, "m d"], Float[Array, " m"]]:
+    def spectral_atoms(self, dtype: np.dtype) -> tuple[Float[Array, "m d"], Float[Array, " m"]]:
         densities = self._densities(dtype)
         masses = poisoned(densities * self._measure.weights.astype(dtype), jnp.all(densities >= 0))
         return as_matrix(self._measure.nodes, dtype), masses
 
-    def _features(self, dtype: np.dtype) -> Features:
-        frequencies, masses = self._atoms(dtype)
+    def feature_function(self, dtype: np.dtype) -> Features:
+        frequencies, masses = self.spectral_atoms(dtype)
         return lambda x: waves(phases(frequencies, as_vector(x)), safe_sqrt(masses))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
         X, Z = as_matrix(X, dtype), as_matrix(Z, dtype)
         origin = jax.lax.stop_gradient(Z[:1])  # Phases lose digits far from the origin.
-        return super()._entries(X - origin, Z - origin)
+        return super().gram_entries(X - origin, Z - origin)
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return []
 
-    def _check_domain(self, X: Points, name: str) -> None:
+    def check_domain(self, X: Points, name: str) -> None:
         densities = _densities(self)
         if is_concrete(densities) and (is_bad := ~(np.asarray(densities) >= 0)).any():
             node = is_bad.argmax()
@@ -145,16 +145,16 @@ class FromHilbertSpace(Featured):
         is_symmetric = jnp.all(jnp.abs(matrix - matrix.T) <= tolerance)
         return factors, is_symmetric & jnp.all(factors.relative_pivots() > _LEAST_PIVOT)
 
-    def _features(self, dtype: np.dtype) -> Features:
+    def feature_function(self, dtype: np.dtype) -> Features:
         factors, ok = self._factors()
         identity = jnp.eye(len(factors.matrix), dtype=factors.matrix.dtype)
         whitening = poisoned(factors.triangle.whiten(identity), ok).astype(dtype)
         return lambda x: dot(whitening, real_vector(call_on_points(self.basis, dtype, x), dtype))
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return []
 
-    def _check_domain(self, X: Points, name: str) -> None:
+    def check_domain(self, X: Points, name: str) -> None:
         if is_concrete(ok := _is_a_basis(self)) and not ok:
             raise InputError(
                 "The inner products of the basis do not form a symmetric positive definite matrix "
@@ -198,7 +198,7 @@ def from_spectrum(density: Callable[[Point], Any], measure: Measure) -> Kernel:
     0.6065
     """
     k = FromSpectrum(hold_function(density, "density"), fixed(require_positive_measure(measure)))
-    k._check_domain(None, "")
+    k.check_domain(None, "")
     return k
 
 
@@ -215,5 +215,5 @@ def from_hilbert_space(basis: Callable[[Point], Any], inner: Callable[..., Any])
     0.5
     """
     k = FromHilbertSpace(hold_function(basis, "basis"), hold_function(inner, "inner"))
-    k._check_domain(None, "")
+    k.check_domain(None, "")
     return k

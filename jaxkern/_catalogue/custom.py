@@ -21,7 +21,7 @@ class Custom(Kernel):
     def __call__(self, x: Point, y: Point) -> Scalar:
         return self.function(x, y, **self._inner)
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return []  # Only the function knows what it does with any kernel that it is given.
 
     def __getattr__(self, name: str) -> Any:

@@ -28,23 +28,23 @@ class DotProduct(Kernel):
     @abc.abstractmethod
     def _profile(self, s: Array) -> Array: ...
 
-    def _admitted(self, vectors: Array) -> Array:
+    def admitted(self, vectors: Array) -> Array:
         """The vectors along the last axis, made NaN where they are outside the domain."""
         return vectors
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        return self._profile(jnp.sum(self._admitted(as_vector(x)) * self._admitted(as_vector(y))))
+        return self._profile(jnp.sum(self.admitted(as_vector(x)) * self.admitted(as_vector(y))))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
-        X, Z = self._admitted(as_matrix(X, dtype)), self._admitted(as_matrix(Z, dtype))
+        X, Z = self.admitted(as_matrix(X, dtype)), self.admitted(as_matrix(Z, dtype))
         return lambda rows, columns: self._profile(dot(X[rows], Z[columns].T))
 
 
 class Linear(DotProduct):
     """x·y."""
 
-    _name = "linear"
+    printed_name = "linear"
 
     def _profile(self, s: Array) -> Array:
         return s
@@ -55,7 +55,7 @@ class Polynomial(DotProduct):
 
     degree: int = eqx.field(static=True)
     offset: Any
-    _name = "polynomial"
+    printed_name = "polynomial"
 
     def _profile(self, s: Array) -> Array:
         return (s + self.offset) ** self.degree
@@ -65,20 +65,20 @@ class Geometric(DotProduct):
     """The geometric series in x·y, whole or cut at `degree`."""
 
     degree: int | None = eqx.field(static=True)
-    _name = "geometric"
+    printed_name = "geometric"
 
     def _profile(self, s: Array) -> Array:
         return 1 / (1 - s) if self.degree is None else _geometric_sum(s, self.degree + 1)
 
-    def _admitted(self, vectors: Array) -> Array:
+    def admitted(self, vectors: Array) -> Array:
         if self.degree is not None:
             return vectors
         is_inside = jnp.sum(vectors * vectors, axis=-1, keepdims=True) < 1
         return vectors * jnp.where(is_inside, 1, jnp.nan)
 
-    def _check_domain(self, X: Points, name: str) -> None:
+    def check_domain(self, X: Points, name: str) -> None:
         vectors = as_matrix(X, working_dtype(X))
-        if (is_bad := np.isnan(self._admitted(vectors)).any(axis=1)).any():
+        if (is_bad := np.isnan(np.asarray(self.admitted(vectors))).any(axis=1)).any():
             row = is_bad.argmax()
             raise InputError(
                 f"geometric() is a kernel on the open unit ball only, but row {row} of {name} has "

@@ -34,20 +34,20 @@ class FeatureMap(Natural):
     kernel: Kernel
 
     @abc.abstractmethod
-    def _features(self, dtype: np.dtype) -> Features:
+    def feature_function(self, dtype: np.dtype) -> Features:
         """Do once the work that all points share, and return the map."""
 
     def __call__(self, x: Point) -> Float[Array, " p"]:
         """The features of one point. Use `jax.vmap` for many."""
         x = as_point(x, "x")
-        return self._finite(_features_at(self, x), x)
+        return self.finite_features(_features_at(self, x), x)
 
     def _table(self, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
         """The features of a whole set."""
-        return measure(self._features(dtype), X, dtype)
+        return measure(self.feature_function(dtype), X, dtype)
 
-    def _finite(self, values: Array, x: Point = None) -> Array:
-        if is_concrete(values) and not np.isfinite(values).all():
+    def finite_features(self, values: Array, x: Point = None) -> Array:
+        if is_concrete(values) and not np.isfinite(np.asarray(values)).all():
             check_domain(self.kernel, x=singleton(x))
             raise InputError(
                 f"{self} gives a NaN or infinite value. If it overflows, rescale the points. If "
@@ -59,33 +59,33 @@ class FeatureMap(Natural):
 @compiled
 def _features_at(phi: FeatureMap, x: Point) -> Array:
     dtype = working_dtype(x, phi)
-    return call_on_points(cast(phi, dtype)._features(dtype), dtype, x)
+    return call_on_points(cast(phi, dtype).feature_function(dtype), dtype, x)
 
 
 class Featured(Kernel):
     """k(x, y) = φ(x)·φ(y)."""
 
     @abc.abstractmethod
-    def _features(self, dtype: np.dtype) -> Features:
+    def feature_function(self, dtype: np.dtype) -> Features:
         """Do once the work that all points share, and return φ."""
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        phi = self._features(working_dtype((x, y), self))
+        phi = self.feature_function(working_dtype((x, y), self))
         return jnp.sum(phi(x) * phi(y))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
-        phi = self._features(dtype)
+        phi = self.feature_function(dtype)
         left = _rows_of_features(phi, X, dtype)
         right = left if Z is X else _rows_of_features(phi, Z, dtype)
         return lambda rows, columns: dot(left(rows), right(columns).T)
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         dtype = working_dtype(X, self)
-        phi = self._features(dtype)
+        phi = self.feature_function(dtype)
         return map_points(lambda x: jnp.sum(call_on_points(phi, dtype, x) ** 2), X)
 
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+    def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
 
@@ -111,22 +111,22 @@ class FromFeatures(Featured):
 
     phi: Any
 
-    def _features(self, dtype: np.dtype) -> Features:
+    def feature_function(self, dtype: np.dtype) -> Features:
         if isinstance(self.phi, FeatureMap):
-            return self.phi._features(dtype)
+            return self.phi.feature_function(dtype)
         return lambda x: real_vector(call_on_points(self.phi, dtype, x), dtype)
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return [self.phi.kernel] if isinstance(self.phi, FeatureMap) else []
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        super()._check_domain(X, name)
+    def check_domain(self, X: Points, name: str) -> None:
+        super().check_domain(X, name)
         if isinstance(self.phi, FeatureMap):
             self.phi(take(X, 0))
 
     @property
-    def _smoothness(self) -> float:
-        return getattr(self.phi, "_smoothness", super()._smoothness)
+    def highest_derivative(self) -> float:
+        return getattr(self.phi, "_smoothness", super().highest_derivative)
 
     def __repr__(self) -> str:
         return call("from_features", self.phi)

@@ -26,7 +26,7 @@ class Matern(Radial):
         return isinstance(self.nu, float) and self.nu >= 1.5
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return smoothness(self.nu)
 
     def __repr__(self) -> str:

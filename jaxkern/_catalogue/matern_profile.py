@@ -94,7 +94,7 @@ def _any_order(z: Array, nu: Array, in_t: int, shift: Array) -> Array:
     # Here the integrand is too wide for its nodes, but two terms of the series are exact.
     is_tiny = (mu > 0) & (mu < 3) & (z < math.sqrt(eps) / 8)
     safe_z = jnp.clip(jnp.where(is_pole | is_tiny, 1, z), eps**2, 1 / eps)
-    log_scale, integral = _bessel_integral(safe_z, mu, shift)
+    log_scale, integral = bessel_integral(safe_z, mu, shift)
     value = exp(log_scale - gammaln(nu + shift)) * integral
 
     order = jnp.where(is_tiny, mu, 1) + shift
@@ -107,7 +107,7 @@ def _any_order(z: Array, nu: Array, in_t: int, shift: Array) -> Array:
     return (-0.25) ** in_t * jnp.where(is_pole, 0, jnp.where(is_tiny, series, value))
 
 
-def _bessel_integral(z: Array, mu: Array, shift: Array) -> tuple[Array, Array]:
+def bessel_integral(z: Array, mu: Array, shift: Array) -> tuple[Array, Array]:
     """2 (z/2)^μ K_μ(z) at μ = `mu + shift`, as a logarithmic scale and a factor.
 
     The trapezoid rule on 2 K_a(z) = ∫ exp(a u − z cosh u) du converges geometrically. The nodes

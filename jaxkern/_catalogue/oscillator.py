@@ -23,9 +23,9 @@ class Oscillator(Stationary):
 
     period: Any
     quality: Any
-    _name = "oscillator"
+    printed_name = "oscillator"
 
-    def _settings(self, columns: int) -> tuple[Array, ...]:
+    def column_settings(self, columns: int) -> tuple[Array, ...]:
         if columns != 1:
             raise InputError(
                 f"oscillator is a kernel on a line, but the points have {columns} columns. Give it "
@@ -43,7 +43,7 @@ class Oscillator(Stationary):
         return cosine + damping * sine
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return 1
 
 

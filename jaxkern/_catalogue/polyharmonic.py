@@ -14,9 +14,9 @@ class Polyharmonic(Stationary):
     """±r^order, or ±r^order log r (Duchon 1977)."""
 
     order: int = eqx.field(static=True)
-    _name = "polyharmonic"
+    printed_name = "polyharmonic"
 
-    def _settings(self, columns: int) -> tuple[Array, ...]:
+    def column_settings(self, columns: int) -> tuple[Array, ...]:
         return ()
 
     def _term(self, offset: Array, *settings: Array) -> Array:
@@ -29,7 +29,7 @@ class Polyharmonic(Stationary):
         return jnp.where(total == 0, 0, -((-squared) ** (self.order // 2)) * rest)
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return (self.order - 1) // 2
 
 

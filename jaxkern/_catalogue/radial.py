@@ -13,7 +13,7 @@ from jaxkern._runtime.arithmetic import exp, log1p
 class Gaussian(Radial):
     """exp(−r²/2)."""
 
-    _name = "gaussian"
+    printed_name = "gaussian"
 
     def _profile(self, total: Array) -> Array:
         return exp(-0.5 * total)
@@ -23,7 +23,7 @@ class RationalQuadratic(Radial):
     """(1 + r²/(2 alpha))^(−alpha)."""
 
     alpha: Any
-    _name = "rational_quadratic"
+    printed_name = "rational_quadratic"
 
     def _profile(self, total: Array) -> Array:
         return exp(-self.alpha * log1p(total * (0.5 / self.alpha)))

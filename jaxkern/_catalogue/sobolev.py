@@ -31,7 +31,7 @@ class Sobolev(Kernel):
     interval: tuple[float, float] | None = eqx.field(static=True)
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        x, y = self._coordinate(x), self._coordinate(y)
+        x, y = self.line_coordinate(x), self.line_coordinate(y)
         value = self._on_line(x - y)
         if self.interval is None:
             return value
@@ -39,7 +39,7 @@ class Sobolev(Kernel):
         coupling = jnp.asarray(_coupling(self.order, high - low), value.dtype)
         return value + dot(dot(self._echoes(x, low, high), coupling), self._echoes(y, low, high))
 
-    def _coordinate(self, x: Point) -> Scalar:
+    def line_coordinate(self, x: Point) -> Scalar:
         vector = as_vector(x)
         if len(vector) != 1:
             raise InputError(
@@ -53,7 +53,7 @@ class Sobolev(Kernel):
         side = jnp.sign(offset) if self.order == 1 else jnp.where(offset < 0, -1, 1)
         t = offset * side.astype(offset.dtype)
         total = jnp.zeros_like(t)
-        for j, (rate, residue) in enumerate(zip(*_modes(self.order), strict=True)):
+        for j, (rate, residue) in enumerate(zip(*sobolev_modes(self.order), strict=True)):
             if 2 * j < self.order:  # The other modes are the conjugates of these.
                 size, phase = cmath.polar(residue * (1 if 2 * j + 1 == self.order else 2))
                 decay, turn = float(rate.real), float(rate.imag)
@@ -62,14 +62,14 @@ class Sobolev(Kernel):
 
     def _echoes(self, x: Scalar, low: float, high: float) -> Float[Array, " 4*order"]:
         """The real and imaginary parts of the modes that decay from each end; NaN outside."""
-        rates = np.tile(_modes(self.order)[0], 2)
+        rates = np.tile(sobolev_modes(self.order)[0], 2)
         t = jnp.repeat(jnp.stack([x - low, high - x]), self.order)
         size = exp(-jnp.asarray(rates.real, t.dtype) * t)
         size = size * jnp.where((low <= x) & (x <= high), 1, jnp.nan).astype(t.dtype)
         angle = -jnp.asarray(rates.imag, t.dtype) * t
         return jnp.concatenate([size * jnp.cos(angle), size * jnp.sin(angle)])
 
-    def _check_domain(self, X: Points, name: str) -> None:
+    def check_domain(self, X: Points, name: str) -> None:
         low, high = self.interval or (-math.inf, math.inf)
         values = np.asarray(as_matrix(X, working_dtype(X)))[:, 0]
         if (is_bad := (values < low) | (values > high)).any():
@@ -80,14 +80,14 @@ class Sobolev(Kernel):
             )
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return self.order - 1
 
     def __repr__(self) -> str:
         return call("sobolev", self.order, **({"interval": self.interval} if self.interval else {}))
 
 
-def _modes(order: int) -> tuple[np.ndarray, np.ndarray]:
+def sobolev_modes(order: int) -> tuple[np.ndarray, np.ndarray]:
     """On the line the kernel is Σ residue exp(−rate |t|), over the poles of its spectrum."""
     poles = np.exp(1j * np.pi * np.arange(1, order + 1) / (order + 1))
     return -1j * poles, 1j * poles * (poles**2 - 1) / (2 * order + 2)
@@ -100,7 +100,7 @@ def _coupling(order: int, length: float) -> np.ndarray:
     Condition r asks that Σⱼ (−1)ʲ f⁽ʳ⁺¹⁺²ʲ⁾ vanish, with j below order − r. Each end reflects the
     modes that reach it, and the reflections travel to and fro in a geometric series.
     """
-    rates, residues = _modes(order)
+    rates, residues = sobolev_modes(order)
     conditions = lambda s: np.array(
         [sum((-1) ** j * s ** (r + 1 + 2 * j) for j in range(order - r)) for r in range(order)]
     )
@@ -120,18 +120,18 @@ class BesselPotential(Stationary):
 
     order: float = eqx.field(static=True)
     dimension: int = eqx.field(static=True)
-    _name = "bessel_potential"
+    printed_name = "bessel_potential"
 
     @property
-    def _nu(self) -> float:
+    def matern_order(self) -> float:
         return self.order - self.dimension / 2
 
     @property
-    def _peak(self) -> float:
-        log_ratio = math.lgamma(self._nu) - math.lgamma(self.order)
+    def peak_value(self) -> float:
+        log_ratio = math.lgamma(self.matern_order) - math.lgamma(self.order)
         return math.exp(log_ratio - self.dimension / 2 * math.log(4 * math.pi))
 
-    def _settings(self, columns: int) -> tuple[Array, ...]:
+    def column_settings(self, columns: int) -> tuple[Array, ...]:
         if columns != self.dimension:
             raise InputError(
                 f"{self} is a kernel in dimension {self.dimension}, but the points have dimension "
@@ -143,11 +143,11 @@ class BesselPotential(Stationary):
         return offset**2
 
     def _profile(self, total: Array) -> Array:
-        return self._peak * matern_profile(total, self._nu)
+        return self.peak_value * matern_profile(total, self.matern_order)
 
     @property
-    def _smoothness(self) -> float:
-        return smoothness(self._nu)
+    def highest_derivative(self) -> float:
+        return smoothness(self.matern_order)
 
 
 def sobolev(order: int, *, interval: Any = None) -> Kernel:

@@ -29,7 +29,7 @@ class Stationary(Kernel):
     """k(x, y) = profile(Σ_c term(x_c − y_c)). Subtracting first loses no digits far from 0."""
 
     @abc.abstractmethod
-    def _settings(self, columns: int) -> tuple[Float[Array, " d"], ...]:
+    def column_settings(self, columns: int) -> tuple[Float[Array, " d"], ...]:
         """The numbers that `_term` needs, each with one value for each column."""
 
     @abc.abstractmethod
@@ -40,22 +40,22 @@ class Stationary(Kernel):
 
     def __call__(self, x: Point, y: Point) -> Scalar:
         offset = as_vector(x) - as_vector(y)
-        return self._profile(jnp.sum(self._term(offset, *self._settings(len(offset)))))
+        return self._profile(jnp.sum(self._term(offset, *self.column_settings(len(offset)))))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
         X, Z = as_matrix(X, dtype), as_matrix(Z, dtype)
-        totals = self._totals(X, Z)
+        totals = self.pair_totals(X, Z)
         return lambda rows, columns: self._profile(totals(X[rows], Z[columns]))
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         rows, columns = as_matrix(X, dtype := working_dtype(X, self)).shape
-        self._settings(columns)  # It refuses another number of columns.
+        self.column_settings(columns)  # It refuses another number of columns.
         return jnp.broadcast_to(self._profile(jnp.zeros((), dtype)), (rows,))
 
-    def _totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
+    def pair_totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
         """The function that sums the terms for all pairs from a block of `X` and one of `Z`."""
-        settings = self._settings(X.shape[1])
+        settings = self.column_settings(X.shape[1])
         return lambda x, z: _sum_over_columns(self._term, x.T, z.T, settings)
 
 
@@ -64,7 +64,7 @@ class Radial(Stationary):
 
     lengthscale: Any
 
-    def _settings(self, columns: int) -> tuple[Array, ...]:
+    def column_settings(self, columns: int) -> tuple[Array, ...]:
         return (1 / per_column(self.lengthscale, columns, "lengthscale"),)
 
     def _term(self, offset: Array, *settings: Array) -> Array:
@@ -75,11 +75,11 @@ class Radial(Stationary):
         """Whether a small error in r² is a small error in the profile, even at r = 0."""
         return True
 
-    def _totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
-        exact = super()._totals(X, Z)
+    def pair_totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
+        exact = super().pair_totals(X, Z)
         if X.shape[1] < _FEWEST_COLUMNS_EXPANDED or not self._has_bounded_derivative:
             return exact
-        scale = self._settings(X.shape[1])[0][None, :]
+        scale = self.column_settings(X.shape[1])[0][None, :]
 
         def totals(x: Array, z: Array) -> Array:
             if min(len(x), len(z)) < _FEWEST_ROWS_EXPANDED:

@@ -17,40 +17,42 @@ class Centered(Kernel):
 
     kernel: Kernel
     _measure: Measure
-    _name = "center"
-    _has_nodes = True  # They are points, so `match_nodes` matches their columns by name.
+    printed_name = "center"
+    has_nodes = True  # They are points, so `match_nodes` matches their columns by name.
 
     def __call__(self, x: Point, y: Point) -> Scalar:
         dtype = working_dtype((x, y), self)
         left, right = (self._offsets(singleton(point), dtype)[0] for point in (x, y))
         return self.kernel(x, y).astype(dtype) - (left + right)
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
-        return centred_entries(self.kernel, X, Z, self._nodes(X), self._probabilities(dtype))
+        return centred_entries(
+            self.kernel, X, Z, self.nodes_like(X), self.node_probabilities(dtype)
+        )
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         dtype = working_dtype(X, self)
         return gram_diagonal(self.kernel, X, dtype) - 2 * self._offsets(X, dtype)
 
-    def _probabilities(self, dtype: np.dtype) -> Float[Array, " m"]:
+    def node_probabilities(self, dtype: np.dtype) -> Float[Array, " m"]:
         return (self._measure.weights / jnp.sum(self._measure.weights)).astype(dtype)
 
-    def _nodes(self, like: Points) -> Points:
+    def nodes_like(self, like: Points) -> Points:
         return conform(self._measure.nodes, like, "the measure", "the points")
 
     def _offsets(self, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
-        return _offsets(self.kernel, X, self._nodes(X), self._probabilities(dtype))
+        return _offsets(self.kernel, X, self.nodes_like(X), self.node_probabilities(dtype))
 
-    def _cancelled(self, X: Points) -> Float[Array, " n"]:
+    def cancelled_size(self, X: Points) -> Float[Array, " n"]:
         dtype = working_dtype(X, self)
         return 2 * jnp.abs(self._offsets(X, dtype)) + cancelled(self.kernel, X, dtype)
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        self.kernel._check_domain(X, name)
-        self.kernel._check_domain(self._nodes(X), "the measure")
+    def check_domain(self, X: Points, name: str) -> None:
+        self.kernel.check_domain(X, name)
+        self.kernel.check_domain(self.nodes_like(X), "the measure")
 
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+    def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
 

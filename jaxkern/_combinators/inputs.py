@@ -15,8 +15,10 @@ from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
 from jaxkern._kernel.transforms import Mapped
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.user_functions import call_on_points, hold_function
-from jaxkern._points.precision import working_dtype
+from jaxkern._points.precision import cast, is_floating, working_dtype
 from jaxkern._points.sets import Point, Points, is_point_set, map_points, parts, singleton
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.tracing import is_concrete, stop_gradient
 
 
 class Warped(Mapped):
@@ -24,15 +26,38 @@ class Warped(Mapped):
 
     function: Any
 
-    def _map_point(self, x: Point) -> Point:
+    def map_point(self, x: Point) -> Point:
         mapped = call_on_points(self.function, working_dtype(x, self), x)
         return jax.tree.map(jnp.asarray, mapped, is_leaf=lambda node: isinstance(node, list))
 
-    def _map(self, X: Points) -> Points:
-        return map_points(self._map_point, X)
+    def map_set(self, X: Points) -> Points:
+        return map_points(self.map_point, X)
+
+    def allows_derivative(self, order: int, by_column: Points | None) -> bool:
+        """A column of the image is differentiated if it moves with any that is."""
+        if by_column is None or order > self.highest_derivative:
+            return super().allows_derivative(order, None)
+        draw = lambda orders: np.random.default_rng(0).uniform(0.1, 0.9, orders.shape)
+        X, step = (
+            jax.tree.map(draw, by_column),
+            jax.tree.map(lambda a: draw(a) * (a > 0), by_column),
+        )
+        with jax.ensure_compile_time_eval():
+            moves = _moves(stop_gradient(self), X, step)
+        if not is_concrete(moves):
+            return True
+        own = jax.tree.map(lambda is_moved: order * np.asarray(is_moved), moves)
+        return self.kernel.allows_derivative(order * any(map(np.any, parts(own))), own)
 
     def __repr__(self) -> str:
         return call("warp", self.kernel, self.function)
+
+
+@compiled
+def _moves(k: Warped, X: Points, step: Points) -> Points:
+    k, X, step = cast((k, X, step), working_dtype(k))
+    is_moved = lambda change: change != 0 if is_floating(change) else np.zeros(change.shape, bool)
+    return jax.tree.map(is_moved, jax.jvp(k.map_set, (X,), (step,))[1])
 
 
 class Selected(Mapped):
@@ -66,7 +91,7 @@ class Selected(Mapped):
             raise InputError(f"{self} picks none of the {len(known)} columns of the points.")
         return keys
 
-    def _map(self, X: Points) -> Points:
+    def map_set(self, X: Points) -> Points:
         keys = self._keys(X)
         if is_point_set(X):
             return X
@@ -75,17 +100,19 @@ class Selected(Mapped):
         members = vars(X) if isinstance(X, eqx.Module) else X
         return tuple(members[key] for key in keys) if isinstance(keys, list) else members[keys]
 
-    def _allows(self, order: int, by_column: Points | None) -> bool:
+    def allows_derivative(self, order: int, by_column: Points | None) -> bool:
         if by_column is None:
-            return super()._allows(order, None)
-        own = self._map(by_column)
-        return self.kernel._allows(min(order, sum(int(part.sum()) for part in parts(own))), own)
+            return order <= self.highest_derivative
+        own = self.map_set(by_column)
+        return self.kernel.allows_derivative(
+            min(order, sum(int(part.sum()) for part in parts(own))), own
+        )
 
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+    def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         keys = self._keys(X)
         if isinstance(keys, list) or not isinstance(X, tuple | dict):
             return X
-        prepared = self.kernel._prepare(X[keys], is_reused)
+        prepared = self.kernel.prepare_points(X[keys], is_reused)
         if isinstance(X, dict):
             return {**X, keys: prepared}
         members = [*X[:keys], prepared, *X[keys + 1 :]]
@@ -117,14 +144,14 @@ class Tensor(Product):
     """A product whose factor number i is a `Selected` that sees part i of a tuple."""
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        self._require_parts(singleton(x))
+        self.require_parts(singleton(x))
         return super().__call__(x, y)
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        self._require_parts(X)
-        return super()._entries(X, Z)
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
+        self.require_parts(X)
+        return super().gram_entries(X, Z)
 
-    def _require_parts(self, X: Points) -> None:
+    def require_parts(self, X: Points) -> None:
         if not isinstance(X, tuple) or len(X) != len(self.factors):
             found = f"{len(X)} parts" if isinstance(X, tuple) else "no tuple"
             raise InputError(
@@ -133,7 +160,7 @@ class Tensor(Product):
             )
 
     def __repr__(self) -> str:
-        return call("tensor", *(factor._children()[0] for factor in self.factors))
+        return call("tensor", *(factor.child_kernels()[0] for factor in self.factors))
 
 
 def warp(k: Kernel, g: Callable[[Point], Point]) -> Kernel:

@@ -22,9 +22,9 @@ class Invariant(Kernel):
     kernel: Kernel
     maps: tuple[Any, ...]
 
-    def _orbit(self, x: Point) -> Points:
+    def orbit(self, x: Point) -> Points:
         """The set of the images of one point."""
-        images = [Warped(self.kernel, g)._map_point(x) for g in vars(self)["maps"]]
+        images = [Warped(self.kernel, g).map_point(x) for g in vars(self)["maps"]]
         forms = [(jax.tree.structure(z), *map(jnp.shape, jax.tree.leaves(z))) for z in images]
         if len(set(forms)) > 1:
             raise InputError("The maps given to invariant must all return points of one shape.")
@@ -32,15 +32,15 @@ class Invariant(Kernel):
 
     def _orbits(self, X: Points) -> Points:
         """The images of the first point, then those of the second, and so on."""
-        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), map_points(self._orbit, X))
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), map_points(self.orbit, X))
 
     def __call__(self, x: Point, y: Point) -> Scalar:
         each_pair = jax.vmap(jax.vmap(self.kernel, (None, 0)), (0, None))
-        return jnp.mean(each_pair(self._orbit(x), self._orbit(y)), axis=(0, 1))
+        return jnp.mean(each_pair(self.orbit(x), self.orbit(y)), axis=(0, 1))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         orbits, size = self._orbits(X), len(vars(self)["maps"])
-        inner = self.kernel._entries(orbits, orbits if Z is X else self._orbits(Z))
+        inner = self.kernel.gram_entries(orbits, orbits if Z is X else self._orbits(Z))
         images = lambda rows: (size * rows[None, :] + jnp.arange(size)[:, None]).ravel()
 
         def block(rows: Array, columns: Array) -> Array:
@@ -50,22 +50,24 @@ class Invariant(Kernel):
 
         return block
 
-    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
-        sizes = self.kernel._cancelled(self._orbits(X))
+    def cancelled_size(self, X: Points) -> Float[Array, " n"] | None:
+        sizes = self.kernel.cancelled_size(self._orbits(X))
         return None if sizes is None else sizes.reshape(count(X), -1, *sizes.shape[1:]).mean(1)
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return [self.kernel]
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        orbits = map_points(self._orbit, X)
+    def check_domain(self, X: Points, name: str) -> None:
+        orbits = map_points(self.orbit, X)
         for number in range(len(vars(self)["maps"])):
-            self.kernel._check_domain(take(orbits, (slice(None), number)), name)
+            self.kernel.check_domain(take(orbits, (slice(None), number)), name)
 
-    def _allows_outputs(self, X: Points, orders: tuple[int, ...], by_column: Points | None) -> bool:
-        return self.kernel._allows_outputs(self._orbits(X), orders, None)
+    def allows_output_derivatives(
+        self, X: Points, orders: tuple[int, ...], by_column: Points | None
+    ) -> bool:
+        return self.kernel.allows_output_derivatives(self._orbits(X), orders, None)
 
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+    def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
     def __repr__(self) -> str:

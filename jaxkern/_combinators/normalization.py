@@ -25,29 +25,29 @@ class Normalized(Kernel):
     """What `normalize` returns."""
 
     kernel: Kernel
-    _name = "normalize"
+    printed_name = "normalize"
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        return self._unit()(x, y)
+        return self.unit_kernel()(x, y)
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        return self._unit()._entries(X, Z)
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
+        return self.unit_kernel().gram_entries(X, Z)
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        return self._unit()._diagonal(X)
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
+        return self.unit_kernel().gram_diagonal(X)
 
-    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
-        return self._unit()._cancelled(X)
+    def cancelled_size(self, X: Points) -> Float[Array, " n"] | None:
+        return self.unit_kernel().cancelled_size(X)
 
-    def _unit(self) -> Kernel:
+    def unit_kernel(self) -> Kernel:
         return _UnitDiagonal(_FactorOutSize()(self.kernel)[0])
 
 
 class _UnitDiagonal(Weighted):
     """k(x, y) / √(k(x, x) k(y, y)), as it is written."""
 
-    def _weights(self, X: Points) -> Float[Array, " n"]:
-        return reciprocal(safe_sqrt(self.kernel._diagonal(X)))
+    def point_weights(self, X: Points) -> Float[Array, " n"]:
+        return reciprocal(safe_sqrt(self.kernel.gram_diagonal(X)))
 
 
 class _Shrunk(Weighted):
@@ -55,28 +55,28 @@ class _Shrunk(Weighted):
 
     log_weight: Any
 
-    def _weights(self, X: Points) -> Float[Array, " n"]:
+    def point_weights(self, X: Points) -> Float[Array, " n"]:
         return exp(self.log_weight(X))
 
 
-class _UnitExponential(Exponential):
+class UnitExponential(Exponential):
     """exp(k(x, y) − k(x, x)/2 − k(y, y)/2)."""
 
     def __call__(self, x: Point, y: Point) -> Scalar:
         return exp(self.kernel(x, y) - 0.5 * self.kernel(x, x) - 0.5 * self.kernel(y, y))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        block = self.kernel._entries(X, Z)
-        left, right = 0.5 * self.kernel._diagonal(X), 0.5 * self.kernel._diagonal(Z)
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
+        block = self.kernel.gram_entries(X, Z)
+        left, right = 0.5 * self.kernel.gram_diagonal(X), 0.5 * self.kernel.gram_diagonal(Z)
         return lambda rows, columns: exp(
             block(rows, columns) - left[rows][:, None] - right[columns][None, :]
         )
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        return exp(0 * self.kernel._diagonal(X))
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
+        return exp(0 * self.kernel.gram_diagonal(X))
 
-    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
-        return self.kernel._cancelled(X)
+    def cancelled_size(self, X: Points) -> Float[Array, " n"] | None:
+        return self.kernel.cancelled_size(X)
 
 
 class _FactorOutSize(Reading[Factored]):
@@ -87,7 +87,7 @@ class _FactorOutSize(Reading[Factored]):
 
     def leaf(self, k: Kernel) -> Factored:
         if isinstance(k, Exponential):
-            return _UnitExponential(k.kernel), lambda X: 0.5 * k.kernel._diagonal(X)
+            return UnitExponential(k.kernel), lambda X: 0.5 * k.kernel.gram_diagonal(X)
         if isinstance(k, Polynomial) and k.degree > 1:
             return self(Power(replace(k, degree=1), k.degree))
         return k, None
@@ -110,13 +110,13 @@ class _FactorOutSize(Reading[Factored]):
 
     def power(self, k: Power, inner: Factored) -> Factored:
         base, size = inner
-        excess = lambda X: 0.5 * log1p(base._diagonal(X))
+        excess = lambda X: 0.5 * log1p(base.gram_diagonal(X))
         shrunk = _Shrunk(base, Split(lambda X: -excess(X)))
         return Power(shrunk, k.exponent), lambda X: k.exponent * _total([excess, size], X)
 
     def mapped(self, k: Mapped, inner: Factored) -> Factored:
         kernel, size = inner
-        return replace(k, kernel=kernel), (lambda X: size(k._map(X))) if size else None
+        return replace(k, kernel=kernel), (lambda X: size(k.map_set(X))) if size else None
 
     def scaled(self, k: Scaled | Weighted, inner: Factored) -> Factored:
         return replace(k, kernel=inner[0]), inner[1]

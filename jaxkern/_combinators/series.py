@@ -18,9 +18,9 @@ class Exponential(Pointwise):
     """exp(k), entry by entry."""
 
     kernel: Kernel
-    _name = "exp"
+    printed_name = "exp"
 
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         return arithmetic.exp(values[0])
 
 
@@ -29,9 +29,9 @@ class PowerSeries(Pointwise):
 
     kernel: Kernel
     coefficients: tuple[Any, ...]
-    _name = "power_series"
+    printed_name = "power_series"
 
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         total = jnp.zeros_like(values[0])
         for coefficient in reversed(self.coefficients):
             total = total * values[0] + coefficient

@@ -20,36 +20,36 @@ class Modulated(Weighted):
     """A kernel weighted by a function of the user's."""
 
     function: Any
-    _name = "modulate"
+    printed_name = "modulate"
 
-    def _weight(self, x: Point) -> Scalar:
+    def point_weight(self, x: Point) -> Scalar:
         dtype = working_dtype(x, self)
         value = call_on_points(self.function, dtype, x)
-        return one_number(value, dtype, f"The function given to {self._name}")
+        return one_number(value, dtype, f"The function given to {self.printed_name}")
 
-    def _weights(self, X: Points) -> Float[Array, " n"]:
-        return map_points(self._weight, X)
+    def point_weights(self, X: Points) -> Float[Array, " n"]:
+        return map_points(self.point_weight, X)
 
     def __repr__(self) -> str:
-        return call(str(self._name), self.kernel, self.function)
+        return call(str(self.printed_name), self.kernel, self.function)
 
 
 class Restricted(Modulated):
     """A kernel weighted by 1 inside its domain, and by NaN outside."""
 
-    _name = "restrict"
+    printed_name = "restrict"
 
-    def _weight(self, x: Point) -> Scalar:
-        is_inside = super()._weight(x)
+    def point_weight(self, x: Point) -> Scalar:
+        is_inside = super().point_weight(x)
         return jnp.where(is_inside != 0, jnp.ones_like(is_inside), jnp.nan)
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        if (outside := np.flatnonzero(np.isnan(self._weights(X)))).size:
+    def check_domain(self, X: Points, name: str) -> None:
+        if (outside := np.flatnonzero(np.isnan(np.asarray(self.point_weights(X))))).size:
             raise InputError(
                 f"Row {outside[0]} of {name} is outside the domain of {self}. Drop the point, or "
                 "widen the domain."
             )
-        super()._check_domain(X, name)
+        super().check_domain(X, name)
 
 
 def modulate(k: Kernel, f: Callable[[Point], Any]) -> Kernel:

@@ -40,13 +40,14 @@ _EXACT_IN_FLOAT32 = 2**24
 class Encoded(Blockwise):
     """A kernel on one kind of ragged set."""
 
-    _kind: ClassVar[type[RaggedSet]]
+    set_class: ClassVar[type[RaggedSet]]
 
-    def _own(self, X: Points) -> Any:
-        if not isinstance(X, self._kind):
+    def checked_set(self, X: Points) -> Any:
+        if not isinstance(X, self.set_class):
             found = type(X).__name__ if isinstance(X, RaggedSet | tuple | dict) else "numbers"
             raise InputError(
-                f"{self._name} needs points from jk.{self._kind.__name__.lower()}.encode, not "
+                f"{self.printed_name} needs points from "
+                f"jk.{self.set_class.__name__.lower()}.encode, not "
                 f"{found}. In a tuple or dict, jk.tensor or jk.select gives it its part."
             )
         return jax.tree.map(jnp.asarray, X)
@@ -55,18 +56,18 @@ class Encoded(Blockwise):
 class Counting(Encoded):
     """Σ_l w_l c_l(x, y), where no parameter affects the counts c_l."""
 
-    def _weights(self) -> Float[Array, " levels"]:
+    def level_weights(self) -> Float[Array, " levels"]:
         return jnp.ones(1, working_dtype(self))
 
     @abc.abstractmethod
-    def _counts(self, X: Any, Z: Any, dtype: np.dtype) -> LevelEntries: ...
+    def block_counts(self, X: Any, Z: Any, dtype: np.dtype) -> LevelEntries: ...
 
-    def _own_counts(self, X: Any, dtype: np.dtype) -> Float[Array, "levels n"]:
+    def own_counts(self, X: Any, dtype: np.dtype) -> Float[Array, "levels n"]:
         """The counts of each row with itself."""
-        counts = self._counts(X, X, dtype)
+        counts = self.block_counts(X, X, dtype)
         return jax.lax.map(lambda item: counts(item, item)[:, 0, 0], X.rows[:, None]).T
 
-    def _admitted(self, X: Any, dtype: np.dtype) -> Float[Array, " n"] | None:
+    def admitted(self, X: Any, dtype: np.dtype) -> Float[Array, " n"] | None:
         """1 for each row in the domain and NaN for the others, if there can be any."""
         return None
 
@@ -75,17 +76,17 @@ class Counting(Encoded):
         settings = (
             field.name for field in dataclasses.fields(self) if field.metadata.get("static")
         )
-        return repr((self._name, *(getattr(self, name) for name in settings)))
+        return repr((self.printed_name, *(getattr(self, name) for name in settings)))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         is_one_store = isinstance(X, RaggedSet) and type(X) is type(Z) and X.shares_store(Z)
-        X, Z, weights = self._own(X), self._own(Z), self._weights()
+        X, Z, weights = self.checked_set(X), self.checked_set(Z), self.level_weights()
         Z = X.with_rows(Z.rows) if is_one_store else Z
         if is_one_store and (table := X.tables.get(self._table_name)) is not None:
             counts = lambda left, right: table[:, left[:, None], right[None, :]]
         else:
-            counts = self._counts(X, Z, weights.dtype)
-        left, right = self._admitted(X, weights.dtype), self._admitted(Z, weights.dtype)
+            counts = self.block_counts(X, Z, weights.dtype)
+        left, right = self.admitted(X, weights.dtype), self.admitted(Z, weights.dtype)
 
         def block(rows: Array, columns: Array) -> Array:
             values = _weighted(weights, counts(X.rows[rows], Z.rows[columns]))
@@ -95,14 +96,14 @@ class Counting(Encoded):
 
         return block
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        X, weights = self._own(X), self._weights()
-        table, admitted = X.tables.get(self._table_name), self._admitted(X, weights.dtype)
-        counts = self._own_counts(X, weights.dtype) if table is None else table[:, X.rows, X.rows]
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
+        X, weights = self.checked_set(X), self.level_weights()
+        table, admitted = X.tables.get(self._table_name), self.admitted(X, weights.dtype)
+        counts = self.own_counts(X, weights.dtype) if table is None else table[:, X.rows, X.rows]
         return _weighted(weights, counts) * (1 if admitted is None else admitted)
 
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
-        if not isinstance(X, self._kind) or self._table_name in X.tables or not X.store.lists:
+    def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
+        if not isinstance(X, self.set_class) or self._table_name in X.tables or not X.store.lists:
             return X
         if (table := self._new_table(X, is_reused)) is None:
             return X
@@ -112,7 +113,7 @@ class Counting(Encoded):
         """The counts for all pairs of items in the store, if they are worth keeping."""
         if not is_reused:
             return None
-        weights = self._weights()
+        weights = self.level_weights()
         if weights.nbytes * X.store.lists**2 > device_in_use().budget / 2:
             return None
         table = _table(self, X, weights.dtype)
@@ -132,7 +133,7 @@ def _weighted(weights: Float[Array, " levels"], counts: Float[Array, "levels ...
 def _table(k: Counting, X: RaggedSet, dtype: np.dtype) -> Float[Array, "levels items items"]:
     """The counts for all pairs of items in the store."""
     side = _ACCELERATOR_TABLE_TILE if device_in_use(X).is_accelerator else _CPU_TABLE_TILE
-    counts, blocks = k._counts(X, X, dtype), Blocks.of(X.store.lists, side)
+    counts, blocks = k.block_counts(X, X, dtype), Blocks.of(X.store.lists, side)
     tops = np.minimum(np.arange(blocks.number) * blocks.size, blocks.total - blocks.size)
 
     def fill(table: Array, corner: Array) -> tuple[Array, None]:
@@ -142,7 +143,7 @@ def _table(k: Counting, X: RaggedSet, dtype: np.dtype) -> Float[Array, "levels i
         return jax.lax.dynamic_update_slice(table, tile.mT, (zero, left, top)), None
 
     corners = jnp.asarray([(top, left) for top in tops for left in tops if left <= top], jnp.int32)
-    empty = jnp.zeros((len(k._weights()), blocks.total, blocks.total), dtype)
+    empty = jnp.zeros((len(k.level_weights()), blocks.total, blocks.total), dtype)
     return jax.lax.scan(fill, empty, corners)[0]
 
 
@@ -150,37 +151,37 @@ class FeatureCounting(Counting):
     """The counts are inner products of sparse vectors, one for each item at each level."""
 
     @abc.abstractmethod
-    def _sparse_counts(self, X: Any) -> Tally:
+    def sparse_counts(self, X: Any) -> Tally:
         """The features of every item in the store, with a leading axis of levels."""
 
-    def _occurrences(self, X: Any) -> list[scipy.sparse.csr_array] | None:
+    def find_occurrences(self, X: Any) -> list[scipy.sparse.csr_array] | None:
         """The same counts as a matrix for each level, if the host can find them."""
         return None
 
     def _new_table(self, X: Any, is_reused: bool) -> Array | None:
-        weights, pairs = self._weights(), X.store.lists**2
+        weights, pairs = self.level_weights(), X.store.lists**2
         capacity = min(device_in_use().budget / 2, host_bytes() / 4)  # The host fills it first.
         if not is_reused:
             capacity = min(capacity, max(_TABLE_BYTES_PER_ENTRY * len(X) ** 2, _SMALL_TABLE_BYTES))
         # Under an outer jit the weights are traced, and a table would be built into the program.
         if not is_concrete(weights) or len(weights) * pairs > capacity:
             return None
-        if (levels := self._occurrences(jax.tree.map(np.asarray, X))) is None:
+        if (levels := self.find_occurrences(jax.tree.map(np.asarray, X))) is None:
             return super()._new_table(X, is_reused)
         dtype = exact_dtype(levels, weights.dtype)
         if len(levels) * pairs * dtype.itemsize > capacity:
             return None
         return jax.device_put(product_table(levels, dtype))
 
-    def _sizes(self, X: Any) -> tuple[float, int]:
+    def item_sizes(self, X: Any) -> tuple[float, int]:
         """Bounds on the mean number of distinct features of an item, and on any item's total."""
         return X.store.mean_size, X.store.longest
 
-    def _counts(self, X: Any, Z: Any, dtype: np.dtype) -> LevelEntries:
-        counted, shift = self._sparse_counts(X), 0
+    def block_counts(self, X: Any, Z: Any, dtype: np.dtype) -> LevelEntries:
+        counted, shift = self.sparse_counts(X), 0
         if not X.shares_store(Z):
-            counted, shift = counted.joined(self._sparse_counts(Z)), X.store.lists
-        (x_mean, x_total), (z_mean, z_total) = self._sizes(X), self._sizes(Z)
+            counted, shift = counted.joined(self.sparse_counts(Z)), X.store.lists
+        (x_mean, x_total), (z_mean, z_total) = self.item_sizes(X), self.item_sizes(Z)
         fast = np.dtype(np.float32) if x_total * z_total <= _EXACT_IN_FLOAT32 else dtype
 
         def counts(left: Array, right: Array) -> Array:
@@ -190,8 +191,8 @@ class FeatureCounting(Counting):
 
         return counts
 
-    def _own_counts(self, X: Any, dtype: np.dtype) -> Array:
-        return jax.lax.map(lambda level: squared_norms(level, dtype), self._sparse_counts(X))[
+    def own_counts(self, X: Any, dtype: np.dtype) -> Array:
+        return jax.lax.map(lambda level: squared_norms(level, dtype), self.sparse_counts(X))[
             :, X.rows
         ]
 

@@ -8,17 +8,18 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from jaxkern._points.precision import cast
-from jaxkern._regression.evidence import LeaveOneOut, has_leave_one_out
-from jaxkern._regression.laplace import evidence as laplace
-from jaxkern._regression.laplace.newton import Mode
-from jaxkern._regression.model import Model
-from jaxkern._regression.ridge import solve
+from jaxkern._data.problem import Problem
+from jaxkern._inference.evidence import LeaveOneOut
+from jaxkern._inference.laplace import evidence as laplace
+from jaxkern._inference.laplace.newton import Mode
+from jaxkern._model.model import Model
+from jaxkern._model.ridge import solve
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.randomness import host_generator
-from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._choice import has_leave_one_out
+from jaxkern.solvers._solver import Solver
+from jaxkern.solvers._vecchia.solver import unprepared
 
 _HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.2, 10_000
 _LOG_RANGE = (-4.0, 5.0)
@@ -63,17 +64,17 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
     """Each row left out in turn if the solver can do that, and otherwise a random fifth."""
     present = problem.present_rows()
     # One Newton step cannot follow a row round a sharp corner.
-    if has_leave_one_out(model.solver) and (problem.loss is None or problem.loss._has_likelihood):
+    if has_leave_one_out(model.solver) and (problem.loss is None or problem.loss.has_likelihood):
         # The coefficients of an exact solve give the mode without another search.
         is_reusable = problem.loss is not None and problem.trend is None and model.report.exact
-        known = model._posterior.expansion(model.kernel) if is_reusable else None
+        known = model.coefficients if is_reusable else None
         scores = np.asarray(_leave_one_out_scores(model.solver, problem, known))[present]
         if np.isfinite(scores).all():
             return present, jnp.asarray(scores)
     order = host_generator(key).permutation(present)
     held = max(1, min(_MOST_HELD_OUT, round(_HELD_OUT_FRACTION * len(order))))
     kept = problem.take(np.sort(order[held:]))
-    rest = solve(kept, model.solver._configured(kept))
+    rest = solve(kept, unprepared(model.solver).configured(kept))
     return order[:held], rest.predict(problem.take(order[:held]).points)
 
 
@@ -83,6 +84,6 @@ def _leave_one_out_scores(solver: Solver, problem: Problem, known: Array | None)
         f, report = laplace.left_out(mode := Mode.of(solver, problem, known=known))
         return poisoned(f + mode.observations.mean, report.ok)
     system = problem.system()
-    left_out = LeaveOneOut.of(solver, system, cast(problem.trend, problem.dtype))
+    left_out = LeaveOneOut.of(solver, problem)
     errors = left_out.weighted_errors() / system.root_weights()[:, None]
     return jnp.asarray(problem.targets, system.dtype) - poisoned(errors, left_out.report.ok)

@@ -6,6 +6,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxkern._data.arguments import as_problem
+from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, warn
 from jaxkern._fitting.calibration import calibrate, probabilities
 from jaxkern._fitting.fit import encoded, fit_problem, with_average_mean, with_layout
@@ -13,23 +15,24 @@ from jaxkern._fitting.kernel_choice import Layout, choose_kernel
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
-from jaxkern._parameters.stored import Natural, Split, replace
+from jaxkern._model.model import Model, solved_of
+from jaxkern._model.padding import lean
+from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.cells import is_missing
 from jaxkern._points.conversion import as_points, host_array
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import count
-from jaxkern._regression.arguments import as_problem
-from jaxkern._regression.model import Model
+from jaxkern._runtime.memory import require_host_memory
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import require_untraced
 from jaxkern.losses import logistic
 from jaxkern.losses._own import as_loss
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import matched
-from jaxkern.solvers._problem import Problem
 
 _FEWEST_ROWS_JUDGED = 20  # In fewer rows, classes of one row each may well be meant.
+_COPIES_OF_INDICATORS = 6  # On the way to a solve, and in it.
 
 
 class Classifier(Natural):
@@ -132,6 +135,9 @@ def indicator_problem(
     X: Any, members: np.ndarray, classes: int, weights: Any, loss: Any = None
 ) -> Problem:
     """The regression of the indicators about their averages, with no kernel chosen yet."""
+    work = f"Telling {classes:,} classes apart in {len(members):,} rows"
+    advice = "If the labels are measured numbers, use jk.fit or jk.learn."
+    require_host_memory(8 * _COPIES_OF_INDICATORS * len(members) * classes, work, advice)
     targets = _indicators(members, np.arange(classes), loss).astype(working_dtype(as_points(X)))
     return with_average_mean(as_problem(constant(), X, targets, 1.0, weights, loss=loss))
 
@@ -139,9 +145,7 @@ def indicator_problem(
 def calibrated(
     model: Model, problem: Problem, classes: np.ndarray, key: PRNGKeyArray | None
 ) -> Classifier:
-    solved = replace(problem, kernel=model.kernel, penalty=model.penalty, mean=Split(model.mean))
-    solved = replace(solved, loss=model._loss, trend=model._trend)
-    link = calibrate(model, solved, key)
+    link = calibrate(model, replace(solved_of(lean(model)).problem, data=problem.data), key)
     return Classifier(model, link, tuple(classes.tolist()), classes.dtype.str)
 
 

@@ -6,21 +6,22 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxkern._data.arguments import as_problem, per_row, require_penalty
+from jaxkern._data.problem import Problem
 from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
 from jaxkern._fitting.kernel_choice import Layout, choose_kernel
 from jaxkern._fitting.outliers import discounted, widening, with_weights
 from jaxkern._fitting.units import as_table
 from jaxkern._kernel.algebra import constant
+from jaxkern._model.history import History
+from jaxkern._model.model import Model, annotated
+from jaxkern._model.ridge import solve
 from jaxkern._parameters.stored import Split, natural, replace
 from jaxkern._points.cells import columns_of
 from jaxkern._points.conversion import holds_text
 from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.sets import take
-from jaxkern._regression.arguments import as_problem, per_row, require_penalty
-from jaxkern._regression.history import History
-from jaxkern._regression.model import Model
-from jaxkern._regression.ridge import solve
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.progress import showing_progress
@@ -28,8 +29,7 @@ from jaxkern._runtime.tracing import require_untraced
 from jaxkern.losses import squared
 from jaxkern.solvers import Cholesky, ConjugateGradient, Nystrom, Vecchia
 from jaxkern.solvers._choice import choose, is_dense_affordable, suits_state_space
-from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solver import Solver
 
 # A CPU takes minutes at these sizes. An accelerator goes further, as far as its memory allows.
 _CPU_EXACT_ROWS, _CPU_CENTRES = 70_000, 4000
@@ -98,8 +98,8 @@ def encoded(X: Any, weights: Any) -> tuple[Any, Layout]:
 def with_layout(model: Model, X: Any, layout: Layout) -> Model:
     """`model`, taking new points as `X` was given."""
     if layout.encoding is None:
-        return model._named(column_names(X))
-    return replace(model, _encoding=layout.encoding)
+        return replace(model, columns=column_names(X))
+    return replace(model, encoding=layout.encoding)
 
 
 def fit_problem(
@@ -115,14 +115,18 @@ def fit_problem(
     """
     problem = with_average_mean(problem)
     planned: Solver | None = _solver_for(problem, key) if solver is None else solver
-    is_free = solver is None and not isinstance(planned, Cholesky)  # It may yet find a quicker one.
-    is_narrow = is_free and as_table(take(problem.points, slice(1))).size <= _MOST_COLUMNS_OF_MAP
-    is_exact = is_narrow or not isinstance(planned, Nystrom)
-    choice = choose_kernel(problem, layout._replace(is_long=is_free), key, is_exact=is_exact)
-    problem = replace(
-        problem, kernel=choice.kernel, loss=choice.loss, penalty=np.asarray(choice.penalty)
+    may_change_solver = solver is None and not isinstance(planned, Cholesky)
+    is_narrow = (
+        may_change_solver and as_table(take(problem.points, slice(1))).size <= _MOST_COLUMNS_OF_MAP
     )
-    if is_free and suits_state_space(problem):
+    is_exact = is_narrow or not isinstance(planned, Nystrom)
+    choice = choose_kernel(
+        problem, layout._replace(is_long=may_change_solver), key, is_exact=is_exact
+    )
+    problem = problem.changed(
+        kernel=choice.kernel, loss=choice.loss, penalty=np.asarray(choice.penalty)
+    )
+    if may_change_solver and suits_state_space(problem):
         planned = None  # The default picks it.
     elif is_narrow and isinstance(planned, Nystrom) and _centres_miss_much(problem, planned):
         planned = Vecchia(key=key)
@@ -135,15 +139,17 @@ def fit_problem(
         model = _solve(problem, choice.penalty, solver)
     else:
         require_penalty(problem.loss, natural(penalty))
-        model = solve(replace(problem, penalty=per_row(penalty, "penalty", problem.rows)), solver)
+        model = solve(problem.changed(penalty=per_row(penalty, "penalty", problem.rows)), solver)
     history = History.of(choice.history, problem.dtype)
-    return replace(model, _history=history, _units=to_device(units.astype(problem.dtype)))
+    return annotated(model, history=history, units=to_device(units.astype(problem.dtype)))
 
 
 def with_average_mean(problem: Problem) -> Problem:
     """`problem` with the constant mean that suits its targets."""
     average = average_target(problem)
-    return replace(problem, mean=Split((problem.loss or squared())._level(average, problem.rows)))
+    return replace(
+        problem, mean=Split((problem.loss or squared()).best_constant(average, problem.rows))
+    )
 
 
 def average_target(problem: Problem) -> np.ndarray:
@@ -168,10 +174,10 @@ def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:
 
 def _centres_miss_much(problem: Problem, solver: Nystrom) -> bool:
     """Whether the kernel has detail between the centres that is not lost in the noise."""
-    rows = np.linspace(0, problem.rows - 1, min(problem.rows, solver._count + 500), dtype=int)
+    rows = np.linspace(0, problem.rows - 1, min(problem.rows, solver.centers + 500), dtype=int)
     asked, centres = np.split(np.random.default_rng(0).permutation(rows), [len(rows) // 9])
     # Rows with a little noise stand for the centres, whose own values many rows would fix.
-    sample = replace(problem.take(centres), weights=None, loss=None, penalty=problem.penalty / 10)
+    sample = problem.take(centres).changed(weights=None, loss=None, penalty=problem.penalty / 10)
     missed = solve(sample, Cholesky()).variance(take(problem.points, asked))
     return bool(np.mean(missed) > _MISSED_SHARE * problem.penalty)
 
@@ -179,7 +185,7 @@ def _centres_miss_much(problem: Problem, solver: Nystrom) -> bool:
 def _solve(problem: Problem, penalty: float, solver: Solver, raises: int = 0) -> Model:
     """All rows may need a larger penalty than the sample did."""
     try:
-        model = solve(replace(problem, penalty=np.asarray(penalty * 10**raises)), solver)
+        model = solve(problem.changed(penalty=np.asarray(penalty * 10**raises)), solver)
     except SolveError:
         if raises == _PENALTY_RAISES:
             raise

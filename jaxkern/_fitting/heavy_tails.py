@@ -6,14 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxkern._data.arguments import as_problem
+from jaxkern._data.problem import Problem
 from jaxkern._fitting.kernels.family import Family
 from jaxkern._fitting.outliers import with_weights
 from jaxkern._fitting.search import Fitted, from_best_start
-from jaxkern._parameters.stored import replace
-from jaxkern._regression.arguments import as_problem
 from jaxkern.losses._base import Column, Table
 from jaxkern.losses._student import StudentT
-from jaxkern.solvers._problem import Problem
 
 _STEPS, _TRIMMED_STEPS = 25, 16
 _NEAR = 3.0  # In median distances, which makes two deviations of normal targets.
@@ -26,8 +25,8 @@ class PeakMatchedT(StudentT):
     then too high by about 0.1 for each row, which pays a rough kernel to interpolate the noise.
     """
 
-    def _curvature(self, f: Table, y: Table, precision: Column) -> Table:
-        return 2 * math.pi * jnp.exp(-2 * self._constant(f, precision))
+    def curvature(self, f: Table, y: Table, precision: Column) -> Table:
+        return 2 * math.pi * jnp.exp(-2 * self.log_normaliser(f, precision))
 
 
 def despite_heavy_tails(sample: Problem, df: Any, squares: Fitted, start: Family) -> Fitted:
@@ -41,7 +40,7 @@ def despite_heavy_tails(sample: Problem, df: Any, squares: Fitted, start: Family
     weights = (np.asarray(with_weights(sample).weights) * is_near).astype(sample.dtype)
     starts = [squares]
     if np.median(distances):  # If most targets are equal, all others would pass for outliers.
-        starts.append(from_best_start(replace(sample, weights=weights), [start], _TRIMMED_STEPS))
+        starts.append(from_best_start(sample.changed(weights=weights), [start], _TRIMMED_STEPS))
     given = start, sample.points, y, 1.0, sample.weights
     first = Fitted(as_problem(*given, loss=PeakMatchedT(df)), [])
     options = (

@@ -6,6 +6,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._catalogue.radial import gaussian
+from jaxkern._data.arguments import as_problem
+from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._fitting.heavy_tails import despite_heavy_tails
 from jaxkern._fitting.kernels.family import Units
@@ -32,14 +34,12 @@ from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.stored import replace
 from jaxkern._points.encoding import CALENDAR, Encoding
 from jaxkern._points.sets import take
-from jaxkern._regression.arguments import as_problem
 from jaxkern._runtime.randomness import host_generator
 from jaxkern.losses._base import Loss
 from jaxkern.losses._classes import Logistic
 from jaxkern.losses._corners import Quantile
 from jaxkern.losses._own import OwnLoss
 from jaxkern.losses._student import StudentT, student_t
-from jaxkern.solvers._problem import Problem
 
 _LENGTHS = 1.0, 0.1  # Two starts: a smooth function, and a fast one.
 _MOST_COLUMNS_FAST = 4  # In more columns, no sample resolves a fast function.
@@ -194,25 +194,26 @@ def _under_squares(sample: Problem, starts: list[Any], data: _Scaled, layout: La
 def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     """Least squares finds any seasons and the size of any noise, and the likelihood goes on."""
     problem, loss = data.problem.take(rows), data.problem.loss
+    assert loss is not None
     starts = _starts(sample := data.sample(rows), data, layout)
     fitted = Fitted(replace(sample, kernel=starts[0]), [])
-    if len(starts) > 1 or loss._has_scale or not loss._has_likelihood:
+    if len(starts) > 1 or loss.has_scale or not loss.has_likelihood:
         fitted = _under_squares(sample, starts, data, layout)
     if isinstance(loss, StudentT | Quantile):
         is_own = isinstance(loss, StudentT)
         y = np.asarray(problem.targets, float).reshape(len(rows), -1) - problem.mean.value
         y = np.round(y / np.sqrt(data.variance), 7).astype(problem.dtype)
         df = vars(loss if is_own else student_t())["df"]
-        robust = despite_heavy_tails(replace(sample, targets=y), df, fitted, starts[0])
+        robust = despite_heavy_tails(sample.changed(targets=y), df, fitted, starts[0])
         learned: Any = robust.problem.loss
         if is_own:
             loss = replace(loss, df=vars(learned)["df"])
             return Choice(*data.unscaled(robust, layout), loss, data.units(), robust.history)
         fitted = robust if learned.df < _HEAVY_DF else fitted
-    if not loss._has_likelihood:
+    if not loss.has_likelihood:
         # The likelihood of a pinball loss is greatest at a scale of 0.4 normal deviations.
         k, noise = data.unscaled(fitted, layout)
-        penalty = 0.4 * np.sqrt(noise * data.weight)
+        penalty = 0.4 * float(np.sqrt(noise * data.weight))
         if isinstance(loss, OwnLoss):
             rise = _rise(loss, problem.targets, np.sqrt(noise / data.weight))
             penalty = 2 * rise * data.weight if 0 < rise < np.inf else penalty
@@ -231,7 +232,7 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
 def _rise(loss: OwnLoss, targets: Any, deviation: float) -> float:
     """What an error of one deviation costs. Over the right penalty that is ½, as for squares."""
     y: Any = np.asarray(targets).reshape(len(targets), -1)
-    below, at, above = (np.mean(loss._formula(y + s * deviation, y)) for s in (-1, 0, 1))
+    below, at, above = (np.mean(loss.formula(y + s * deviation, y)) for s in (-1, 0, 1))
     return float((below + above) / 2 - at)
 
 
@@ -245,16 +246,16 @@ def _rescaled(k: Kernel, problem: Problem, penalty: float) -> Kernel:
 
 def _latent(problem: Problem, rows: np.ndarray) -> np.ndarray:
     """The targets in the units of f. Under a loss, outliers are pulled in."""
-    y = as_table(take(problem.targets, rows))
+    y: Any = as_table(take(problem.targets, rows))
     if problem.loss is None:
         return y
-    latent = np.asarray(problem.loss._latent(y), float)
+    latent = np.asarray(problem.loss.latent(y), np.float64)
     low, high = np.quantile(latent, [0.1, 0.9], axis=0)
     return np.where(low < high, np.clip(latent, 2 * low - high, 2 * high - low), latent)
 
 
 def _has_noise(problem: Problem) -> bool:
-    return problem.loss is None or problem.loss._has_scale
+    return problem.loss is None or problem.loss.has_scale
 
 
 def _is_like_time(z: np.ndarray) -> bool:

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._parameters.stored import replace
-from jaxkern._regression.evidence import LeaveOneOut
+from jaxkern._data.problem import Problem
+from jaxkern._inference.evidence import LeaveOneOut
 from jaxkern._runtime.compilation import compiled
 from jaxkern.solvers import Cholesky
-from jaxkern.solvers._problem import Problem
 
 # In deviations of a row's prediction from the others.
 _FARTHEST = 3.0
@@ -18,7 +17,7 @@ _MOST_COUNTED = 4.0  # So one gross outlier does not widen the intervals of all 
 
 def with_weights(problem: Problem) -> Problem:
     ones = np.ones(problem.rows, problem.dtype)
-    return problem if problem.weights is not None else replace(problem, weights=ones)
+    return problem if problem.weights is not None else problem.changed(weights=ones)
 
 
 def discounted(problem: Problem, given: Any, *, rounds: int = 1, units: Any = 1.0) -> Problem:
@@ -33,7 +32,7 @@ def discounted(problem: Problem, given: Any, *, rounds: int = 1, units: Any = 1.
         squares, variances = _errors(problem, units)
         # A solve that failed gives NaN, which `fmax` drops. The last solve deals with it.
         extra = np.fmax(squares / _FARTHEST**2 - variances - noise, 0)
-        problem = replace(problem, weights=(given / (1 + extra / noise)).astype(problem.dtype))
+        problem = problem.changed(weights=(given / (1 + extra / noise)).astype(problem.dtype))
     return problem
 
 
@@ -50,7 +49,7 @@ def widening(problem: Problem, given: Any, units: Any) -> float:
 
 def _errors(problem: Problem, units: Any) -> tuple[np.ndarray, np.ndarray]:
     """The squared error of each row given the others, and the variance of f there."""
-    found = _left_out(Cholesky()._padded(problem))
+    found = _left_out(problem.padded())
     x, precisions = (np.asarray(a, float)[: problem.rows] for a in found)
     weights = np.where(np.asarray(problem.weights) > 0, np.asarray(problem.weights), 1)
     squares = np.mean((x / np.where(units, units, 1)) ** 2, axis=1) / precisions**2 / weights
@@ -59,4 +58,4 @@ def _errors(problem: Problem, units: Any) -> tuple[np.ndarray, np.ndarray]:
 
 @compiled
 def _left_out(problem: Problem) -> tuple[Array, Array]:
-    return LeaveOneOut.of(Cholesky(), problem.system(), None)[:2]
+    return LeaveOneOut.of(Cholesky(), problem)[:2]

@@ -9,9 +9,10 @@ from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.units import as_table, from_table
 from jaxkern._measurements.sets import example_points
+from jaxkern._model.model import Model, solved_of
+from jaxkern._model.padding import lean
 from jaxkern._parameters.stored import replace
 from jaxkern._points.sets import count, is_point_set, parts, take
-from jaxkern._regression.model import Model
 from jaxkern._runtime.tracing import is_concrete
 
 _ROWS = 1024
@@ -34,11 +35,13 @@ def relevance(model: Any) -> dict[Any, float]:
     points = jax.tree.map(np.asarray, example_points(model.points))
     if any(map(is_point_set, parts(points))):
         raise InputError("relevance needs points that have columns, unlike strings and graphs.")
-    generator, rows = np.random.default_rng(0), _rows_in_use(model, count(points))
+    generator, solved = np.random.default_rng(0), solved_of(lean(model))
+    are_rows = solved.posterior.needs_rows and solved.problem.rows == count(points)
+    rows = solved.problem.present_rows() if are_rows else np.arange(count(points))
     table = as_table(take(points, np.resize(generator.permutation(rows), _ROWS)))
-    other, bare = generator.permutation(table), replace(model, _encoding=None)
+    other, bare = generator.permutation(table), replace(model, encoding=None)
     predict = lambda table: (
-        np.asarray(bare.predict(from_table(table, points)), float) / model._units
+        np.asarray(bare.predict(from_table(table, points)), float) / solved.units
     )
 
     names, sources = _sources(model, table.shape[1])
@@ -51,15 +54,9 @@ def relevance(model: Any) -> dict[Any, float]:
     return {name: change / total if total else 1 / len(names) for name, change in changes.items()}
 
 
-def _rows_in_use(model: Model, rows: int) -> np.ndarray:
-    holder: Any = model._rows or vars(model._posterior).get("inner", model._posterior)
-    weights = vars(holder).get("weights")
-    return np.flatnonzero(weights) if np.shape(weights) == (rows,) else np.arange(rows)
-
-
 def _sources(model: Model, width: int) -> tuple[list[Any], list[tuple[Any, ...]]]:
     """The user's columns, and those that each column of the points is made from."""
-    if (encoding := model._encoding) is not None:
+    if (encoding := model.encoding) is not None:
         known = lambda name: 0 if name is None else name
         sources = [tuple(map(known, feature.sources)) for feature in encoding.features]
         return [known(column.name) for column in encoding.columns], sources
@@ -68,7 +65,7 @@ def _sources(model: Model, width: int) -> tuple[list[Any], list[tuple[Any, ...]]
 
 
 def column_labels(model: Model, width: int) -> list[Any]:
-    points, columns = example_points(model.points), model._columns
+    points, columns = example_points(model.points), model.columns
     if len(columns) == 1 and columns[0] and len(set(columns[0])) == width:
         return list(columns[0])
     return sorted(points) if isinstance(points, dict) and len(points) == width else [*range(width)]

@@ -1,15 +1,15 @@
 """The rows from which `fit` learns its kernel."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from jaxkern._data.problem import Problem
 from jaxkern._fitting.units import Standardized
 from jaxkern._points.sets import Points, take
-from jaxkern.solvers._problem import Problem
 
 MOST_ROWS = 2000  # A step on so many takes under a second on a CPU.
 # The pairs show the noise, and the patches the finest structure. Half the sample stays spread out.
 _PAIRS, _PATCHES, _ROWS_PER_PATCH = 400, 4, 150
-_ROWS_PER_BLOCK = 4096
 _ROWS_SCALED = 10_000
 
 
@@ -38,16 +38,7 @@ def nearest(
     X: Points, rows: np.ndarray, centres: np.ndarray, size: int, generator: np.random.Generator
 ) -> np.ndarray:
     """The `size` places in `rows` nearest to each centre in standardised columns, nearest first."""
-    blocks = np.array_split(np.arange(len(rows)), max(1, len(rows) // _ROWS_PER_BLOCK))
     standardised = Standardized.of(X, rows[:: len(rows) // _ROWS_SCALED + 1], is_robust=True)
-    queries = standardised(take(X, centres))
-    places, distances = np.zeros((len(centres), 0), int), np.zeros((len(centres), 0))
-    for block in blocks:
-        values = standardised(take(X, rows[block]))
-        # Ties are broken at random, since the rows may be sorted by their targets.
-        norms = np.sum(values**2, axis=1) + 1e-12 * generator.random(len(block))
-        distances = np.hstack([distances, norms - 2 * queries @ values.T])
-        places = np.hstack([places, np.tile(block, (len(centres), 1))])
-        kept = np.argpartition(distances, size - 1, axis=1)[:, :size]
-        places, distances = (np.take_along_axis(a, kept, axis=1) for a in (places, distances))
-    return np.take_along_axis(places, np.argsort(distances, axis=1), axis=1)
+    order = generator.permutation(len(rows))  # Ties must not follow rows sorted by their targets.
+    tree = KDTree(standardised(take(X, rows[order])), balanced_tree=False)
+    return order[tree.query(standardised(take(X, centres)), size, workers=-1)[1]]

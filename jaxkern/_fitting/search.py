@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxkern._data.problem import Problem
 from jaxkern._fitting.kernels.family import Family
 from jaxkern._fitting.kernels.series import SeriesFamily
 from jaxkern._fitting.outliers import discounted, with_weights
@@ -15,14 +16,12 @@ from jaxkern._learning.search import Search
 from jaxkern._learning.start import given_penalty
 from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._parameters.prior import with_priors
-from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import in_float64
 from jaxkern._runtime.padding import to_host
 from jaxkern.objectives._scores import negative_log_likelihood
 from jaxkern.solvers import Cholesky
-from jaxkern.solvers._problem import Problem
 
 FIRST_PENALTY = 0.1
 _TRIAL_STEPS, _TABLE_STEPS, _MOST_STEPS = 8, 45, 150
@@ -54,7 +53,7 @@ class Fitted(NamedTuple):
         return self.history[-1] - size * math.log(2 * math.pi) / 2
 
     def improved(self, steps: int = _MOST_STEPS, **changes: Any) -> "Fitted":
-        problem = replace(self.problem, **changes)
+        problem = self.problem.changed(**changes)
         penalty, floor = (
             given_penalty(problem.penalty, problem),
             _LEAST_PENALTY[problem.dtype.itemsize],
@@ -62,15 +61,15 @@ class Fitted(NamedTuple):
         given = negative_log_likelihood, problem, penalty, Cholesky()
         search = Search(*given, steps=steps, floor=floor, pads=True, least_gain=_LEAST_GAIN).run()
         best = search.result()[0]
-        found = replace(
-            problem, kernel=best.kernel, penalty=np.asarray(best.penalty), loss=best.loss
+        found = problem.changed(
+            kernel=best.kernel, penalty=np.asarray(best.penalty), loss=best.loss
         )
         return Fitted(found, self.history + search.history())
 
 
 def from_best_start(problem: Problem, starts: Sequence[Family], steps: int = _MOST_STEPS) -> Fitted:
     """Try each start for a few steps, and go on from the best."""
-    first = Fitted(replace(problem, penalty=np.asarray(FIRST_PENALTY)), [])
+    first = Fitted(problem.changed(penalty=np.asarray(FIRST_PENALTY)), [])
     if len(starts) == 1:
         return first.improved(steps, kernel=starts[0])
     trials = [first.improved(_TRIAL_STEPS, kernel=family) for family in starts]
@@ -100,7 +99,7 @@ def with_wider_priors(best: Fitted) -> Fitted:
 def despite_outliers(problem: Problem, family: Family) -> Fitted:
     """A few steps show which rows are outliers. The search goes on with less weight on them."""
     # With weights from the start, both searches share a program.
-    problem = replace(with_weights(problem), kernel=family, penalty=np.asarray(FIRST_PENALTY))
+    problem = with_weights(problem).changed(kernel=family, penalty=np.asarray(FIRST_PENALTY))
     found = Fitted(problem, [])
     for _ in range(_MOST_DISCOUNTS):
         before = found.improved(_TRIAL_STEPS)
@@ -139,7 +138,7 @@ def with_seasons(best: Fitted, calendar: list[float]) -> Fitted:
 
 
 def _residuals(problem: Problem, column: int) -> Residuals:
-    rows, padded = problem.present_rows(), Cholesky()._padded(problem)
+    rows, padded = problem.present_rows(), problem.padded()
     with in_float64():  # In float32 a covariance may not factor at the learned penalty.
         gram = np.asarray(_gram(*to_host((problem.kernel, padded.points))))[np.ix_(rows, rows)]
     weights = 1 if problem.weights is None else problem.weights[rows]

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern._data.problem import Problem
 from jaxkern._fitting.sample import nearest
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.evaluation import entries
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
 from jaxkern._runtime.compilation import compiled
-from jaxkern.solvers._problem import Problem
 
 _ROWS, _NEIGHBOURS = 3000, 48
 _FACTORS = 10.0 ** np.arange(0, 11, 0.5)  # On the penalty, which a sample tends to set too low.

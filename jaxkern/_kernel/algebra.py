@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
-from jaxkern._kernel.base import Entries, Kernel, Scalar
+from jaxkern._kernel.base import OPERATORS, Entries, Kernel, Scalar
 from jaxkern._parameters.parameter import nonnegative, scalar
 from jaxkern._parameters.printing import call, show
 from jaxkern._points.conversion import whole_number
@@ -23,37 +23,37 @@ class Pointwise(Kernel):
     """A function of the values of other kernels. Each keeps its own fast route."""
 
     @abc.abstractmethod
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         """The value of this kernel from those of its children, entry by entry."""
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        return self._combined([child(x, y) for child in self._children()])
+        return self._combined([child(x, y) for child in self.child_kernels()])
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        children = [child._entries(X, Z) for child in self._children()]
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
+        children = [child.gram_entries(X, Z) for child in self.child_kernels()]
         return lambda rows, columns: self._combined([block(rows, columns) for block in children])
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        return self._combined([child._diagonal(X) for child in self._children()])
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
+        return self._combined([child.gram_diagonal(X) for child in self.child_kernels()])
 
-    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
-        sizes = [child._cancelled(X) for child in self._children()]
+    def cancelled_size(self, X: Points) -> Float[Array, " n"] | None:
+        sizes = [child.cancelled_size(X) for child in self.child_kernels()]
         if all(size is None for size in sizes):
             return None
-        values = [child._diagonal(X) for child in self._children()]
+        values = [child.gram_diagonal(X) for child in self.child_kernels()]
         errors = [
             0 * v if size is None else size.astype(v.dtype)
             for v, size in zip(values, sizes, strict=True)
         ]
         return jax.jvp(self._combined, (values,), (errors,))[1]
 
-    def _allows(self, order: int, by_column: Points | None) -> bool:
-        return all(child._allows(order, by_column) for child in self._children())
+    def allows_derivative(self, order: int, by_column: Points | None) -> bool:
+        return all(child.allows_derivative(order, by_column) for child in self.child_kernels())
 
     def _combined(self, values: list[Array]) -> Array:
         # A child with no parameters cannot tell the working dtype from integer points.
         dtype = working_dtype(self, values)
-        return self._combine(*(value.astype(dtype) for value in values))
+        return self.combine_values(*(value.astype(dtype) for value in values))
 
     def _operand(self, child: Kernel) -> str:
         return f"({child})" if child._binding < self._binding else repr(child)
@@ -65,7 +65,7 @@ class Sum(Pointwise):
     terms: tuple[Kernel, ...]
     _binding = 0
 
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         return functools.reduce(operator.add, _aligned(self, values))
 
     def __repr__(self) -> str:
@@ -78,7 +78,7 @@ class Product(Pointwise):
     factors: tuple[Kernel, ...]
     _binding = 1
 
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         return functools.reduce(operator.mul, _aligned(self, values))
 
     def __repr__(self) -> str:
@@ -92,7 +92,7 @@ class Scaled(Pointwise):
     kernel: Kernel
     _binding = 1
 
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         return self.scale * values[0]
 
     def __repr__(self) -> str:
@@ -106,7 +106,7 @@ class Power(Pointwise):
     exponent: int = eqx.field(static=True)
     _binding = 2
 
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         return values[0] ** self.exponent
 
     def __repr__(self) -> str:
@@ -120,10 +120,10 @@ class Constant(Kernel):
     def __call__(self, x: Point, y: Point) -> Scalar:
         return jnp.ones(())
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         return lambda rows, columns: jnp.ones((len(rows), len(columns)), working_dtype((X, Z)))
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         return jnp.ones(count(X), working_dtype(X))
 
     def __repr__(self) -> str:
@@ -146,8 +146,8 @@ def add(*operands: Any) -> Kernel:
             terms += operand.terms if isinstance(operand, Sum) else [operand]
         elif not _is_literal_zero(operand):
             terms.append(Scaled(_weight(operand, "A number added to a kernel"), Constant()))
-    if len({term._is_matrix for term in terms}) > 1:
-        scalar_term = next(term for term in terms if not term._is_matrix)
+    if len({term.is_matrix for term in terms}) > 1:
+        scalar_term = next(term for term in terms if not term.is_matrix)
         raise InputError(
             f"A matrix kernel adds only to another, but {scalar_term} has one output. Give it "
             "several with jk.outputs.independent or jk.outputs.coregional."
@@ -181,3 +181,6 @@ def _weight(value: Any, name: str) -> Any:
 
 def _is_literal_zero(value: Any) -> bool:
     return isinstance(value, int | float) and value == 0
+
+
+OPERATORS.update(add=add, multiply=multiply, power=power)

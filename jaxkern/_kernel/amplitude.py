@@ -59,7 +59,7 @@ class Amplitudes(Reading[Rescale]):
             return self.mapped(k, inner)
 
         def rescale(shift: Any) -> Kernel:
-            if inner and jnp.ndim(shift) and k._is_matrix:
+            if inner and jnp.ndim(shift) and k.is_matrix:
                 return replace(k, kernel=inner(shift))
             return replace(k, scale=shifted(scale, jnp.mean(shift)))
 

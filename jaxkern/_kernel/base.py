@@ -33,6 +33,9 @@ From the hooks of a matrix kernel, each entry is a q × q block, on two further 
 # second, JAX's flattening does too, and every later call in the process then fails.
 _DEEP, _DEEPEST = 100, 300
 
+# Sums, products and powers are kernels themselves, so the module that defines them fills this in.
+OPERATORS: dict[str, Callable[[Any, Any], "Kernel"]] = {}
+
 
 class Kernel(Natural):
     """A positive definite function of two points, and an immutable pytree of its parameters.
@@ -49,9 +52,9 @@ class Kernel(Natural):
     3 * Cauchy(width=2) + linear()
     """
 
-    _name: ClassVar[str | None] = None
+    printed_name: ClassVar[str | None] = None
     _binding: ClassVar[int] = 3  # Precedence when printed: 0 for a sum, 1 a product, 2 a power.
-    _makes_matrix: ClassVar[bool] = False  # Whether its values are q × q, whatever its parts.
+    makes_matrix: ClassVar[bool] = False  # Whether its values are q × q, whatever its parts.
     __array_ufunc__ = None  # NumPy numbers then defer to the operators below.
 
     @abc.abstractmethod
@@ -73,9 +76,10 @@ class Kernel(Natural):
                 object.__setattr__(self, field.name, stored)
         _require_shallow(self)
 
-    # The hooks below are private. They get sets and parameters already in the working dtype.
+    # The hooks below are for the library's own kernels. They get
+    # sets and parameters already in the working dtype.
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         """Do once whatever the two sets need, and return the function that gives any block."""
 
         def entry(row: Array, column: Array) -> Scalar:
@@ -83,84 +87,89 @@ class Kernel(Natural):
 
         return jax.vmap(jax.vmap(entry, (None, 0)), (0, None))
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         return map_points(lambda x: self(x, x), X)
 
-    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
+    def cancelled_size(self, X: Points) -> Float[Array, " n"] | None:
         """The size of what was subtracted from each diagonal entry, if anything was.
 
         Rounding errors are in proportion to that, and not to what is left.
         """
         return None
 
-    def _children(self) -> list["Kernel"]:
+    def child_kernels(self) -> list["Kernel"]:
         """The kernels that this one is made from."""
         nodes = jax.tree.leaves(list(vars(self).values()), is_leaf=_is_kernel)
         return list(filter(_is_kernel, nodes))
 
-    def _check_domain(self, X: Points, name: str) -> None:
+    def check_domain(self, X: Points, name: str) -> None:
         """Raise `InputError` for a concrete point outside the domain.
 
         A kernel gives NaN at such a point, and this is called only then, to say why.
         """
-        for child in self._children():
-            child._check_domain(X, name)
+        for child in self.child_kernels():
+            child.check_domain(X, name)
 
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+    def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         """The concrete set `X`, with any work attached that no parameter affects.
 
         `learn` calls it once, so that its steps do not repeat that work. For a single Gram
         matrix `is_reused` is false, and only work that is quicker outside compiled code is done.
         """
-        for child in self._children():
-            X = child._prepare(X, is_reused)
+        for child in self.child_kernels():
+            X = child.prepare_points(X, is_reused)
         return X
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         """The highest order of derivative that exists in each argument at once, as far as known."""
-        return min((child._smoothness for child in self._children()), default=math.inf)
+        return min((child.highest_derivative for child in self.child_kernels()), default=math.inf)
 
-    def _allows(self, order: int, by_column: Points | None) -> bool:
+    def allows_derivative(self, order: int, by_column: Points | None) -> bool:
         """Whether derivatives of this order exist, given the highest in each column, if known.
 
         `by_column` is shaped as a set of one point.
         """
-        return order <= self._smoothness
+        allows = (child.allows_derivative(order, by_column) for child in self.child_kernels())
+        return order <= self.highest_derivative and all(allows)
 
     @property
-    def _is_matrix(self) -> bool:
+    def is_matrix(self) -> bool:
         """Whether it has several outputs, or a part that has."""
-        return any(type(k)._makes_matrix for level in _levels(self) for k in level)
+        return any(type(k).makes_matrix for level in _levels(self) for k in level)
 
-    def _allows_outputs(self, X: Points, orders: tuple[int, ...], by_column: Points | None) -> bool:
-        """`_allows`, given the highest derivative of each output, at a few points `X`.
+    def allows_output_derivatives(
+        self, X: Points, orders: tuple[int, ...], by_column: Points | None
+    ) -> bool:
+        """`allows_derivative`, given the highest derivative of each output, at a few points `X`.
 
         A kernel that holds an operator also checks that here, and raises if it is bad.
         """
-        if not self._is_matrix:
-            return self._allows(max(orders), by_column)
-        return all(child._allows_outputs(X, orders, by_column) for child in self._children())
+        if not self.is_matrix:
+            return self.allows_derivative(max(orders), by_column)
+        return all(
+            child.allows_output_derivatives(X, orders, by_column) for child in self.child_kernels()
+        )
 
     def __repr__(self) -> str:
         names = [field.name for field in dataclasses.fields(self) if not field.name.startswith("_")]
         values = {name: getattr(self, name) for name in names}
         inner = [values.pop("kernel")] if "kernel" in values else []
-        return call(self._name or type(self).__name__, *inner, **values)
+        return call(self.printed_name or type(self).__name__, *inner, **values)
 
     def __add__(self, other: Any) -> "Kernel":
-        return _algebra().add(self, other)
+        return OPERATORS["add"](self, other)
 
     def __radd__(self, other: Any) -> "Kernel":
-        return _algebra().add(other, self)
+        return OPERATORS["add"](other, self)
 
     def __mul__(self, other: Any) -> "Kernel":
-        return _algebra().multiply(self, other)
+        return OPERATORS["multiply"](self, other)
 
     __rmul__ = __mul__
 
     def __pow__(self, exponent: int) -> "Kernel":
-        return _algebra().power(self, exponent)
+        return OPERATORS["power"](self, exponent)
 
 
 def require_kernel(k: Any, name: str = "k") -> Kernel:
@@ -173,7 +182,7 @@ def require_kernel(k: Any, name: str = "k") -> Kernel:
 
 
 def require_scalar_kernel(k: Any, user: str, name: str = "k") -> Kernel:
-    if require_kernel(k, name)._is_matrix:
+    if require_kernel(k, name).is_matrix:
         raise InputError(
             f"{user} needs a kernel with one output, but {k} is a matrix kernel. Apply it to the "
             "scalar kernels, and then join those with jk.outputs."
@@ -183,7 +192,7 @@ def require_scalar_kernel(k: Any, user: str, name: str = "k") -> Kernel:
 
 def output_shape(k: Kernel, X: Points) -> tuple[int, ...]:
     """The shape of the value of a function of `k` at a point of `X`: `()`, or `(q,)`."""
-    if not k._is_matrix:
+    if not k.is_matrix:
         return ()
     first = jax.tree.map(jnp.asarray, take(X, slice(1)))
     return jax.eval_shape(lambda: _first_entry(k, first)).shape[2:3]
@@ -192,7 +201,7 @@ def output_shape(k: Kernel, X: Points) -> tuple[int, ...]:
 @compiled
 def _first_entry(k: Kernel, X: Points) -> Array:
     k, X = cast((k, X), working_dtype(X, k))
-    return k._entries(X, X)(jnp.zeros(1, int), jnp.zeros(1, int))
+    return k.gram_entries(X, X)(jnp.zeros(1, int), jnp.zeros(1, int))
 
 
 def _levels(k: Kernel) -> Iterator[list[Kernel]]:
@@ -200,7 +209,7 @@ def _levels(k: Kernel) -> Iterator[list[Kernel]]:
     level = [k]
     while level:
         yield level
-        level = [child for parent in level for child in parent._children()]
+        level = [child for parent in level for child in parent.child_kernels()]
 
 
 def _require_shallow(k: Kernel) -> None:
@@ -220,12 +229,6 @@ def _float_as_array(leaf: Any) -> Any:
     return jnp.asarray(leaf, jnp.result_type(float)) if isinstance(leaf, float) else leaf
 
 
-def _algebra() -> Any:
-    from jaxkern._kernel import algebra  # It subclasses Kernel.
-
-    return algebra
-
-
 def _accepting_any_points(formula: Callable[..., Any]) -> Callable[..., Scalar]:
     """Give a kernel's formula the conversion, casts and checks that every call needs."""
 
@@ -238,10 +241,10 @@ def _accepting_any_points(formula: Callable[..., Any]) -> Callable[..., Scalar]:
             return _evaluate(formula, self, x, y)
         value = _evaluate_compiled(formula, self, x, y)
         if value.ndim:
-            self._allows_outputs(singleton(x), (0,) * len(value), None)
+            self.allows_output_derivatives(singleton(x), (0,) * len(value), None)
         if is_concrete(value) and not all_finite(value):
-            self._check_domain(singleton(x), "x")
-            self._check_domain(singleton(y), "y")
+            self.check_domain(singleton(x), "x")
+            self.check_domain(singleton(y), "y")
             raise InputError(f"The kernel {self} is {value} at these points. Rescale them.")
         return value
 
@@ -254,7 +257,7 @@ def _evaluate(formula: Callable[..., Any], k: Kernel, x: Point, y: Point) -> Sca
         y = take(conform(singleton(y), singleton(x), "y", "x"), 0)
     with jax.default_matmul_precision("highest"):
         value = call_on_points(functools.partial(formula, cast(k, dtype)), dtype, x, y)
-    if jnp.ndim(value) == 2 and len(set(jnp.shape(value))) == 1 and k._is_matrix:
+    if jnp.ndim(value) == 2 and len(set(jnp.shape(value))) == 1 and k.is_matrix:
         return jnp.asarray(value, dtype)
     return one_number(value, dtype, "A kernel")
 

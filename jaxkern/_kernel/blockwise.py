@@ -13,7 +13,7 @@ class Blockwise(Kernel):
 
     def __call__(self, x: Point, y: Point) -> Scalar:
         only = jnp.zeros(1, int)
-        return self._entries(singleton(x), singleton(y))(only, only)[0, 0]
+        return self.gram_entries(singleton(x), singleton(y))(only, only)[0, 0]
 
     @abc.abstractmethod
-    def _entries(self, X: Points, Z: Points) -> Entries: ...
+    def gram_entries(self, X: Points, Z: Points) -> Entries: ...

@@ -14,37 +14,39 @@ class Mapped(Kernel):
     kernel: Kernel
 
     @abc.abstractmethod
-    def _map(self, X: Points) -> Points:
+    def map_set(self, X: Points) -> Points:
         """The set of the points g(x)."""
 
-    def _map_point(self, x: Point) -> Point:
-        return take(self._map(singleton(x)), 0)
+    def map_point(self, x: Point) -> Point:
+        return take(self.map_set(singleton(x)), 0)
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        return self.kernel(self._map_point(x), self._map_point(y))
+        return self.kernel(self.map_point(x), self.map_point(y))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        mapped = self._map(X)
-        return self.kernel._entries(mapped, mapped if Z is X else self._map(Z))
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
+        mapped = self.map_set(X)
+        return self.kernel.gram_entries(mapped, mapped if Z is X else self.map_set(Z))
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        return self.kernel._diagonal(self._map(X))
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
+        return self.kernel.gram_diagonal(self.map_set(X))
 
-    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
-        return self.kernel._cancelled(self._map(X))
+    def cancelled_size(self, X: Points) -> Float[Array, " n"] | None:
+        return self.kernel.cancelled_size(self.map_set(X))
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return [self.kernel]
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        self.kernel._check_domain(self._map(X), name)
+    def check_domain(self, X: Points, name: str) -> None:
+        self.kernel.check_domain(self.map_set(X), name)
 
-    def _allows_outputs(self, X: Points, orders: tuple[int, ...], by_column: Points | None) -> bool:
-        if not self._is_matrix:
-            return self._allows(max(orders), by_column)
-        return self.kernel._allows_outputs(self._map(X), orders, None)
+    def allows_output_derivatives(
+        self, X: Points, orders: tuple[int, ...], by_column: Points | None
+    ) -> bool:
+        if not self.is_matrix:
+            return self.allows_derivative(max(orders), by_column)
+        return self.kernel.allows_output_derivatives(self.map_set(X), orders, None)
 
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+    def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
 
@@ -54,30 +56,30 @@ class Weighted(Kernel):
     kernel: Kernel
 
     @abc.abstractmethod
-    def _weights(self, X: Points) -> Float[Array, " n"]: ...
+    def point_weights(self, X: Points) -> Float[Array, " n"]: ...
 
-    def _weight(self, x: Point) -> Scalar:
-        return self._weights(singleton(x))[0]
+    def point_weight(self, x: Point) -> Scalar:
+        return self.point_weights(singleton(x))[0]
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        return _weighted(self._weight(x), self.kernel(x, y), self._weight(y))
+        return _weighted(self.point_weight(x), self.kernel(x, y), self.point_weight(y))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        block, left = self.kernel._entries(X, Z), self._weights(X)
-        right = left if Z is X else self._weights(Z)
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
+        block, left = self.kernel.gram_entries(X, Z), self.point_weights(X)
+        right = left if Z is X else self.point_weights(Z)
         return lambda rows, columns: _weighted(
             left[rows][:, None], block(rows, columns), right[columns][None, :]
         )
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        weights = self._weights(X)
-        return _weighted(weights, self.kernel._diagonal(X), weights)
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
+        weights = self.point_weights(X)
+        return _weighted(weights, self.kernel.gram_diagonal(X), weights)
 
-    def _cancelled(self, X: Points) -> Float[Array, " n"] | None:
-        size = self.kernel._cancelled(X)
-        return None if size is None else _weighted(weights := self._weights(X), size, weights)
+    def cancelled_size(self, X: Points) -> Float[Array, " n"] | None:
+        size = self.kernel.cancelled_size(X)
+        return None if size is None else _weighted(weights := self.point_weights(X), size, weights)
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return [self.kernel]
 
 

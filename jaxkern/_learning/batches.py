@@ -7,14 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from jaxkern._data.problem import Problem
 from jaxkern._measurements.evaluation import prepare
-from jaxkern._parameters.stored import replace
-from jaxkern._points.precision import is_floating
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import array_module, is_concrete
-from jaxkern.solvers._problem import Problem
 
 
 class Batches:
@@ -22,13 +20,8 @@ class Batches:
 
     def __init__(self, problem: Problem, size: int, key: PRNGKeyArray | None):
         self.problem, self.size, self.key = prepared(problem), size, key
-        self.order: Any = None  # The rows, with those of weight 0 last.
-        self.pool: Any = np.asarray(problem.point_count)
-        if (weights := problem.weights) is not None:
-            xp = array_module(weights)
-            is_absent = (xp.asarray(weights) == 0).reshape(problem.point_count, -1).all(axis=1)
-            self.order = xp.argsort(is_absent, stable=True)
-            self.pool = xp.asarray(xp.maximum(xp.sum(~is_absent), size))
+        self.order, present = problem.present_points()
+        self.pool = array_module(present).maximum(present, size)
 
     def __getitem__(self, number: Any) -> Problem:
         number = np.int32(number) if isinstance(number, int) else number
@@ -50,20 +43,10 @@ def prepared(problem: Problem) -> Problem:
     if not is_concrete((problem.kernel, problem.points)):
         return problem
     with jax.ensure_compile_time_eval():
-        return replace(problem, points=prepare(problem.kernel, problem.points))
+        return problem.changed(points=prepare(problem.kernel, problem.points))
 
 
 def on_device(problem: Problem) -> Problem:
     """Only the data, moved once. The rest of a problem comes from the position at each step."""
-    narrow = lambda a: a.astype(problem.dtype, copy=False) if is_floating(a) else a
-    data = jax.tree.map(narrow, (problem.points, problem.targets, problem.weights))
-    points, targets, weights = to_device(data)
-    rest = {"kernel": None, "penalty": None, "mean": None, "loss": None}
-    return replace(
-        problem,
-        points=points,
-        targets=targets,
-        weights=weights,
-        trend=to_device(problem.trend),
-        **rest,
-    )
+    data, trend = problem.data.on_device(problem.dtype), to_device(problem.trend)
+    return problem.changed(data=data, trend=trend, kernel=None, penalty=None, mean=None, loss=None)

@@ -9,6 +9,8 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxkern import objectives
+from jaxkern._data.arguments import as_problem
+from jaxkern._data.problem import Problem
 from jaxkern._errors import ConvergenceWarning, InputError, warn
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.objective import OwnObjective
@@ -16,25 +18,22 @@ from jaxkern._learning.search import Search
 from jaxkern._learning.start import given_penalty
 from jaxkern._learning.state import Status
 from jaxkern._learning.verdict import warn_of_ending, warn_of_poor_fit
+from jaxkern._model import ridge
+from jaxkern._model.history import History
+from jaxkern._model.model import Model, annotated, solved_of
 from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.frames import column_names
-from jaxkern._regression.arguments import as_problem
-from jaxkern._regression.evidence import has_leave_one_out
-from jaxkern._regression.history import History
-from jaxkern._regression.model import Model
-from jaxkern._regression.solving import posterior_of
 from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.losses._own import as_loss
 from jaxkern.objectives import _scores
 from jaxkern.objectives._holdout import Holdout
-from jaxkern.solvers._choice import choose
-from jaxkern.solvers._diagnosis import raise_if_failed
-from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._choice import choose, has_leave_one_out
+from jaxkern.solvers._solver import Solver, raise_if_failed
+from jaxkern.solvers._vecchia.solver import may_be_outdated, unprepared
 
 _RETREATS = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1])  # Parts of the way from the best to the start.
 
@@ -95,22 +94,22 @@ def learn(
     (True, True)
     """
     problem, columns = (
-        as_problem(k, X, y, 1.0, weights, mean, loss=loss, trend=trend),
+        as_problem(k, X, y, 1.0, weights, mean, loss=loss, trend=trend, key=key),
         column_names(X),
     )
     if problem.loss is None:
-        problem = replace(problem, penalty=np.zeros(()))
-    elif penalty is None and not problem.loss._has_scale:
+        problem = problem.changed(penalty=np.zeros(()))
+    elif penalty is None and not problem.loss.has_scale:
         penalty = 1.0
     steps = None if steps is None else whole_number(steps, "steps")
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise InputError(f"optimizer must be one such as optax.adam(0.05), not {optimizer!r}.")
     if penalty is not None:
         penalty = given_penalty(penalty, problem)
-        problem = replace(problem, penalty=penalty.value if penalty.raw.ndim else problem.penalty)
+        problem = problem.changed(penalty=penalty.value if penalty.raw.ndim else problem.penalty)
     if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= problem.point_count:
         batch_size = None
-    if batch_size is not None and problem.penalty.ndim == 1:
+    if batch_size is not None and problem.noise.is_by_row:
         raise InputError("With a batch_size the penalty must be one number. Use weights for rows.")
     final = choose(solver, problem, columns)  # A problem that is too large is refused at once.
     stepping = final
@@ -119,15 +118,15 @@ def learn(
         stepping = final if solver else choose(None, problem.take_points(np.arange(batch_size)))
 
     if isinstance(objective, Holdout):
-        objective = objective._matched_to(columns)
+        objective = objective.matched_to(columns)
     given = {"weights": weights, "solver": solver, "key": key, "loss": loss, "trend": trend}
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean
     score = _score(objective, tuple(name for name, value in given.items() if value is not None))
     searched = problem
-    if objective is None and problem.loss is not None and not problem.loss._has_likelihood:
+    if objective is None and problem.loss is not None and not problem.loss.has_likelihood:
         score = _scores.leave_one_out if has_leave_one_out(stepping) else _scores.held_out_fifth
         rows = problem.targets, problem.weights, problem.dtype, problem.rows // problem.point_count
-        searched = replace(problem, loss=as_loss(loss)._for_learning(*rows))  # type: ignore[union-attr]
+        searched = replace(problem, loss=as_loss(loss).for_learning(*rows))  # type: ignore[union-attr]
     if score is not _scores.negative_log_likelihood and with_priors((problem, penalty)):
         warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)
     options: dict[str, Any] = {"optimizer": optimizer, "steps": steps, "batch_size": batch_size}
@@ -141,7 +140,9 @@ def learn(
             pads=not isinstance(score, OwnObjective),
             **options,
         )
-        finish = lambda: _model(search, problem, None if solver else final)._named(columns)
+        finish = lambda: replace(
+            _model(search, problem, None if solver else final), columns=columns
+        )
         try:
             search.run()
         except KeyboardInterrupt as interrupt:
@@ -152,7 +153,7 @@ def learn(
         is_told = warn_of_ending(search.state, is_own_limit=search.is_own_limit)
         is_default = search.is_own_limit and optimizer is None
         if is_default and not is_told and any(jax.tree.leaves(search.objective.start.movable())):
-            learned = replace(problem, penalty=model.penalty)
+            learned = problem.changed(penalty=model.penalty)
             value = float(search.state.least)
             warn_of_poor_fit(value, search.baseline, learned, search.is_at_floor())
     return model
@@ -178,25 +179,23 @@ def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
     def solve(attempt: Any) -> tuple[Any, Model]:
         xp = array_module(attempt)
         found, learned = search.result(best, xp.asarray(_RETREATS)[attempt])
-        problem = replace(rows, kernel=found.kernel, penalty=found.penalty, mean=found.mean)
-        if rows.loss is not None and rows.loss._has_likelihood:  # No other has learned numbers.
+        problem = rows.changed(kernel=found.kernel, penalty=found.penalty, mean=found.mean)
+        if rows.loss is not None and rows.loss.has_likelihood:  # No other has learned numbers.
             problem = replace(problem, loss=found.loss)
         own = solver or learned
-        if own._may_be_outdated and is_concrete(problem):
-            own = own._configured(problem)
-        return attempt + 1, Model(problem, own, posterior_of(own, own._devices.place(problem)))
+        own = unprepared(own).configured(problem) if may_be_outdated(own) else own
+        return attempt + 1, ridge.attempt(problem, own)
 
     def is_done(outcome: tuple[Any, Model]) -> Array:
         ok = outcome[1].report.ok
         return (np.asarray(ok) if is_concrete(ok) else ok) | (outcome[0] == len(_RETREATS))
 
     attempts, model = iterate(lambda outcome: solve(outcome[0]), solve(np.int32(0)), is_done)
-    problem = replace(rows, kernel=model.kernel, penalty=model.penalty, mean=vars(model)["mean"])
+    problem = rows.changed(kernel=model.kernel, penalty=model.penalty, mean=vars(model)["mean"])
     raise_if_failed(model.solver, problem, model.report)
     if not is_concrete(state):
-        model = replace(
-            model, _posterior=model._posterior.requiring(state.status != Status.BAD_START)
-        )
+        posterior = solved_of(model).posterior.fail_unless(state.status != Status.BAD_START)
+        model = annotated(model, posterior=posterior)
     elif is_concrete(attempts) and attempts > 1:
         warn(
             "The solve on all rows failed at the best step of learning, so parameters nearer the "
@@ -205,6 +204,6 @@ def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
         )
     xp = array_module(state)
     values = xp.asarray(state.history)[: search.limit].astype(rows.dtype)
-    return replace(
-        model, _history=History(*jax.device_put((values, xp.asarray(state.steps).astype(int))))
+    return annotated(
+        model, history=History(*jax.device_put((values, xp.asarray(state.steps).astype(int))))
     )

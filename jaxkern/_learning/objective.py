@@ -9,18 +9,18 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
+from jaxkern._data.problem import Problem
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.start import Variances
 from jaxkern._measurements.sets import by_point, plain_points
 from jaxkern._parameters.parameter import Parameter, trainable
 from jaxkern._parameters.prior import log_prior, with_priors
-from jaxkern._parameters.stored import Stored, replace
+from jaxkern._parameters.stored import Stored
 from jaxkern._parameters.user_functions import one_number
 from jaxkern.losses._base import Loss
 from jaxkern.losses._own import OwnLoss, as_given
-from jaxkern.objectives._scores import Key, Score
-from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._protocol import Solver
+from jaxkern.objectives._scores import Score
+from jaxkern.solvers._solver import Solver
 
 # Positions are padded to a multiple of this, so that kernels share the optimizer's program.
 _SIZE_STEP = 16
@@ -40,7 +40,7 @@ class Setting(NamedTuple):
         mask, nothing = trainable(self), jax.tree.map(lambda _: False, self)
         return mask._replace(
             mean=(mask if isinstance(self.mean.value, eqx.Module) else nothing).mean,
-            solver=(mask if self.solver._is_learned else nothing).solver,
+            solver=(mask if getattr(self.solver, "learn_centers", False) else nothing).solver,
             loss=(nothing if isinstance(self.loss, OwnLoss) else mask).loss,
         )
 
@@ -55,7 +55,6 @@ class Objective(eqx.Module):
     score: Score
     start: Setting
     rows: Problem  # Its kernel, penalty and mean are not used.
-    key: Key
     floor: (
         Scalar | None
     )  # The least penalty, over the mean prior variance. It is added to the rest.
@@ -64,7 +63,7 @@ class Objective(eqx.Module):
     def __call__(self, position: Float[Array, " size"]) -> Scalar:
         problem, solver = self.at(position)
         # Line searches in optax need the value in the dtype of the parameters.
-        value = one_number(self.score(solver, problem, self.key), position.dtype, "An objective")
+        value = one_number(self.score(solver, problem), position.dtype, "An objective")
         if not self.prior_weight:
             return value
         total = log_prior((problem.kernel, problem.mean, problem.loss))
@@ -75,12 +74,12 @@ class Objective(eqx.Module):
     def at(self, position: Float[Array, " size"]) -> tuple[Problem, Solver]:
         """The problem and the solver that a position stands for."""
         kernel, stored, mean, solver, loss = eqx.combine(self.free(position), self.start)
-        problem = replace(self.rows, kernel=kernel, penalty=stored.value, mean=mean, loss=loss)
+        problem = self.rows.changed(kernel=kernel, penalty=stored.value, mean=mean, loss=loss)
         if self.floor is None:
             return problem, solver
         floor = self.floor * jnp.exp(jax.lax.stop_gradient(position[0]))
         least = floor * mean_prior_variance(problem).astype(floor.dtype)
-        return replace(problem, penalty=jnp.minimum(problem.penalty + least, stored.high)), solver
+        return problem.changed(penalty=jnp.minimum(problem.penalty + least, stored.high)), solver
 
     def position(self, free: PyTree) -> Float[Array, " size"]:
         """The position of the free half of a setting, or of a whole one."""
@@ -101,12 +100,12 @@ class OwnObjective(eqx.Module):
     function: Callable[..., Scalar]
     options: tuple[str, ...] = eqx.field(static=True)
 
-    def __call__(self, solver: Solver, problem: Problem, key: Key) -> Scalar:
+    def __call__(self, solver: Solver, problem: Problem) -> Scalar:
         X, penalty = problem.points, problem.penalty
         shaped = lambda values: None if values is None else by_point(values, X)
         penalty = shaped(penalty) if penalty.ndim == 1 else penalty
         known: dict[str, Any] = {"weights": shaped(problem.weights), "mean": problem.mean.value}
-        known |= {"solver": solver, "key": key, "loss": as_given(problem.loss)}
+        known |= {"solver": solver, "key": problem.key, "loss": as_given(problem.loss)}
         known["trend"] = problem.trend and problem.trend.given
         options = {name: known[name] for name in self.options}
         return self.function(
@@ -117,6 +116,6 @@ class OwnObjective(eqx.Module):
 def mean_prior_variance(problem: Problem) -> Scalar:
     """It has the shape of a penalty that is one number, or one for each output."""
     system = problem.system()
-    if problem.penalty.ndim == 2:
+    if problem.noise.is_by_output:
         return Variances.by_output(system).prior
     return jnp.sum(system.prior_variances()) / system.rows_present()

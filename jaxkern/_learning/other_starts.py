@@ -14,6 +14,7 @@ from jaxkern._catalogue.columnwise import Cosine, Periodic
 from jaxkern._catalogue.stationary import Stationary
 from jaxkern._combinators.invariance import Invariant
 from jaxkern._combinators.normalization import Normalized
+from jaxkern._data.system import System
 from jaxkern._kernel.algebra import Pointwise
 from jaxkern._kernel.amplitude import rescaled
 from jaxkern._kernel.base import Kernel, Scalar
@@ -32,7 +33,6 @@ from jaxkern._runtime.blocks import map_blocks
 from jaxkern.outputs._coregional import Coregional
 from jaxkern.outputs._independent import Independent
 from jaxkern.outputs._transform import Operated
-from jaxkern.solvers._problem import System
 
 # Factors on the lengthscales, the amplitude and the penalty. A lengthscale that is too long is what
 # most often hides the fit, and within a factor of 3 the gradient finds it. If none is free, only a
@@ -78,7 +78,9 @@ class _Leaves(Reading[Kernel]):
 
     def within(self, k: Kernel) -> "_Leaves":
         return (
-            dataclasses.replace(self, points=k._map(self.points)) if isinstance(k, Mapped) else self
+            dataclasses.replace(self, points=k.map_set(self.points))
+            if isinstance(k, Mapped)
+            else self
         )
 
     def leaf(self, k: Kernel) -> Kernel:
@@ -86,7 +88,7 @@ class _Leaves(Reading[Kernel]):
             return replace(k, kernels=tuple(map(self, k.kernels)))
         if isinstance(k, Pointwise | Normalized | Operated | Invariant):
             # Its one kernel sees the same points, or their like.
-            return self.change(replace(k, kernel=self(k._children()[0])), None)
+            return self.change(replace(k, kernel=self(k.child_kernels()[0])), None)
         return self.change(
             k, _Table.of(self.points, self.present) if isinstance(k, Stationary) else None
         )
@@ -193,7 +195,7 @@ def step_scales(
         objective.start.movable(),
     )
     k, ratio = objective.start.kernel, variances.about_mean / variances.prior
-    if k._is_matrix:
+    if k.is_matrix:
         k = rescaled(k, jnp.where(jnp.isfinite(jnp.log(ratio)), ratio, 1)) or k
     changed = _Leaves.on(system, with_scale)(k)
     kernel = jax.tree.map(

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, SolveError
+from jaxkern._inference.restriction import detrended
 from jaxkern._kernel.base import Scalar
 from jaxkern._learning import start as starts
 from jaxkern._learning.batches import Batches, on_device, prepared
@@ -26,15 +28,16 @@ from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
-from jaxkern._regression.trend.posterior import detrended
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.iteration import iterate
+from jaxkern._runtime.mesh import devices_of
 from jaxkern._runtime.padding import to_device, to_host
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.objectives import _scores
-from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._choice import placed
+from jaxkern.solvers._solver import Solver
+from jaxkern.solvers._vecchia.solver import is_outdated, may_be_outdated
 
 MOST_STEPS = 1000
 _BATCH_STEPS, _BATCH_LEARNING_RATE = 200, 0.1
@@ -66,17 +69,17 @@ class Search:
         steps: int | None = None,
         batch_size: int | None = None,
         floor: float | None = None,
-        key: _scores.Key = None,
+        key: PRNGKeyArray | None = None,
         pads: bool = False,
         least_gain: float = 0.0,
     ):
-        problem = solver._devices.place(problem)
+        problem = devices_of(solver).place(problem)
         if not jax.enable_x64.value:  # The kernel may have been made while it was on.
             problem = replace(problem, kernel=jax.tree.map(_narrowed, problem.kernel))
         self.batches = None if batch_size is None else Batches(problem, batch_size, key)
         if self.batches is None:
             pads = pads and not problem.penalty.ndim
-            rows = on_device(solver._padded(prepared(problem)) if pads else prepared(problem))
+            rows = on_device(placed(solver, prepared(problem)) if pads else prepared(problem))
         else:
             rows, steps = self.batches[-1], _BATCH_STEPS if steps is None else steps
             optimizer = optimizer or _decaying_adam(steps)
@@ -87,12 +90,12 @@ class Search:
                 problem.take_points(np.linspace(0, points - 1, _ROWS_SAMPLED, dtype=int))
             )
         may_raise = floor is not None or (steps is None and optimizer is None)
-        floor = solver._least_penalty(problem.rows, problem.dtype) if floor is None else floor
+        floor = solver.least_penalty(problem.rows, problem.dtype) if floor is None else floor
         start: Any = Setting(problem.kernel, penalty, problem.mean, solver, problem.loss)  # type: ignore[arg-type]
         share = 0.0
         if score is _scores.negative_log_likelihood and with_priors(start):
             share = 1.0 if batch_size is None else batch_size / problem.point_count
-        given = _without_derivative(Objective(score, start, rows, key, np.asarray(floor), share))  # type: ignore[arg-type]
+        given = _without_derivative(Objective(score, start, rows, np.asarray(floor), share))  # type: ignore[arg-type]
         limit, capacity = np.int32(self.limit), max(self.limit, MOST_STEPS)
         begun = _begin(given, sample, optimizer, self.is_own_limit, may_raise, limit, capacity)
         start, least, self.method, self.state, self.baseline = begun
@@ -123,16 +126,16 @@ class Search:
         The objective changes a little with the solver, so earlier values no longer compete.
         """
         start, is_descent = self.objective.start, not isinstance(self.method, Optax)
-        if not (start.solver._may_be_outdated and self.batches is None and is_concrete(state)):
+        if not (may_be_outdated(start.solver) and self.batches is None and is_concrete(state)):
             return state
         goes_on = not state.is_done or (is_descent and state.status == Status.CONVERGED)
         if not goes_on or state.steps >= state.limit or len(self.configured) > _MOST_RENEWALS:
             return state
         problem = self.result(state.best)[0]
-        if not start.solver._is_outdated(self.configured[-1], problem):
+        if not is_outdated(start.solver, problem):
             return state
         self.configured.append(problem.kernel)
-        solver = to_device(start.solver._configured(problem))
+        solver = to_device(start.solver.configured(problem))
         self.objective = replace(self.objective, start=start._replace(solver=solver))
         if not is_descent:
             return state._replace(least=jnp.full_like(state.least, jnp.inf))
@@ -176,7 +179,7 @@ class Search:
         k, penalty, mean, loss, solver, _ = _result(
             self.objective, position, np.asarray(retreat) if is_concrete(retreat) else retreat
         )
-        return replace(self.objective.rows, kernel=k, penalty=penalty, mean=mean, loss=loss), solver
+        return self.objective.rows.changed(kernel=k, penalty=penalty, mean=mean, loss=loss), solver
 
     def is_at_floor(self) -> bool:
         """Whether most of the penalty at the best position is the floor."""
@@ -187,7 +190,7 @@ class Search:
 
     def _explain_bad_start(self) -> None:
         problem, solver = self.result(self.state.best)
-        value = self.objective.score(solver, problem, self.objective.key)  # A built-in one raises.
+        value = self.objective.score(solver, problem)  # A built-in one raises.
         fault = "gradient of the objective" if np.isfinite(value).all() else "objective"
         raise SolveError(
             f"The {fault} is NaN or infinite at the starting parameters. If the kernel is your "
@@ -217,8 +220,8 @@ def _begin(
 ) -> _Begun:
     k, penalty, mean, _, loss = given.start
     rows, is_default = sample or given.rows, is_own_limit and optimizer is None
-    system = replace(rows, kernel=k, penalty=np.zeros(()), mean=mean, loss=loss).system()
-    system = detrended(system, cast(rows.trend, system.dtype))
+    system = rows.changed(kernel=k, penalty=np.zeros(()), mean=mean, loss=loss).system()
+    system = detrended(system, cast(rows.trend, system.dtype))[0]
     is_by_output = bool(rows_per_point(system.points)) and (
         penalty is None or penalty.raw.ndim == 2
     )

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern._data.arguments import as_penalty, require_penalty
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
 from jaxkern._errors import InputError
 from jaxkern._kernel.amplitude import rescaled
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._measurements.sets import output_numbers
 from jaxkern._parameters.parameter import Parameter, constrained, nonnegative
 from jaxkern._parameters.stored import replace
-from jaxkern._regression.arguments import as_penalty, require_penalty
-from jaxkern.solvers._problem import Problem, System
 
 NOISE_FRACTION = 0.1  # Enough to keep the first solves well conditioned, and yet not all noise.
 _LARGEST_MISMATCH = 1e3  # A search closes a smaller one in its first few steps.
@@ -58,7 +59,7 @@ def for_each_output(fn: Callable[[System], Any], system: System) -> Any:
 def given_penalty(penalty: Any, problem: Problem) -> Parameter:
     values = as_penalty(penalty, problem.points)
     require_penalty(problem.loss, values)
-    if problem.loss is not None and not problem.loss._has_scale:  # It would grow without end.
+    if problem.loss is not None and not problem.loss.has_scale:  # It would grow without end.
         return constrained(values, "penalty", 0.0, frozen=True)
     if isinstance(penalty, Parameter) and penalty.frozen:
         return replace(penalty, raw=penalty.raw if values.ndim != 1 else jnp.asarray(values))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
 from jaxkern._errors import ConvergenceWarning, PrecisionWarning, warn
 from jaxkern._kernel.base import Scalar
 from jaxkern._learning.other_starts import FAR_OFF
@@ -14,7 +16,6 @@ from jaxkern._learning.state import State, Status
 from jaxkern._points.precision import or_use_float64
 from jaxkern.objectives import _scores
 from jaxkern.solvers._diagnosis import repeated_rows
-from jaxkern.solvers._problem import Problem, System
 
 _CHANCE_GAIN = 4.0  # A few parameters gain more log likelihood on pure noise once in fifty times.
 _DOUBTFUL = 0.1  # A fit that leaves this part of the variance may have missed something.

@@ -1,14 +1,15 @@
 """The Cholesky factorisation A = UᵀU."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._linalg import panels
-from jaxkern._linalg.factorization import Factorization, InverseForm
+from jaxkern._linalg.factorization import Factorization
 
 
-class Triangle(InverseForm):
+class Triangle(eqx.Module):
     """The factor U."""
 
     upper: Float[Array, "n n"]
@@ -20,10 +21,6 @@ class Triangle(InverseForm):
     def unwhiten(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
         """U⁻¹b."""
         return panels.substitute(self.upper, b, is_transposed=False)
-
-    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
-        white = self.whiten(u)
-        return white, white
 
 
 class CholeskyFactors(Factorization):
@@ -42,9 +39,6 @@ class CholeskyFactors(Factorization):
 
     def is_definite(self) -> Bool[Array, ""]:
         return jnp.all(self.relative_pivots() > 1)
-
-    def inverse_form(self) -> Triangle:
-        return self.triangle
 
     def _substitute(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
         return self.triangle.unwhiten(self.triangle.whiten(b))

@@ -29,7 +29,7 @@ class Iteration(NamedTuple):
     lanczos: Float[Array, "kept 2 q"]  # The first values of α and β.
 
 
-class Method(NamedTuple):
+class ConjugateGradients(NamedTuple):
     """The iteration for one system.
 
     The recurrence for the residual drifts from b − Ax, most of all in float32. So when it claims

@@ -26,6 +26,3 @@ class Equilibrated(Factorization):
 
     def _log_pivots(self) -> Float[Array, " n"]:
         return self.scaled._log_pivots() - 2 * jnp.log(self.scales)
-
-    def inverse_form(self) -> "Equilibrated":
-        return Equilibrated(jnp.zeros((0, 0), self.scales.dtype), self.scales, self.scaled)

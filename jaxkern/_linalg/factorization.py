@@ -18,15 +18,7 @@ from jaxtyping import Array, Bool, Float
 from jaxkern._runtime.arithmetic import dot
 
 
-class InverseForm(eqx.Module):
-    """What remains of a factorisation when only forms uᵀA⁻¹v are needed."""
-
-    @abc.abstractmethod
-    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
-        """Two matrices such that `left.T @ right` is uᵀA⁻¹u."""
-
-
-class Factorization(InverseForm):
+class Factorization(eqx.Module):
     """A symmetric matrix, with factors from which it is solved and inverted."""
 
     matrix: Float[Array, "n n"]
@@ -62,12 +54,6 @@ class Factorization(InverseForm):
 
     def log_determinant(self) -> Float[Array, ""]:
         return _log_determinant(self)
-
-    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
-        return u, self.solve(u)
-
-    def inverse_form(self) -> InverseForm:
-        return self
 
 
 def keeping_inverses(fn: Callable[..., Any]) -> Callable[..., Any]:

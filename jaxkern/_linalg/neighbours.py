@@ -36,13 +36,14 @@ def nearest_earlier(
 
 
 def nearest_before(
-    closeness: _Block, n: int, limits: Int[Array, " r"], k: int, area: int
+    closeness: _Block, n: int, limits: Int[Array, " r"], k: int, area: int, is_exact: bool = False
 ) -> Int[Array, "r k"]:
     """For each of r rows, the k closest of the columns before its limit, or −1 for none.
 
     `closeness` should be minus a distance, which keeps its digits in float32, where top_k is fast.
     """
-    search, width = (_by_bins, n) if is_accelerator_route() else (_by_chunks, min(n, _CHUNK_WIDTH))
+    is_binned = is_accelerator_route() and not is_exact
+    search, width = (_by_bins, n) if is_binned else (_by_chunks, min(n, _CHUNK_WIDTH))
 
     def neighbours(places: Array) -> Array:
         def scores(columns: Array) -> Array:

@@ -18,7 +18,7 @@ from jaxkern._runtime.device import by_platform, sized
 # From JAX 0.12 a CPU runs LAPACK on one core, and only XLA's products on all of them. Before that
 # LAPACK has threads of its own, which spin against XLA's if the two take turns.
 _IS_LAPACK_SERIAL = jax.__version_info__ >= (0, 12)
-_LEAST_OPERATIONS = 3e9  # Below this, panels take longer to compile than many calls save.
+_OPERATIONS_PER_PANEL = 1e9  # With fewer, a panel takes longer to compile than many calls save.
 _ROWS_PER_PANEL, _ROWS_PER_SUBSTITUTION = 400, 200
 # Each panel has products of its own shapes, and a GPU's compiler tunes each shape.
 _MOST_CPU_PANELS, _MOST_ACCELERATOR_PANELS = 10, 4
@@ -106,9 +106,10 @@ def invert(upper: Float[Array, "n n"]) -> Float[Array, "n n"]:
 def _on_all_cores(
     operations: float, count: int, by_panels: Callable[[int], Array], whole: Callable[[], Array]
 ) -> Array:
-    if not _IS_LAPACK_SERIAL or operations < _LEAST_OPERATIONS or count < 2:
+    count = min(count, int(operations / _OPERATIONS_PER_PANEL), _MOST_CPU_PANELS)
+    if not _IS_LAPACK_SERIAL or count < 3:
         return whole()
-    return by_platform(cpu=lambda: by_panels(min(count, _MOST_CPU_PANELS)), accelerator=whole)
+    return by_platform(cpu=lambda: by_panels(count), accelerator=whole)
 
 
 def _panels(rows: int, count: int) -> list[tuple[int, int]]:

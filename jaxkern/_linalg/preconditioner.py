@@ -5,6 +5,8 @@ exactly, and gives the Schur complement a sparse inverse Cholesky factor in whic
 conditioned on its nearest earlier neighbours. It sees the matrix only through blocks of entries.
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,12 +22,12 @@ from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._linalg.neighbours import nearest_earlier
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks, map_blocks
-from jaxkern._runtime.device import device_in_use, is_accelerator_route, sized
+from jaxkern._runtime.device import device_in_use, is_accelerator_route
 from jaxkern._runtime.memory import Area
 from jaxkern._runtime.mesh import Devices
 
 _MOST_LANDMARKS, _MOST_NEIGHBOURS = 2000, 96
-_FEWEST_ROWS_FOR_TWO_ROUTES = 2048  # Below this, tracing a second route costs more than it saves.
+_WORK_PER_PIECE, _ACCELERATOR_SPEED = 2e10, 200  # In operations. A piece takes about half a second.
 _GATHERED_BLOCKS = 4  # The rows of the panel that a group of neighbourhoods gathers, in blocks.
 _CPU_WORKING_BLOCKS, _ACCELERATOR_WORKING_BLOCKS = 128, 16  # Bounds on what the set-up holds.
 
@@ -114,67 +116,102 @@ def _spread_tail(
     return devices.join(dot(spread.T, panel).T), spread
 
 
-def precondition(
-    entries: Callable[[Array, Array], Array],
-    diagonal: Float[Array, " n"],
-    devices: Devices,
-    area: Area,
-) -> Preconditioner:
-    """Within `devices.run`, build it from the off-diagonal `entries`, `area` of them at a time."""
-    build = lambda area: _build(entries, diagonal, devices, area)
-    if len(diagonal) < _FEWEST_ROWS_FOR_TWO_ROUTES:
-        return build(min(area))
-    return sized(build, cpu=area.cpu, accelerator=area.accelerator)
+class SetUp:
+    """The stages of building one from off-diagonal `entries`, `area` of which it takes at a time.
 
+    Call them within `devices.run`. Their rows count from the first that is not a landmark.
+    """
 
-def _build(
-    entries: Callable[[Array, Array], Array], diagonal: Array, devices: Devices, area: int
-) -> Preconditioner:
-    n, dtype = len(diagonal), diagonal.dtype
-    m, k = Size.for_rows(n, dtype.itemsize)
-    order = jnp.asarray(np.random.default_rng(0).permutation(n), jnp.int32)
-    # This keeps the factors definite under rounding. It changes the speed, not the solution.
-    jitter = 8 * math.sqrt(m + k) * float(jnp.finfo(dtype).eps)
-    diagonal = jnp.where(diagonal > 0, diagonal, 1)[order] * (1 + jitter)
-    scale = jax.lax.rsqrt(diagonal)
+    def __init__(self, entries: Callable[..., Array], diagonal: Array, devices: Devices, area: int):
+        self.entries, self.devices, self.area = entries, devices, area
+        self.n, self.dtype = len(diagonal), diagonal.dtype
+        self.m, self.k = Size.for_rows(self.n, self.dtype.itemsize)
+        self.order = jnp.asarray(np.random.default_rng(0).permutation(self.n), jnp.int32)
+        # This keeps the factors definite under rounding. It changes the speed, not the solution.
+        jitter = 8 * math.sqrt(self.m + self.k) * float(jnp.finfo(self.dtype).eps)
+        self.diagonal = jnp.where(diagonal > 0, diagonal, 1)[self.order] * (1 + jitter)
+        self.shard = max(1, math.ceil((self.n - self.m) / devices.count))
 
-    def block(rows: Array, columns: Array) -> Array:
+    def whole(self) -> Preconditioner:
+        (root, log_det), rows = self.corner(), self.shard * self.devices.count
+        panel = self.panel(root, jnp.zeros((), int), rows)
+        own = self.devices.index() * self.shard + jnp.arange(self.shard)
+        return self.joined(root, log_det, panel, *self.sparse_rows(panel, own))
+
+    def corner(self) -> tuple[Float[Array, "m m"], Float[Array, ""]]:
+        """The inverse Cholesky factor of the landmarks' block, and that block's log det."""
+        rows = lambda rows: self._block(rows, jnp.arange(self.m))
+        corner = CholeskyFactors(map_blocks(rows, self.m, self.area // self.m))
+        return corner.triangle.whiten(jnp.eye(self.m, dtype=self.dtype)), corner.log_determinant()
+
+    def panel(self, root: Array, start: Array, rows: int) -> Float[Array, "rows own_landmarks"]:
+        m, own = self.m, self.devices.own_rows(root)
+        project = lambda rows: dot(self._block(m + start + rows, jnp.arange(m)), own.T)
+        return _rows_in_place(project, (rows, len(own)), self.dtype, self.area // m)
+
+    def sparse_rows(self, panel: Array, rows: Array) -> tuple[Array, Array]:
+        """Their neighbours, and their values in the sparse factor."""
+        m, k, devices, scale = self.m, self.k, self.devices, jax.lax.rsqrt(self.diagonal)
+
+        def correlations(i: Array, j: Array) -> Array:
+            return self._block(m + i, m + j) * scale[m + i, None] * scale[None, m + j]
+
+        def schur_complements(rows: Array) -> Array:
+            product = lambda rows: dot(panel[rows], panel[rows].T)
+            explained = devices.sum_own_rows(sparse_factor.map_small(product, devices.join(rows)))
+            return jax.vmap(self._block)(m + rows, m + rows) - explained
+
+        group = self.area // (k + 1) ** 2
+        if is_accelerator_route():  # It gathers the panel's rows for the whole group at once.
+            most = _GATHERED_BLOCKS * Area.of(self.dtype.itemsize).accelerator
+            group = min(group, most // ((k + 1) * m))
+        near = nearest_earlier(correlations, self.n, rows, k, self.area)
+        factors = sparse_factor.inverse_factor(schur_complements, near, group // devices.count)
+        # If rounding spoils a neighbourhood, its row is only scaled.
+        scaled = jnp.pad(scale[m + rows, None], [(0, 0), (k, 0)])
+        factors = jnp.where(jnp.isfinite(factors).all(axis=1, keepdims=True), factors, scaled)
+        return jnp.maximum(near, 0), jnp.where((m + rows < self.n)[:, None], factors, 0)
+
+    def joined(self, root: Array, log_det: Array, panel: Array, *sparse: Array) -> Preconditioner:
+        pivots = sparse[1][:, -1]
+        log_det -= 2 * self.devices.sum(jnp.sum(jnp.log(jnp.where(pivots == 0, 1, pivots))))
+        return Preconditioner(self.order, root, panel, sparse[0], sparse[1], log_det, self.devices)
+
+    def _block(self, rows: Array, columns: Array) -> Array:
         """In the new order. Rows past the end stand for the last."""
-        rows, columns = jnp.minimum(rows, n - 1), jnp.minimum(columns, n - 1)
-        is_diagonal = rows[:, None] == columns[None, :]
-        return jnp.where(is_diagonal, diagonal[rows][:, None], entries(order[rows], order[columns]))
+        rows, columns = jnp.minimum(rows, self.n - 1), jnp.minimum(columns, self.n - 1)
+        values = self.entries(self.order[rows], self.order[columns])
+        return jnp.where(rows[:, None] == columns[None, :], self.diagonal[rows][:, None], values)
 
-    landmarks = jnp.arange(m)
-    corner = CholeskyFactors(map_blocks(lambda rows: block(rows, landmarks), m, area // m))
-    root = corner.triangle.whiten(jnp.eye(m, dtype=dtype))
 
-    # From here on, rows count from the first that is not a landmark.
-    shard = max(1, math.ceil((n - m) / devices.count))
-    own_root, own_rows = devices.own_rows(root), devices.index() * shard + jnp.arange(shard)
-    project = lambda rows: dot(block(m + rows, landmarks), own_root.T)
-    panel = _rows_in_place(project, (shard * devices.count, len(own_root)), dtype, area // m)
+def in_pieces(stage: Callable[..., Any], n: int, dtype: np.dtype) -> Preconditioner:
+    """`SetUp.whole` on one device, in short programs, so that Ctrl-C leaves little running.
 
-    def correlations(rows: Array, columns: Array) -> Array:
-        return block(m + rows, m + columns) * scale[m + rows, None] * scale[None, m + columns]
+    `stage(method, *arguments)` runs one method of the `SetUp`, compiled.
+    """
+    (m, k), (root, log_det) = Size.for_rows(n, dtype.itemsize), stage(SetUp.corner)
+    work = _WORK_PER_PIECE * (_ACCELERATOR_SPEED if device_in_use().is_accelerator else 1)
+    pieces = Blocks.of(rest := max(1, n - m), int(work / (2 * m * k * k + 100 * n)))
+    starts = np.minimum(np.arange(pieces.number) * pieces.size, rest - pieces.size)
 
-    def schur_complements(rows: Array) -> Array:
-        product = lambda rows: dot(panel[rows], panel[rows].T)
-        explained = devices.sum_own_rows(sparse_factor.map_small(product, devices.join(rows)))
-        return jax.vmap(block)(m + rows, m + rows) - explained
+    def filled(piece: Callable[[Any], Any]) -> Any:
+        whole = None
+        for start in starts:
+            found = jax.block_until_ready(piece(start))
+            empty = lambda part: jnp.zeros_like(part, shape=(rest, part.shape[1]))
+            whole = _written(jax.tree.map(empty, found) if whole is None else whole, found, start)
+        return whole
 
-    group = area // (k + 1) ** 2
-    if is_accelerator_route():  # It gathers the panel's rows for the whole group at once.
-        group = min(group, _GATHERED_BLOCKS * Area.of(dtype.itemsize).accelerator // ((k + 1) * m))
-    neighbours = nearest_earlier(correlations, n, own_rows, k, area)
-    factors = sparse_factor.inverse_factor(schur_complements, neighbours, group // devices.count)
-    # If rounding spoils a neighbourhood, its row is only scaled.
-    scaled = jnp.pad(scale[m + own_rows, None], [(0, 0), (k, 0)])
-    factors = jnp.where(jnp.isfinite(factors).all(axis=1, keepdims=True), factors, scaled)
-    is_row = m + own_rows < n
-    log_pivots = devices.sum(jnp.sum(jnp.log(jnp.where(is_row, factors[:, -1], 1))))
-    log_determinant = corner.log_determinant() - 2 * log_pivots
-    neighbours, factors = jnp.maximum(neighbours, 0), jnp.where(is_row[:, None], factors, 0)
-    return Preconditioner(order, root, panel, neighbours, factors, log_determinant, devices)
+    panel = filled(lambda start: stage(SetUp.panel, root, start, pieces.size))
+    sparse = filled(lambda start: stage(SetUp.sparse_rows, panel, start + np.arange(pieces.size)))
+    return dataclasses.replace(stage(SetUp.joined, root, log_det, None, *sparse), panel=panel)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _written(whole: Any, piece: Any, start: Array) -> Any:
+    return jax.tree.map(
+        lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, start, 0), whole, piece
+    )
 
 
 def _rows_in_place(

@@ -7,13 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxkern._errors import InputError
 from jaxkern._linalg.factorization import Factorization
 from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.device import platform_in_use
 from jaxkern._runtime.guarded import reciprocal, safe_sqrt
 
 # An eigenvalue this many noise floors below 0 is not rounding. The floor is what `eigh` errs by,
 # and the entries of a Gram matrix may themselves be off by a few dozen eps.
 _MOST_NEGATIVE = 100
+# cuSOLVER is reported to fail from about here, in any memory, and a TPU to compile for ten minutes.
+_MOST_ROWS_OF_EIGH = {"gpu": 23_000, "tpu": 4_000}
 
 
 class SpectralFactors(Factorization):
@@ -137,3 +141,12 @@ def _square_root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     roots = safe_sqrt(factors.resolved())
     differences = reciprocal(roots[:, None] + roots[None, :])
     return square_root(*primals), spectral_derivative(factors.eigenvectors, differences, *tangents)
+
+
+def require_eigh(rows: int, advice: str, data: object = None) -> None:
+    """Refuse an eigendecomposition that the device of `data` cannot be relied on for."""
+    if rows > (most := _MOST_ROWS_OF_EIGH.get(platform := platform_in_use(data), math.inf)):
+        raise InputError(
+            f"This needs the eigenvectors of a matrix of {rows:,} rows, but on a "
+            f"{platform.upper()} the limit is {most:,}. {advice}"
+        )

@@ -45,7 +45,7 @@ def integral(measure: Measure, op: Callable[..., Any] | None = None) -> Measurem
     """
     if not isinstance(measure, Measure):
         raise InputError(f"integral needs one from jk.measures, not a {type(measure).__name__}.")
-    names = measure._columns[0] if len(measure._columns) == 1 else None
+    names = measure.columns[0] if len(measure.columns) == 1 else None
     kind = linear(sites(measure.nodes, op, None, "op"))
     return Measurements((replace(kind, weights=jnp.asarray(measure.weights)[None]),), None, names)
 

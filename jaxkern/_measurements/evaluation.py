@@ -23,7 +23,7 @@ def entries(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Entries:
     """The function that gives any block of the Gram matrix of `X` and `Z`."""
     if isinstance(X, Measurements) or isinstance(Z, Measurements):
         return measured_entries(k, Measurements.of(X), Measurements.of(Z), dtype)
-    block = k._entries(X, Z)
+    block = k.gram_entries(X, Z)
     return lambda rows, columns: block(rows, columns).astype(dtype)
 
 
@@ -36,15 +36,15 @@ def gram_matrix(k: Kernel, X: Points, Z: Points | None, dtype: np.dtype) -> Floa
 def gram_diagonal(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
     if isinstance(X, Measurements):
         return measured_diagonal(k, X, dtype)
-    return k._diagonal(X).astype(dtype)
+    return k.gram_diagonal(X).astype(dtype)
 
 
 def cancelled(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
-    """`Kernel._cancelled`, or zeros. Measurements all get the largest at any of their points."""
+    """`Kernel.cancelled_size`, or zeros. Measurements all get the largest at their points."""
     if isinstance(X, Measurements):
         largest = jnp.stack([cancelled(k, kind.points, dtype).max() for kind in X.kinds]).max()
         return jnp.full(count(X), largest)
-    sizes = k._cancelled(X)
+    sizes = k.cancelled_size(X)
     return (
         jnp.zeros(count(X), dtype) if sizes is None else jax.lax.stop_gradient(sizes).astype(dtype)
     )
@@ -73,5 +73,5 @@ def measure_one(X: Points, dtype: np.dtype) -> Float[Array, " n"]:
 def prepare(k: Kernel, X: Points, is_reused: bool = True) -> Points:
     """The concrete set `X`, with any work attached that no parameter of `k` affects."""
     if outputs := rows_per_point(X):
-        return Measurements.of_points(k._prepare(plain_points(X), is_reused), outputs)
-    return X if isinstance(X, Measurements) else k._prepare(X, is_reused)
+        return Measurements.of_points(k.prepare_points(plain_points(X), is_reused), outputs)
+    return X if isinstance(X, Measurements) else k.prepare_points(X, is_reused)

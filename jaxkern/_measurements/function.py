@@ -1,6 +1,7 @@
 """Elements of the Hilbert space of a kernel."""
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -10,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.constructors import stack
-from jaxkern._measurements.gram import checked_sets, compiled_matvec, finite, match_nodes
+from jaxkern._measurements.gram import checked_sets, compiled_matvec, diagonal, finite, match_nodes
 from jaxkern._measurements.sets import (
     Measurements,
     by_point,
@@ -25,7 +26,14 @@ from jaxkern._parameters.parameter import Parameter, is_parameter
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_numbers, as_row
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
-from jaxkern._points.precision import cast, is_floating, owned, warn_of_lost_digits, working_dtype
+from jaxkern._points.precision import (
+    cast,
+    is_floating,
+    or_use_float64,
+    owned,
+    warn_of_lost_digits,
+    working_dtype,
+)
 from jaxkern._points.sets import Point, Points, conform, count, is_point_set, parts
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
 from jaxkern._runtime.tracing import array_module, is_concrete
@@ -48,12 +56,12 @@ class Function(Natural):
 
     kernel: Kernel
     _pieces: tuple[Piece, ...]  # More than one only in a sum over sets that cannot be joined.
-    _columns: ColumnNames = eqx.field(static=True)
+    columns: ColumnNames = eqx.field(static=True)
     __array_ufunc__ = None  # NumPy numbers then defer to the operators below.
 
     def __init__(self, kernel: Kernel, points: Any, coefficients: Any):
         coefficients = as_numbers(coefficients, "coefficients")
-        self._columns = column_names(points)
+        self.columns = column_names(points)
         kernel, points, _, dtype = checked_sets(kernel, points, None, coefficients)
         if outputs := rows_per_point(points):
             if coefficients.shape != (shape := (count(plain_points(points)), *outputs)):
@@ -89,15 +97,25 @@ class Function(Natural):
     def __call__(self, x: Point) -> Float[Array, "..."]:
         """The value at one point."""
         points, coefficients = plain_points(self._pieces[0][0]), self._pieces[0][1]
-        X = conform(as_row(x, self._columns), points, "x", "the function's points")
+        X = conform(as_row(x, self.columns), points, "x", "the function's points")
         warn_of_lost_digits(X, coefficients.dtype, "x", training=points)
-        return self._at_points(cast(X, coefficients.dtype))[0]
+        return at_points(self, cast(X, coefficients.dtype))[0]
 
     def inner(self, other: "Function") -> Float[Array, "..."]:
         """⟨f, g⟩ = Σᵢⱼ aᵢ bⱼ k(xᵢ, zⱼ), one for each output, in O(n + m) memory."""
         is_same = self._shares_space(other := self._matched(other))
-        total = sum(jnp.sum(a * other._read_by(X), axis=0) for X, a in self._pieces)
-        return poisoned(jnp.asarray(total), is_same)
+        total = self._product(other)
+        if is_concrete(total) and np.any((rounding := self._rounding(other)) > abs(total) / 10):
+            # Orthogonal functions have a small product too, so judge it against their norms.
+            sizes = abs(self._product(self)) ** 0.5 * abs(other._product(other)) ** 0.5
+            if np.any(rounding > sizes / 10):
+                warn(
+                    f"The coefficients cancel, so rounding may have moved this norm's square or "
+                    f"inner product by {np.max(rounding):.2g}. Avoid points that nearly coincide "
+                    f"and penalties near 0{or_use_float64(total.dtype)}.",
+                    PrecisionWarning,
+                )
+        return poisoned(total, is_same)
 
     def norm(self) -> Float[Array, "..."]:
         """‖f‖ = √(aᵀKa), one for each output."""
@@ -145,13 +163,20 @@ class Function(Natural):
                 f"A jk.Function combines only with another, not with a {type(other).__name__}. "
                 "For a model, use model.function."
             )
-        match = lambda X: match_columns(X, other._columns, self._columns, "The second function")
+        match = lambda X: match_columns(X, other.columns, self.columns, "The second function")
         pieces = tuple((match(X), a) for X, a in other._pieces)
-        return replace(other, kernel=match_nodes(other.kernel, self._columns), _pieces=pieces)
+        return replace(other, kernel=match_nodes(other.kernel, self.columns), _pieces=pieces)
 
-    def _at_points(self, X: Points) -> Float[Array, "m ..."]:
-        rows = Measurements.of_points(X, outputs_of(self._pieces[0][0]))
-        return by_point(self._read_by(rows), rows)
+    def _product(self, other: "Function") -> Float[Array, "..."]:
+        return jnp.asarray(sum(jnp.sum(a * other._read_by(X), axis=0) for X, a in self._pieces))
+
+    def _rounding(self, other: "Function") -> np.ndarray:
+        """The usual error of `_product`, whose terms each have an error of their own."""
+        squares = lambda X, a: (
+            np.asarray(diagonal(self.kernel, X), float) @ np.asarray(a, float) ** 2
+        )
+        sizes = (sum(squares(*piece) for piece in f._pieces) for f in (self, other))
+        return np.finfo(self._pieces[0][1].dtype).eps * math.prod(sizes) ** 0.5
 
     def _read_by(self, X: Points) -> Float[Array, "m ..."]:
         """What each row of the converted set `X` reads from this function."""
@@ -226,3 +251,12 @@ def _joined(first: Piece, second: Piece) -> Piece | None:
         return jnp.concatenate([array.astype(dtype) for array in arrays])
 
     return jax.tree.map(join, X, Z), join(a, b)
+
+
+def pieces_of(f: Function) -> tuple[Piece, ...]:
+    return f._pieces
+
+
+def at_points(f: Function, X: Points) -> Float[Array, "m ..."]:
+    rows = Measurements.of_points(X, outputs_of(f._pieces[0][0]))
+    return by_point(f._read_by(rows), rows)

@@ -27,6 +27,7 @@ from jaxkern._points.sets import Points, conform, count
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.tracing import is_concrete
+from jaxkern.measures._measure import Measure
 
 _Holder = TypeVar("_Holder")
 
@@ -48,7 +49,7 @@ def gram(k: Kernel, X: Any, Z: Any = None) -> Float[Array, "n m"]:
     )
     if Z is None and is_concrete((k, X)):
         X = prepare(k, X, is_reused=False)
-    return finite(_gram(k, X, Z, dtype), k, X=X, Z=Z)
+    return finite(compiled_gram(k, X, Z, dtype), k, X=X, Z=Z)
 
 
 def diagonal(k: Kernel, X: Any) -> Float[Array, " n"]:
@@ -95,13 +96,13 @@ def match_nodes(k: _Holder, columns: ColumnNames) -> _Holder:
 
     Behind an input map a kernel sees other columns, so there they are matched by position.
     """
-    has_nodes = lambda node: getattr(type(node), "_has_nodes", False)
+    has_nodes = lambda node: getattr(type(node), "has_nodes", False)
 
     def matched(node: Any) -> Any:
         if not has_nodes(node):
             return node
-        measure = vars(node)["_measure"]._matched(columns)
-        return replace(node, kernel=match_nodes(node.kernel, columns), _measure=measure)
+        own = {n: v.matched_to(columns) for n, v in vars(node).items() if isinstance(v, Measure)}
+        return replace(node, kernel=match_nodes(node.kernel, columns), **own)
 
     if not any(columns):
         return k
@@ -126,11 +127,11 @@ def check_domain(k: Kernel, **sets: Points) -> None:
         if X is not None:
             dtype = working_dtype(X)
             for kind in Measurements.of(cast(X, dtype)).kinds:
-                cast(k, dtype)._check_domain(kind.points, name)
+                cast(k, dtype).check_domain(kind.points, name)
 
 
 @compiled
-def _gram(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Array:
+def compiled_gram(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Array:
     return gram_matrix(cast(k, dtype), cast(X, dtype), cast(Z, dtype), dtype)
 
 

@@ -98,7 +98,7 @@ def require_smooth_outputs(k: Kernel, kind: Functionals) -> None:
     dtype, by_column = working_dtype(kind.points), kind.order_by_column()
     few = take(kind.points, np.arange(min(_POINTS_PROBED, count(kind.points))))
     few = cast(jax.tree.map(jnp.asarray, few), dtype)
-    allows = lambda orders: k._allows_outputs(few, orders, by_column)
+    allows = lambda orders: k.allows_output_derivatives(few, orders, by_column)
     if not (allows((kind.order,) * kind.outputs[0]) or allows(output_orders(kind, dtype))):
         raise too_rough(k, kind.order)
 

@@ -67,7 +67,7 @@ class _Pair:
         self.k, self.kinds, self.dtype = k, (left, right), dtype
         alike = conform(left.points, right.points, "X", "the other points")
         is_plain = left.are_values and right.are_values
-        self.plain = k._entries(alike, right.points) if is_plain else None
+        self.plain = k.gram_entries(alike, right.points) if is_plain else None
         self.table = None
         if left.weights is not None or right.weights is not None:
             # Integrals are few and costly, so their entries are found once, and not for each tile.

@@ -76,8 +76,10 @@ def _require_linear(kind: Functionals, dtype: np.dtype) -> None:
 def _column_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...] | None:
     """The highest derivative in each column, if that can be known now."""
     leaves = parts(kind.points)
-    if not kind.order or not all(map(is_floating, leaves)):
+    if not kind.order or any(map(is_point_set, leaves)):
         return None
+    if not all(map(is_floating, leaves)):  # Whole numbers have no derivative, and the rest may.
+        return tuple(kind.order * is_floating(part) for part in leaves for _ in range(part[0].size))
     if not 1 < sum(part.size // len(part) for part in leaves) <= _MOST_COLUMNS_PROBED:
         return None
     with jax.ensure_compile_time_eval():

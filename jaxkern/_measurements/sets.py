@@ -143,7 +143,9 @@ class Measurements(PointSet):
 
     def require_smoothness(self, k: Kernel) -> None:
         for kind in self.kinds:  # Under a matrix kernel, `for_kernel` judges output by output.
-            if kind.order and not (kind.outputs or k._allows(kind.order, kind.order_by_column())):
+            if kind.order and not (
+                kind.outputs or k.allows_derivative(kind.order, kind.order_by_column())
+            ):
                 raise too_rough(k, kind.order)
 
     def read(self, fn: Callable[[Point], Array], dtype: np.dtype) -> Float[Array, "n ..."]:
@@ -157,14 +159,16 @@ class Measurements(PointSet):
 
 
 def too_rough(k: Kernel, order: int) -> InputError:
-    if order <= k._smoothness:  # A part of the kernel has refused, whose order is not known here.
+    if (
+        order <= k.highest_derivative
+    ):  # A part of the kernel has refused, whose order is not known here.
         return InputError(
             f"The operator takes derivatives of order {order}, but {k} is too rough for them. Use "
             "a smoother kernel, or between the nodes of a graph or a mesh take differences."
         )
     return InputError(
         f"The operator takes derivatives of order {order}, but {k} is too rough: its functions "
-        f"have them only up to order {k._smoothness:g}. Use a smoother kernel, such as "
+        f"have them only up to order {k.highest_derivative:g}. Use a smoother kernel, such as "
         f"jk.gaussian() or jk.matern({order + 0.5})."
     )
 

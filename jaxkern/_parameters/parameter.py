@@ -1,5 +1,7 @@
 """Learnable numbers, their constraints, and freezing."""
 
+import dataclasses
+import functools
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -20,21 +22,26 @@ from jaxkern._runtime.padding import may_use_host, to_device
 from jaxkern._runtime.tracing import array_module, is_concrete
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Prior:
     """Anything with a `log_prob`, held as structure, so that its numbers are never learned."""
 
-    def __init__(self, distribution: Any):
-        if not callable(getattr(distribution, "log_prob", None)):
+    distribution: Any
+
+    def __post_init__(self) -> None:
+        if not callable(getattr(distribution := self.distribution, "log_prob", None)):
             raise InputError(
                 f"prior must be one such as jk.priors.gamma(2, 1), or have a log_prob; not "
                 f"{distribution!r}."
             )
         if not is_concrete(distribution):
             raise InputError("A prior cannot be traced. Add such a term to your own objective.")
-        self.distribution = distribution
-        # Priors with equal numbers are equal, and so share their compiled programs.
-        leaves, layout = jax.tree.flatten(distribution)
-        self._key = layout, *map(_hashable, leaves)
+
+    @functools.cached_property
+    def _key(self) -> tuple[Any, ...]:
+        """Priors with equal numbers are equal, and so share their compiled programs."""
+        leaves, layout = jax.tree.flatten(self.distribution)
+        return layout, *map(_hashable, leaves)
 
     def log_density(self, value: Array) -> Array:
         return jnp.sum(self.distribution.log_prob(value)).astype(value.dtype)

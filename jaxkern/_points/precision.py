@@ -1,5 +1,6 @@
 """The working dtype, casts to it, and warnings when a cast loses what matters."""
 
+import contextlib
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +18,7 @@ ENABLE_X64 = 'use float64 data with jax.config.update("jax_enable_x64", True)'
 # Of a column's range. Float32 moves it this far once its offset is some thousand times that range.
 _LARGEST_MOVE = 1e-4
 _LARGEST_MERGED_FRACTION = 0.01  # Of a column's distinct values. A few merge in any large sample.
+_MOST_NUMBERS_FETCHED = 2**20  # Checking these on a device would compile for each shape.
 _ROWS_SORTED = 2**20  # Counting distinct values needs a sorted copy; this bounds it.
 
 
@@ -34,16 +36,21 @@ def is_integral(leaf: Any) -> bool:
 
 
 def all_finite(tree: PyTree) -> bool:
-    """Whether no array in the concrete `tree` holds a NaN or an infinity. None is moved."""
+    """Whether no array in the concrete `tree` holds a NaN or an infinity."""
     return all(map(_is_finite, jax.tree.leaves(tree)))
 
 
 def _is_finite(array: Any) -> bool:
-    if isinstance(array, jax.Array) and [device.platform for device in array.devices()] != ["cpu"]:
+    is_readable = lambda: array.size <= _MOST_NUMBERS_FETCHED and array.is_fully_addressable
+    if isinstance(array, jax.Array) and not (_is_on_cpu(array) or is_readable()):
         with jax.ensure_compile_time_eval():
             return bool(_is_finite_on_device(array))
     host = np.atleast_1d(np.asarray(array))  # NumPy shares a CPU's memory, and compiles nothing.
     return all(np.isfinite(host[rows]).all() for rows in host_blocks(host))
+
+
+def _is_on_cpu(array: jax.Array) -> bool:
+    return [device.platform for device in array.devices()] == ["cpu"]
 
 
 @jax.jit
@@ -62,6 +69,11 @@ def working_dtype(*candidates: PyTree) -> np.dtype:
         if sizes:
             return np.dtype(jax.dtypes.canonicalize_dtype(float if max(sizes) > 4 else "float32"))
     return np.dtype(jnp.result_type(float))
+
+
+def keeping(dtype: np.dtype) -> contextlib.AbstractContextManager[Any]:
+    """Within this, arrays of `dtype` stay so. An estimator's model is float64 while x64 is off."""
+    return jax.enable_x64(dtype == np.float64 or jax.enable_x64.value)
 
 
 def cast(tree: PyTree, dtype: np.dtype) -> PyTree:
@@ -95,7 +107,7 @@ def warn_of_lost_digits(X: Points, dtype: np.dtype, name: str, training: Points 
     """
     references = parts(training) if len(parts(training)) == len(parts(X)) else parts(X)
     for part, reference in zip(parts(X), references, strict=True):
-        if is_point_set(part) or np.can_cast(part.dtype, dtype) or not is_concrete(part):
+        if is_point_set(part) or _fits(part.dtype, dtype) or not is_concrete(part):
             continue
         if is_point_set(reference) or not is_concrete(reference):
             reference = part
@@ -105,6 +117,11 @@ def warn_of_lost_digits(X: Points, dtype: np.dtype, name: str, training: Points 
                 f"Casting {name} to {dtype} {loss}. Subtract an offset from it, or {ENABLE_X64}.",
                 PrecisionWarning,
             )
+
+
+def _fits(given: np.dtype, dtype: np.dtype) -> bool:
+    """NumPy calls int64 safe in float64, which holds only 53 of its bits."""
+    return np.can_cast(given, dtype) and (given.kind not in "iu" or given.itemsize < 8)
 
 
 def _columns(array: Any) -> np.ndarray:
@@ -118,14 +135,19 @@ def _loss(
     values: np.ndarray, training: np.ndarray | None, dtype: np.dtype, name: str
 ) -> str | None:
     moved = np.zeros(values.shape[1])
-    with np.errstate(over="ignore"):
+    exact = np.int64 if values.dtype.kind in "iu" else float  # Differences of integers wrap safely.
+    with np.errstate(over="ignore", invalid="ignore"):
         for rows in host_blocks(values):
-            block = values[rows]
-            moved = np.maximum(moved, np.abs(block.astype(dtype) - block.astype(float)).max(axis=0))
+            narrow = (
+                values[rows].astype(dtype).astype(np.uint64 if values.dtype.kind == "u" else exact)
+            )
+            moves = np.abs(narrow.astype(exact) - values[rows].astype(exact))
+            moved = np.maximum(moved, moves.max(axis=0))
     if np.isinf(moved).any():
         raise InputError(f"{name} has values too large for {dtype}. Rescale it, or {ENABLE_X64}.")
     reference = values if training is None else training
-    spread = reference.max(axis=0).astype(float) - reference.min(axis=0)
+    low, high = reference.min(axis=0).tolist(), reference.max(axis=0).tolist()
+    spread = np.array([float(top - bottom) for bottom, top in zip(low, high, strict=True)])
     for column in np.flatnonzero((moved > 0) & (spread > 0)):
         if moved[column] > _LARGEST_MOVE * spread[column]:
             return f"moves column {column} by {moved[column] / spread[column]:.2g} of its range"

@@ -74,7 +74,7 @@ class _Program:
     def whole(self, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
         """Run it outside any trace. There the platform is known, so only its routes are traced."""
         platform = platform_in_use(arrays)
-        run = {"cpu": self._on_cpu, "gpu": self.on_gpu}.get(platform, self.part)
+        run: Any = {"cpu": self._on_cpu, "gpu": self.on_gpu}.get(platform, self.part)
         run = self.part if jax.config.values["jax_disable_jit"] else run
         return on_route(platform != "cpu", lambda: run(arrays))
 

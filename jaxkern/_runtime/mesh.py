@@ -106,3 +106,7 @@ class Devices:
     @property
     def _axes(self) -> tuple[str, ...]:
         return () if self.mesh is None else self.mesh.axis_names
+
+
+def devices_of(solver: Any) -> Devices:
+    return Devices(getattr(solver, "mesh", None))

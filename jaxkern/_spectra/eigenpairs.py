@@ -93,18 +93,21 @@ class Eigenpairs(Blockwise):
     _eigenvectors: Any
 
     @abc.abstractmethod
-    def _weights(self) -> Float[Array, " terms"]: ...
+    def spectral_weights(self, eigenvalues: Array, nodes: int) -> Float[Array, " terms"]: ...
 
-    def _allows(self, order: int, by_column: Points | None) -> bool:
-        """This leaves `_smoothness` alone, which would bar derivatives in other columns too."""
+    def allows_derivative(self, order: int, by_column: Points | None) -> bool:
+        """A `highest_derivative` of 0 would bar derivatives in other columns too."""
         return not order
+
+    def _weights(self) -> Float[Array, " terms"]:
+        return self.spectral_weights(self._eigenvalues, len(self._eigenvectors))
 
     def _indices(self, X: Points) -> tuple[Array, Array]:
         """The node of each point, and a factor that is NaN where there is no such node."""
         given = as_matrix(X, jnp.result_type(float))
         if given.shape[1] != 1:
             raise InputError(
-                f"A point of {self._name} is the index of a node, but these have "
+                f"A point of {self.printed_name} is the index of a node, but these have "
                 f"{given.shape[1]} columns. Pass indices of shape (n,)."
             )
         given = given[:, 0]
@@ -115,21 +118,22 @@ class Eigenpairs(Blockwise):
         nodes, admitted = self._indices(X)
         return lambda rows: self._eigenvectors[nodes[rows]] * admitted[rows][:, None]
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         left, right, weights = self._features(X), self._features(Z), self._weights()[None, :]
         return lambda rows, columns: dot(left(rows) * weights, right(columns).T)
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         features, weights = self._features(X), self._weights()
         variances = lambda rows: dot(features(rows) ** 2, weights)
         return map_blocks(variances, len(self._indices(X)[0]), _NUMBERS_PER_BLOCK // len(weights))
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        if (is_bad := np.isnan(self._indices(X)[1])).any():
+    def check_domain(self, X: Points, name: str) -> None:
+        if (is_bad := np.isnan(np.asarray(self._indices(X)[1]))).any():
             row = is_bad.argmax()
             raise InputError(
                 f"Row {row} of {name} is {as_matrix(X, jnp.result_type(float))[row, 0]:g}, but a "
-                f"point of {self._name} is a node index from 0 to {len(self._eigenvectors) - 1}."
+                f"point of {self.printed_name} is a node index from 0 to "
+                f"{len(self._eigenvectors) - 1}."
             )
 
 
@@ -141,6 +145,6 @@ class EigenpairMatern(Eigenpairs):
     terms: int = eqx.field(static=True)
     _dimension: int = eqx.field(static=True)
 
-    def _weights(self) -> Array:
-        scaled = self.lengthscale**2 * self._eigenvalues
+    def spectral_weights(self, eigenvalues: Array, nodes: int) -> Array:
+        scaled = self.lengthscale**2 * eigenvalues
         return softmax(log_weights(scaled, self.nu, self._dimension))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from jaxkern._errors import InputError
-from jaxkern._storage.migrations import current_version
+from jaxkern._storage.kinds import VERSION
 
 
 def write(path: Any, description: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -69,9 +69,9 @@ def _checked(member: Any) -> dict[str, Any]:
     description = None if member is None else json.loads(str(member))
     if not isinstance(description, dict) or description.get("format") != "jaxkern":
         raise InputError("it is not a jaxkern file: it has no description by jk.save.")
-    if (version := description["version"]) > current_version():
+    if (version := description["version"]) > VERSION:
         raise InputError(
             f"it has format version {version}, which is newer than this jaxkern reads (up to "
-            f"{current_version()}). Upgrade jaxkern."
+            f"{VERSION}). Upgrade jaxkern."
         )
     return description

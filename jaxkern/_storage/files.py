@@ -11,17 +11,17 @@ from jaxkern._errors import InputError, warn
 from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
-from jaxkern._regression.model import Model
-from jaxkern._regression.sample_paths import SamplePaths
+from jaxkern._model.model import Model
+from jaxkern._model.padding import restored
+from jaxkern._model.sample_paths import SamplePaths
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern._storage import archive
 from jaxkern._storage.fingerprint import agree, fingerprint, probe_rows
-from jaxkern._storage.migrations import DECODERS, earliest_version
 from jaxkern._storage.outlines import matched
 from jaxkern._storage.records import Reader, Writer
 from jaxkern.control._controller import Controller
 from jaxkern.losses._base import Loss
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solver import Solver
 
 _SAVABLE = (
     Kernel | Function | Model | Classifier | Controller | FeatureMap | Solver | SamplePaths | Loss
@@ -49,7 +49,7 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
         raise InputError("save cannot be traced. Return the result from jit or grad, and save it.")
     writer = Writer()
     content = writer.describe(thing)
-    description = {"version": earliest_version(writer.kinds), "content": content}
+    description = {"version": writer.version, "content": content}
     description["own"] = [outline.label for outline in writer.outlines]
     description["evidence"] = {"rows": [], "values": {}}  # The format's name for the fingerprint.
     if writer.outlines:
@@ -85,7 +85,7 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
     except InputError as error:
         raise InputError(f"Cannot load {os.fspath(path)}: {error}") from error.__cause__
     is_model = lambda node: isinstance(node, Model)
-    return jax.tree.map(lambda n: n._restored() if is_model(n) else n, thing, is_leaf=is_model)
+    return jax.tree.map(lambda n: restored(n) if is_model(n) else n, thing, is_leaf=is_model)
 
 
 def _read(path: Any, like: Any) -> Any:
@@ -93,7 +93,7 @@ def _read(path: Any, like: Any) -> Any:
     (offer := Writer()).describe(like)
     try:
         labels = description["own"]
-        reader = Reader(arrays, matched(labels, offer.outlines), DECODERS[description["version"]])
+        reader = Reader(arrays, matched(labels, offer.outlines), description["version"])
         thing = reader.build(description["content"])
         rows, values = description["evidence"]["rows"], description["evidence"]["values"]
         saved = {name: reader.array(record) for name, record in values.items()}

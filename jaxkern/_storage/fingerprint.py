@@ -10,20 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern._data.problem import mean_values
 from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.evaluation import gram_matrix
-from jaxkern._measurements.function import Function
-from jaxkern._measurements.gram import _gram
+from jaxkern._measurements.function import Function, pieces_of
+from jaxkern._measurements.gram import compiled_gram
+from jaxkern._model.model import Model, solved_of
+from jaxkern._model.padding import lean
+from jaxkern._model.queries import Solved
+from jaxkern._model.sample_paths import SamplePaths
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
-from jaxkern._regression.model import Model
-from jaxkern._regression.sample_paths import SamplePaths
 from jaxkern._runtime.compilation import compiled
-from jaxkern.control._controller import Controller
+from jaxkern.control._controller import Controller, parts_of
+from jaxkern.features._explicit import feature_matrix
 from jaxkern.losses._own import OwnLoss
-from jaxkern.solvers._low_rank.feature_basis import feature_matrix
-from jaxkern.solvers._problem import mean_values
 
 _EVEN_ROWS = 12
 # Of the range of the values, by the size of a float. Another device may keep only a third of the
@@ -52,11 +54,11 @@ def fingerprint(thing: Any, rows: list[list[int]]) -> dict[str, Array]:
     values, model = {}, _model_of(thing)
     for number, (k, X, dtype) in enumerate(_expansions(thing)):
         sample = take(X, np.asarray(rows[number]))
-        values[f"gram {number}"] = _gram(k, sample, None, dtype)
+        values[f"gram {number}"] = compiled_gram(k, sample, None, dtype)
         if model is not None:
-            values |= _mean_and_features(model, sample)
+            values |= _mean_and_features(solved_of(lean(model)), sample)
     if isinstance(thing, Controller):
-        plant, x = thing._plant, thing._region[1]
+        _, plant, (_, x) = parts_of(thing)
         control = jnp.ones(len(plant.control_cost), x.dtype)
         values |= {"velocity": plant.velocity(x, control), "cost": plant.cost(x, control)}
     return values
@@ -73,17 +75,17 @@ def agree(saved: np.ndarray, found: Array) -> bool:
 
 def _model_of(thing: Any) -> Model | None:
     thing = thing.model if isinstance(thing, Classifier) else thing
-    thing = thing._model if isinstance(thing, Controller) else thing
+    thing = parts_of(thing)[0] if isinstance(thing, Controller) else thing
     is_one = isinstance(thing, Model) and not thing.report.ok.ndim  # Not a batch from `vmap`.
     return thing if is_one else None
 
 
 def _expansions(thing: Any) -> list[tuple[Kernel, Points, np.dtype]]:
     if (model := _model_of(thing)) is not None:
-        return [(model.kernel, model._posterior.points, model._dtype)]
+        return [(model.kernel, (solved := solved_of(lean(model))).points, solved.problem.dtype)]
     if isinstance(thing, SamplePaths):
-        return [(thing._kernel, thing._points, thing._weights.dtype)]
-    pieces = thing._pieces if isinstance(thing, Function) else ()
+        return [(thing.kernel, thing.points, thing.weights.dtype)]
+    pieces = pieces_of(thing) if isinstance(thing, Function) else ()
     return [(thing.kernel, X, coefficients.dtype) for X, coefficients in pieces]
 
 
@@ -94,14 +96,15 @@ def _first_row(k: Kernel, X: Points, dtype: np.dtype) -> Array:
 
 
 @compiled
-def _mean_and_features(model: Model, X: Points) -> dict[str, Array]:
-    model, X = cast((model, X), dtype := model._dtype)
-    values = {"mean": mean_values(model.mean, X, len(model._units), dtype)}
-    if (trend := model._trend) is not None:
-        values["trend"] = trend.values(X)
-    if isinstance(loss := model._loss, OwnLoss):  # At a few values of f, for targets of 1 and 0.
-        f = jnp.linspace(-2, 3, 4 * len(model._units), dtype=dtype).reshape(4, -1)
-        values["loss"] = loss._formula(f, jnp.eye(4, f.shape[1], dtype=dtype))
-    if model.feature_weights is not None:  # They follow the order of the features.
-        values["features"] = feature_matrix(model.kernel, X, dtype)
+def _mean_and_features(solved: Solved, X: Points) -> dict[str, Array]:
+    dtype, q = solved.problem.dtype, len(solved.units)
+    problem, X = cast((solved.problem, X), dtype)
+    values = {"mean": mean_values(problem.mean.value, X, q, dtype)}
+    if problem.trend is not None:
+        values["trend"] = problem.trend.values(X)
+    if isinstance(problem.loss, OwnLoss):  # At a few values of f, for targets of 1 and 0.
+        f = jnp.linspace(-2, 3, 4 * q, dtype=dtype).reshape(4, -1)
+        values["loss"] = problem.loss.formula(f, jnp.eye(4, q, dtype=dtype))
+    if solved.posterior.feature_weights is not None:  # They follow the order of the features.
+        values["features"] = feature_matrix(problem.kernel, X, dtype)
     return values

@@ -13,7 +13,7 @@ from jaxkern._errors import InputError
 from jaxkern._measurements.snapshot import Snapshot
 from jaxkern._parameters.printing import call_text, show
 from jaxkern._parameters.stored import Split
-from jaxkern._storage.encoders import ENCODERS
+from jaxkern._storage.kinds import KIND_OF
 
 PLAIN = (type(None), bool, int, float, str)
 ITEMS = {  # Class labels that JSON lacks, and the NumPy type that holds each.
@@ -111,5 +111,5 @@ def _name(thing: Any) -> str:
 
 
 def _is_storable(leaf: Any) -> bool:
-    is_known = type(leaf) in (*PLAIN, Split) or type(leaf) in ENCODERS
+    is_known = type(leaf) in (*PLAIN, Split) or type(leaf) in KIND_OF
     return is_known or isinstance(leaf, np.ndarray | np.generic | jax.Array)

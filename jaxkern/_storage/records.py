@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._errors import InputError
+from jaxkern._model.model import Model
+from jaxkern._model.padding import as_saved
 from jaxkern._parameters.stored import Split
-from jaxkern._storage.encoders import ENCODERS
-from jaxkern._storage.fields import Decoder, Record
+from jaxkern._storage.kinds import KIND_OF, KINDS
+from jaxkern._storage.migrations import MIGRATIONS
 from jaxkern._storage.outlines import ITEMS, PLAIN, Outline
 
 
@@ -21,7 +23,7 @@ class Writer:
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
         self.outlines: list[Outline] = []
-        self.kinds: set[str] = set()
+        self.version = 1  # The earliest that has these records, so that more releases open them.
 
     def describe(self, thing: Any) -> Any:
         thing = thing.item() if isinstance(thing, np.generic) else thing
@@ -40,10 +42,10 @@ class Writer:
             return {"type": "item", "value": self._array(np.asarray(thing, ITEMS[cls]))}
         if cls is Split:
             return {"type": "held", "value": self.describe(thing.whole)}
-        if cls is Record or cls in ENCODERS:
-            record = thing if cls is Record else ENCODERS[cls](thing)
-            self.kinds.add(record.kind)
-            return {"type": record.kind, "fields": self.describe_each(record.fields)}
+        if cls in KIND_OF:
+            fields, version = KIND_OF[cls].written(as_saved(thing) if cls is Model else thing)
+            self.version = max(self.version, version)
+            return {"type": KIND_OF[cls].name, "fields": self.describe_each(fields)}
         if isinstance(thing, np.ndarray):  # As JAX reads it, which with x64 off is as float32.
             return self._array(thing.astype(jax.dtypes.canonicalize_dtype(thing.dtype), copy=False))
         if isinstance(thing, jax.Array) and jnp.issubdtype(thing.dtype, jax.dtypes.prng_key):
@@ -68,15 +70,12 @@ class Writer:
 
 
 class Reader:
-    """The inverse of `Writer`. It builds only what `decoders` build, and `outlines`."""
+    """The inverse of `Writer`. It builds only the kinds of the table, and `outlines`."""
 
-    def __init__(
-        self,
-        arrays: Mapping[str, np.ndarray],
-        outlines: list[Outline],
-        decoders: dict[str, Decoder],
-    ):
-        self.arrays, self.outlines, self.decoders = arrays, outlines, decoders
+    def __init__(self, arrays: Mapping[str, np.ndarray], outlines: list[Outline], version: int):
+        self.arrays, self.outlines = arrays, outlines
+        self.decoders = {name: kind.read for name, kind in KINDS.items() if kind.version <= version}
+        self.decoders |= MIGRATIONS if version <= 3 else {}
 
     def build(self, record: Any) -> Any:
         match record:

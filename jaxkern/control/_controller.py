@@ -8,10 +8,10 @@ import scipy
 from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError, SolveError, warn
+from jaxkern._model.model import Model
 from jaxkern._parameters.stored import Natural
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.sets import map_points
-from jaxkern._regression.model import Model
 from jaxkern._runtime.compilation import compiled
 from jaxkern.control._plant import Plant
 from jaxkern.solvers._report import Report
@@ -104,3 +104,8 @@ def _policies(controller: Controller, states: Array) -> Array:
 def _rates(controller: Controller, x: Array) -> Array:
     control = _policy(controller, x)
     return jnp.append(controller._plant.velocity(x, control), controller._plant.cost(x, control))
+
+
+def parts_of(controller: Controller) -> tuple[Model, Plant, Any]:
+    """The model of its value, its plant, and the corners of its region."""
+    return controller._model, controller._plant, controller._region

@@ -13,9 +13,9 @@ from jaxkern import pde
 from jaxkern._errors import InputError, SolveError
 from jaxkern._kernel.base import Kernel, require_scalar_kernel
 from jaxkern._measurements.functionals import ScalarFunction
+from jaxkern._model.model import Model
 from jaxkern._points.conversion import as_points
 from jaxkern._points.precision import or_use_float64, warn_of_lost_digits, working_dtype
-from jaxkern._regression.model import Model
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.tracing import require_untraced
 from jaxkern.control._controller import Controller

@@ -19,7 +19,7 @@ from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.tracing import is_concrete
-from jaxkern.features._factors import Atoms, Factor, Mixture, Rational
+from jaxkern.features._factors import Atoms, Mixture, Rational, SpectralFactor
 from jaxkern.features._spectrum import (
     SHORTEST_PERIODIC_LENGTHSCALE,
     Spectrum,
@@ -54,7 +54,7 @@ def spectral_density(k: Kernel, omega: Any) -> Float[Array, "..."]:
     values, conditions = _density(
         require_scalar_kernel(k, "spectral_density"), jnp.asarray(omega, dtype)
     )
-    if is_concrete(values) and np.isnan(values).any():
+    if is_concrete(values) and np.isnan(np.asarray(values)).any():
         failed = [fault for fault, holds in conditions.items() if not holds]
         short = f"has a periodic part with a lengthscale below {SHORTEST_PERIODIC_LENGTHSCALE}"
         raise InputError(
@@ -99,9 +99,9 @@ def _of_term(term: Term, dimension: int, k: Kernel) -> Density:
     return lambda omega: term.mass * math.prod(density(omega) for density in densities)
 
 
-def _linked(factors: Sequence[Factor]) -> list[list[Factor]]:
+def _linked(factors: Sequence[SpectralFactor]) -> list[list[SpectralFactor]]:
     """The factors in groups that share no column, and so are independent."""
-    groups: list[list[Factor]] = []
+    groups: list[list[SpectralFactor]] = []
     for factor in factors:
         meets = [any(set(factor.columns) & set(f.columns) for f in group) for group in groups]
         joined = [f for group, met in zip(groups, meets, strict=True) if met for f in group]
@@ -110,7 +110,7 @@ def _linked(factors: Sequence[Factor]) -> list[list[Factor]]:
     return groups
 
 
-def _convolved(group: list[Factor]) -> Density:
+def _convolved(group: list[SpectralFactor]) -> Density:
     """Means and variances add under convolution, so each factor is taken as a normal mixture."""
     if len(group) == 1:
         return lambda omega: group[0].density(omega[np.array(group[0].columns)])
@@ -130,7 +130,7 @@ def _convolved(group: list[Factor]) -> Density:
     return density
 
 
-def _widened(factor: Factor, columns: list[int]) -> Mixture:
+def _widened(factor: SpectralFactor, columns: list[int]) -> Mixture:
     weights, means, variances = factor.mixture()
     zeros = jnp.zeros((len(weights), len(columns)), weights.dtype)
     own = zeros.at[:, np.searchsorted(columns, factor.columns)]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxkern._catalogue.dot_product import Geometric, Linear, Polynomial
 from jaxkern._catalogue.featured import Featured, Features
@@ -17,7 +17,7 @@ from jaxkern._catalogue.radial import Gaussian
 from jaxkern._combinators.centering import Centered
 from jaxkern._combinators.inputs import Tensor
 from jaxkern._combinators.invariance import Invariant
-from jaxkern._combinators.normalization import Normalized, _UnitExponential
+from jaxkern._combinators.normalization import Normalized, UnitExponential
 from jaxkern._combinators.series import Exponential, PowerSeries
 from jaxkern._errors import InputError
 from jaxkern._kernel.algebra import Constant, Power, Product, Scaled, Sum
@@ -27,7 +27,7 @@ from jaxkern._kernel.transforms import Mapped, Weighted
 from jaxkern._measurements.evaluation import measure
 from jaxkern._measurements.sets import Measurements
 from jaxkern._points.coordinates import as_vector
-from jaxkern._points.sets import Point, singleton
+from jaxkern._points.sets import Point, Points, singleton
 from jaxkern._runtime.arithmetic import dot, exp
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern.features._monomials import count_monomials, monomials
@@ -74,7 +74,7 @@ class Expansion(Reading[Features]):
     def product(self, k: Product, factors: list[Features]) -> Features:
         def features(x: Point) -> Array:
             if isinstance(k, Tensor):
-                k._require_parts(singleton(x))
+                k.require_parts(singleton(x))
             values = [phi(x) for phi in factors]
             self._require(math.prod(value.shape[-1] for value in values))
             return functools.reduce(_all_products, values)
@@ -88,10 +88,10 @@ class Expansion(Reading[Features]):
         return lambda x: self._monomials(inner(x), range(k.exponent, k.exponent + 1))
 
     def mapped(self, k: Mapped, inner: Features) -> Features:
-        return lambda x: inner(k._map_point(x))
+        return lambda x: inner(k.map_point(x))
 
     def weighted(self, k: Weighted, inner: Features) -> Features:
-        return lambda x: k._weight(x).astype(self.dtype) * inner(x)
+        return lambda x: k.point_weight(x).astype(self.dtype) * inner(x)
 
     @functools.singledispatchmethod
     def leaf(self, k: Kernel) -> Features:
@@ -99,7 +99,7 @@ class Expansion(Reading[Features]):
 
     @leaf.register
     def _featured(self, k: Featured) -> Features:
-        return k._features(self.dtype)
+        return k.feature_function(self.dtype)
 
     @leaf.register
     def _constant(self, k: Constant) -> Features:
@@ -123,7 +123,7 @@ class Expansion(Reading[Features]):
     @leaf.register
     def _geometric(self, k: Geometric) -> Features:
         degrees = self._degrees(k, k.degree)
-        return lambda x: self._monomials(k._admitted(self._vector(x)), degrees)
+        return lambda x: self._monomials(k.admitted(self._vector(x)), degrees)
 
     @leaf.register
     def _gaussian(self, k: Gaussian) -> Features:
@@ -131,7 +131,7 @@ class Expansion(Reading[Features]):
 
         def features(x: Point) -> Array:
             v = self._vector(x)
-            v = v * k._settings(len(v))[0]
+            v = v * k.column_settings(len(v))[0]
             return exp(-0.5 * jnp.sum(v**2)) * self._monomials(v, degrees, is_exponential=True)
 
         return features
@@ -142,7 +142,7 @@ class Expansion(Reading[Features]):
         return lambda x: self._monomials(phi(x), degrees, is_exponential=True)
 
     @leaf.register
-    def _unit_exponential(self, k: _UnitExponential) -> Features:
+    def _unit_exponential(self, k: UnitExponential) -> Features:
         phi = self._exponential(k)
         return lambda x: exp(-0.5 * k.kernel(x, x)) * phi(x)
 
@@ -154,18 +154,18 @@ class Expansion(Reading[Features]):
 
     @leaf.register
     def _normalized(self, k: Normalized) -> Features:
-        return self(k._unit())
+        return self(k.unit_kernel())
 
     @leaf.register
     def _centered(self, k: Centered) -> Features:
         phi = self(k.kernel)
-        at_nodes = lambda x: measure(phi, k._nodes(singleton(x)), self.dtype)
-        return lambda x: phi(x) - dot(k._probabilities(self.dtype), at_nodes(x))
+        at_nodes = lambda x: measure(phi, k.nodes_like(singleton(x)), self.dtype)
+        return lambda x: phi(x) - dot(k.node_probabilities(self.dtype), at_nodes(x))
 
     @leaf.register
     def _invariant(self, k: Invariant) -> Features:
         phi = self(k.kernel)
-        return lambda x: jnp.mean(jax.vmap(phi)(k._orbit(x)), axis=0)
+        return lambda x: jnp.mean(jax.vmap(phi)(k.orbit(x)), axis=0)
 
     @leaf.register
     def _coregional(self, k: Coregional) -> Features:
@@ -181,7 +181,7 @@ class Expansion(Reading[Features]):
     @leaf.register
     def _operated(self, k: Operated) -> Features:
         phi = self(k.kernel)
-        return lambda x: measure(phi, Measurements((k._functionals(singleton(x)),)), self.dtype)
+        return lambda x: measure(phi, Measurements((k.functionals_at(singleton(x)),)), self.dtype)
 
     @leaf.register
     def _divergence_free(self, k: DivergenceFree) -> Features:
@@ -230,3 +230,7 @@ class _DryRun(Expansion):
 
     def leaf(self, k: Kernel) -> Features:  # type: ignore[override]
         return self._vector if isinstance(k, Featured) else super().leaf(k)
+
+
+def feature_matrix(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
+    return measure(Expansion(dtype).features(k), X, dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._catalogue.matern_profile import _bessel_integral, matern_profile
+from jaxkern._catalogue.matern_profile import bessel_integral, matern_profile
 from jaxkern._runtime.arithmetic import exp, expm1, log, log1p, softmax
 
 _QUANTILE_NODES = 4096  # Interpolating quantiles errs far less than any feasible sample does.
@@ -22,7 +22,7 @@ Mixture = tuple[Float[Array, " J"], Float[Array, "J c"], Float[Array, "J c"]]
 
 
 @dataclasses.dataclass
-class Factor(abc.ABC):
+class SpectralFactor(abc.ABC):
     """A distribution of the frequencies of these columns."""
 
     columns: tuple[int, ...]
@@ -43,7 +43,7 @@ class Factor(abc.ABC):
 
 
 @dataclasses.dataclass
-class Normal(Factor):
+class Normal(SpectralFactor):
     """The spectrum of the Gaussian kernel."""
 
     scales: Float[Array, " c"]
@@ -109,7 +109,7 @@ class GammaMixed(Normal):
         mu, t = shape - half, 2 * shape * square
         above, below = jnp.where(mu > 0, mu, 1), jnp.where(mu > 0, 0, mu)
         held = jax.lax.stop_gradient(below)
-        log_scale, integral = _bessel_integral(jnp.sqrt(jnp.where(t > 0, t, 1)), held, below - held)
+        log_scale, integral = bessel_integral(jnp.sqrt(jnp.where(t > 0, t, 1)), held, below - held)
         value = jnp.where(mu > 0, matern_profile(t, above), jnp.where(t > 0, integral, jnp.inf))
         log_value = jnp.where(value > 0, log(jnp.where(value > 0, value, 1)), -jnp.inf)
         log_scale = jnp.where(mu > 0, gammaln(above), log_scale)
@@ -117,7 +117,7 @@ class GammaMixed(Normal):
 
 
 @dataclasses.dataclass
-class Atoms(Factor):
+class Atoms(SpectralFactor):
     """Point masses at plus and minus each frequency."""
 
     frequencies: Float[Array, "J c"]
@@ -139,7 +139,7 @@ class Atoms(Factor):
 
 
 @dataclasses.dataclass
-class Rational(Factor):
+class Rational(SpectralFactor):
     """The spectrum of `sobolev` on the line, in proportion to 1 / Σⱼ ω²ʲ."""
 
     order: int

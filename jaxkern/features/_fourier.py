@@ -35,9 +35,9 @@ class Fourier(FeatureMap):
     count: int = eqx.field(static=True)
     dimension: int = eqx.field(static=True)
     _draws: Draws
-    _smoothness = math.inf
+    highest_derivative = math.inf
 
-    def _features(self, dtype: np.dtype) -> Features:
+    def feature_function(self, dtype: np.dtype) -> Features:
         spectrum = Spectrum(tuple(range(self.dimension)), dtype)(self.kernel)
         each = zip(spectrum, self._draws, _allot(spectrum, self.count), strict=True)
         samples = [self._sample(*term, dtype) for term in each]
@@ -75,7 +75,7 @@ class Fourier(FeatureMap):
 
 
 def _selects(k: Kernel) -> bool:
-    return isinstance(k, Selected) or any(map(_selects, k._children()))
+    return isinstance(k, Selected) or any(map(_selects, k.child_kernels()))
 
 
 def _allot(spectrum: list[Term], count: int) -> list[int]:

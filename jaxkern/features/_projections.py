@@ -34,17 +34,18 @@ class Projection(FeatureMap):
     """Linear combinations of the values of the kernel at the nodes of a measure."""
 
     _measure: Measure
-    _has_nodes = True  # They are points, so `match_nodes` matches their columns by name.
+    expansion_nodes = property(lambda self: self._measure.nodes)
+    has_nodes = True  # They are points, so `match_nodes` matches their columns by name.
 
     def __call__(self, x: Point) -> Float[Array, " p"]:
         """The features of one point. Use `jax.vmap` for many."""
-        return super().__call__(take(as_row(x, self._measure._columns), 0))
+        return super().__call__(take(as_row(x, self._measure.columns), 0))
 
     @abc.abstractmethod
-    def _combinations(self, dtype: np.dtype) -> Float[Array, "m p"]: ...
+    def combinations(self, dtype: np.dtype) -> Float[Array, "m p"]: ...
 
-    def _features(self, dtype: np.dtype) -> Features:
-        matrix = self._combinations(dtype)
+    def feature_function(self, dtype: np.dtype) -> Features:
+        matrix = self.combinations(dtype)
 
         def features(x: Point) -> Array:
             nodes = self._measure.nodes
@@ -54,16 +55,16 @@ class Projection(FeatureMap):
 
         return features
 
-    def _finite(self, values: Array, x: Point = None) -> Array:
-        if is_concrete(values) and not np.isfinite(values).all():
+    def finite_features(self, values: Array, x: Point = None) -> Array:
+        if is_concrete(values) and not np.isfinite(np.asarray(values)).all():
             check_domain(self.kernel, **{"the centres or nodes": self._measure.nodes})
-        return super()._finite(values, x)
+        return super().finite_features(values, x)
 
 
-class Nystrom(Projection):
+class NystromFeatures(Projection):
     """K^(−1/2) k(centres, x), the features of Williams and Seeger (2001)."""
 
-    def _combinations(self, dtype: np.dtype) -> Float[Array, "m m"]:
+    def combinations(self, dtype: np.dtype) -> Float[Array, "m m"]:
         k, nodes = self.kernel, self._measure.nodes
         return inverse_root(gram_matrix(k, nodes, None, dtype), cancelled(k, nodes, dtype).sum())
 
@@ -82,7 +83,7 @@ class Mercer(Projection):
     @property
     def eigenvalues(self) -> Float[Array, " count"]:
         """The largest eigenvalues λⱼ, falling. Those that rounding hides are 0."""
-        return self._finite(_eigenvalues(self, working_dtype(self._measure)))
+        return self.finite_features(_eigenvalues(self, working_dtype(self._measure)))
 
     def eigenfunctions(self, x: Point) -> Float[Array, " count"]:
         """The values ψⱼ(x) at one point; 0 where the eigenvalue is."""
@@ -97,7 +98,7 @@ class Mercer(Projection):
         values, vectors = leading_pairs(matrix, lost, self.count)
         return values, roots * vectors
 
-    def _combinations(self, dtype: np.dtype) -> Float[Array, "m count"]:
+    def combinations(self, dtype: np.dtype) -> Float[Array, "m count"]:
         return self._pairs(dtype)[1]
 
     def __repr__(self) -> str:
@@ -121,7 +122,7 @@ def nystrom(k: Kernel, centers: Any) -> FeatureMap:
     0.6065
     """
     require_scalar_kernel(k, "features.nystrom")
-    return Nystrom(checked_sets(k, centers, None)[0], _held(empirical(centers)))
+    return NystromFeatures(checked_sets(k, centers, None)[0], _held(empirical(centers)))
 
 
 def mercer(k: Kernel, measure: Measure, count: int) -> Mercer:

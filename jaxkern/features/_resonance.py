@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._catalogue.oscillator import Oscillator
-from jaxkern.features._factors import Factor, Mixture
+from jaxkern.features._factors import Mixture, SpectralFactor
 from jaxkern.features._spectrum import Spectrum, Term, UnknownSpectrum
 
 
 @dataclasses.dataclass
-class Resonance(Factor):
+class Resonance(SpectralFactor):
     """With ω over the natural frequency, it is in proportion to 1/((ω² − 1)² + ω²/Q²)."""
 
     frequency: Float[Array, " 1"]

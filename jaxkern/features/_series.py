@@ -17,7 +17,7 @@ class Taylor(FeatureMap):
 
     degree: int = eqx.field(static=True)
 
-    def _features(self, dtype: np.dtype) -> Features:
+    def feature_function(self, dtype: np.dtype) -> Features:
         return Expansion(dtype, self.degree).features(self.kernel)
 
     def __repr__(self) -> str:

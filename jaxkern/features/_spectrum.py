@@ -14,7 +14,7 @@ from jaxkern._catalogue.columnwise import Cosine, Laplace, Periodic
 from jaxkern._catalogue.constructions import FromSpectrum, phases
 from jaxkern._catalogue.matern import Matern
 from jaxkern._catalogue.radial import Gaussian, RationalQuadratic
-from jaxkern._catalogue.sobolev import BesselPotential, Sobolev, _modes
+from jaxkern._catalogue.sobolev import BesselPotential, Sobolev, sobolev_modes
 from jaxkern._combinators.inputs import Selected, Tensor
 from jaxkern._combinators.normalization import Normalized
 from jaxkern._combinators.series import PowerSeries
@@ -25,7 +25,7 @@ from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped
 from jaxkern._runtime.arithmetic import dot, exp
 from jaxkern._runtime.guarded import poisoned
-from jaxkern.features._factors import Atoms, Factor, GammaMixed, Normal, Rational
+from jaxkern.features._factors import Atoms, GammaMixed, Normal, Rational, SpectralFactor
 
 _MOST_TERMS = 256  # Each is traced apart, so more would compile for minutes.
 _HARMONICS = 256
@@ -40,7 +40,7 @@ class Term(NamedTuple):
     """A product of kernels, whose spectrum is the convolution of theirs."""
 
     mass: Any  # The value at x = y.
-    factors: tuple[Factor, ...]
+    factors: tuple[SpectralFactor, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Spectrum(Reading[list[Term]]):
                 "jk.select(k, columns) on one array, or use jk.features.nystrom."
             )
         if isinstance(k, Selected):
-            chosen = np.ravel(k._map(np.array([self.columns]))).tolist()
+            chosen = np.ravel(k.map_set(np.array([self.columns]))).tolist()
             return dataclasses.replace(self, columns=tuple(chosen))
         if isinstance(k, Mapped):
             raise _unknown(k)
@@ -124,33 +124,33 @@ class Spectrum(Reading[list[Term]]):
 
     @leaf.register
     def _periodic(self, k: Periodic) -> list[Term]:
-        return _term(*map(_harmonics, self.columns, *k._settings(len(self.columns))))
+        return _term(*map(_harmonics, self.columns, *k.column_settings(len(self.columns))))
 
     @leaf.register
     def _bessel_potential(self, k: BesselPotential) -> list[Term]:
-        k._settings(len(self.columns))  # It checks the dimension, as the next two do.
-        scales = jnp.full(len(self.columns), (2 * k._nu) ** -0.5, self.dtype)
-        return _term(self._student(self.columns, scales, k._nu), mass=k._peak)
+        k.column_settings(len(self.columns))  # It checks the dimension, as the next two do.
+        scales = jnp.full(len(self.columns), (2 * k.matern_order) ** -0.5, self.dtype)
+        return _term(self._student(self.columns, scales, k.matern_order), mass=k.peak_value)
 
     @leaf.register
     def _sobolev(self, k: Sobolev) -> list[Term]:
         if k.interval is not None:
             raise _unknown(k)
-        k._coordinate(jnp.zeros(len(self.columns)))
-        mass = float(_modes(k.order)[1].sum().real)
+        k.line_coordinate(jnp.zeros(len(self.columns)))
+        mass = float(sobolev_modes(k.order)[1].sum().real)
         return _term(Rational(self.columns, k.order, mass, self.dtype), mass=mass)
 
     @leaf.register
     def _from_spectrum(self, k: FromSpectrum) -> list[Term]:
-        frequencies, masses = k._atoms(self.dtype)
+        frequencies, masses = k.spectral_atoms(self.dtype)
         phases(frequencies, jnp.zeros(len(self.columns)))
         return _term(Atoms(self.columns, frequencies, masses / masses.sum()), mass=masses.sum())
 
     def _scales(self, k: Any) -> Array:
         """For each column, one over the lengthscale, or the frequency."""
-        return k._settings(len(self.columns))[0]
+        return k.column_settings(len(self.columns))[0]
 
-    def _student(self, columns: tuple[int, ...], scales: Array, nu: Any) -> Factor:
+    def _student(self, columns: tuple[int, ...], scales: Array, nu: Any) -> SpectralFactor:
         """The spectrum of a Matérn kernel is Student's t, with 2ν degrees of freedom."""
         return GammaMixed(columns, scales, jnp.asarray(nu, self.dtype), -1)
 
@@ -162,7 +162,7 @@ def _unknown(k: Kernel) -> UnknownSpectrum:
     )
 
 
-def _term(*factors: Factor, mass: Any = 1.0) -> list[Term]:
+def _term(*factors: SpectralFactor, mass: Any = 1.0) -> list[Term]:
     return [Term(mass, factors)]
 
 

@@ -25,16 +25,16 @@ class Diffusion(Eigenpairs):
     """The kernel of Kondor and Lafferty (2002)."""
 
     time: Any
-    _name = "diffusion"
+    printed_name = "diffusion"
 
-    def _weights(self) -> Array:
-        return exp(-self.time * self._eigenvalues) / len(self._eigenvectors)
+    def spectral_weights(self, eigenvalues: Array, nodes: int) -> Array:
+        return exp(-self.time * eigenvalues) / nodes
 
 
 class GraphMatern(EigenpairMatern):
     """The kernel of Borovitskiy et al. (2021)."""
 
-    _name = "graphs.matern"
+    printed_name = "graphs.matern"
 
 
 def _spectrum(graph: Any, terms: int | None) -> tuple[Parameter, Parameter]:

@@ -27,13 +27,13 @@ class RandomWalk(Counting):
 
     decay: Any
     steps: int = eqx.field(static=True)
-    _name = "random_walk"
-    _kind = Graphs
+    printed_name = "random_walk"
+    set_class = Graphs
 
-    def _weights(self) -> Array:
+    def level_weights(self) -> Array:
         return self.decay ** jnp.arange(self.steps + 1, dtype=self.decay.dtype)
 
-    def _counts(self, X: Graphs, Z: Graphs, dtype: np.dtype) -> LevelEntries:
+    def block_counts(self, X: Graphs, Z: Graphs, dtype: np.dtype) -> LevelEntries:
         x, z = X.labels.longest, Z.labels.longest
         require_memory(
             (3 * x * z + max(x * Z.edges.longest, z * X.edges.longest)) * dtype.itemsize,

@@ -20,30 +20,30 @@ from jaxkern.graphs._encoding import Graphs
 class ShortestPath(FeatureCounting):
     """The kernel of Borgwardt and Kriegel (2005)."""
 
-    _name = "shortest_path"
-    _kind = Graphs
+    printed_name = "shortest_path"
+    set_class = Graphs
 
-    def _sparse_counts(self, X: Graphs) -> Tally:
+    def sparse_counts(self, X: Graphs) -> Tally:
         (high, low, counts), starts = X.paths.values.T, X.paths.starts
         counted = Tally(Key(high, low), counts.astype(jnp.int32), starts[:-1], starts[1:])
         return jax.tree.map(lambda array: array[None], counted)
 
-    def _occurrences(self, X: Graphs) -> list[scipy.sparse.csr_array]:
+    def find_occurrences(self, X: Graphs) -> list[scipy.sparse.csr_array]:
         triples, owners = X.paths.unpadded()
         high, low, counts = triples.T
         return [occurrences(Key(high, low), owners, X.paths.lists, counts)]
 
-    def _sizes(self, X: Graphs) -> tuple[float, int]:
+    def item_sizes(self, X: Graphs) -> tuple[float, int]:
         return X.paths.mean_size, X.labels.longest**2
 
-    def _admitted(self, X: Graphs, dtype: np.dtype) -> Array:
+    def admitted(self, X: Graphs, dtype: np.dtype) -> Array:
         first_counts = X.paths.values[X.paths.starts[X.rows], 2]
         is_skipped = (X.paths.sizes(X.rows) > 0) & (first_counts == 0)
         return jnp.where(is_skipped, jnp.nan, 1).astype(dtype)
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        X = self._own(X)
-        if (is_bad := np.isnan(self._admitted(X, np.dtype("float32")))).any():
+    def check_domain(self, X: Points, name: str) -> None:
+        X = self.checked_set(X)
+        if (is_bad := np.isnan(np.asarray(self.admitted(X, np.dtype("float32"))))).any():
             row = is_bad.argmax()
             raise InputError(
                 f"Row {row} of {name}, a graph of {int(X.labels.sizes(X.rows[row])):,} nodes, is "

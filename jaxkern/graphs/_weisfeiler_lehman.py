@@ -24,13 +24,13 @@ class WeisfeilerLehman(FeatureCounting):
 
     depth: int = eqx.field(static=True)
     weights: Any
-    _name = "weisfeiler_lehman"
-    _kind = Graphs
+    printed_name = "weisfeiler_lehman"
+    set_class = Graphs
 
-    def _weights(self) -> Array:
+    def level_weights(self) -> Array:
         return self.weights
 
-    def _sparse_counts(self, X: Graphs) -> Tally:
+    def sparse_counts(self, X: Graphs) -> Tally:
         # Padding edges start at or past the last real node, so they reach no graph.
         nodes, neighbours = (X.edges.values + X.labels.starts[X.edges.owners()][:, None]).T
         owners = X.labels.owners()
@@ -42,7 +42,7 @@ class WeisfeilerLehman(FeatureCounting):
 
         return jax.lax.scan(refine, Key(*X.labels.values.T), length=self.depth + 1)[1]
 
-    def _occurrences(self, X: Graphs) -> list[scipy.sparse.csr_array]:
+    def find_occurrences(self, X: Graphs) -> list[scipy.sparse.csr_array]:
         (words, owners), (edges, graphs) = X.labels.unpadded(), X.edges.unpadded()
         ends = tuple((edges + X.labels.starts[graphs][:, None]).T)
         adjacency = scipy.sparse.csr_array(

@@ -20,87 +20,87 @@ Column: TypeAlias = Float[Array, "n 1"]
 
 
 class Loss(Natural):
-    """The base of all losses. Only `_formula` has to be defined.
+    """The base of all losses. Only `formula` has to be defined.
 
     The `precision` of a row is its weight over the penalty. Newton's method starts on an easier
-    loss, whose features are widened by a `blur` in the units of f, and lets that fall to 0.
+    loss, whose features are widened by a `smoothing` in the units of f, and lets that fall to 0.
     """
 
-    _name: ClassVar[str]
-    _has_likelihood: ClassVar[bool] = True
-    _has_scale: ClassVar[bool] = False  # Whether the likelihood has a best penalty.
-    _is_plain: ClassVar[bool] = True  # Whether `_step_curvature` is the whole Hessian.
-    _is_coupled: ClassVar[bool] = False  # Whether it reads only differences between the outputs.
-    _may_diverge: ClassVar[bool] = False  # Whether it can fall for ever along a direction.
+    printed_name: ClassVar[str]
+    has_likelihood: ClassVar[bool] = True
+    has_scale: ClassVar[bool] = False  # Whether the likelihood has a best penalty.
+    is_plain: ClassVar[bool] = True  # Whether `step_curvature` is the whole Hessian.
+    is_coupled: ClassVar[bool] = False  # Whether it reads only differences between the outputs.
+    may_diverge: ClassVar[bool] = False  # Whether it can fall for ever along a direction.
     _domain: ClassVar[str] = ""
 
     @abc.abstractmethod
-    def _formula(self, f: Table, y: Table) -> Float[Array, "n ..."]:
+    def formula(self, f: Table, y: Table) -> Float[Array, "n ..."]:
         """The loss at a penalty of 1, for each entry or for each row."""
 
-    def _value(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Array:
+    def value(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Array:
         """What Newton's method sums. It may differ from the formula by terms that are free of f."""
-        return precision * self._formula(f, y)
+        return precision * self.formula(f, y)
 
-    def _constant(self, y: Table, precision: Column) -> Array:
-        """What makes `_value` a whole negative log density."""
+    def log_normaliser(self, y: Table, precision: Column) -> Array:
+        """What makes `value` a whole negative log density."""
         return jnp.zeros_like(y)
 
-    def _score(self, f: Table, y: Table, weights: Column, penalty: Array) -> Array:
+    def held_out_cost(self, f: Table, y: Table, weights: Column, penalty: Array) -> Array:
         """What a held-out row costs."""
-        return weights * self._formula(f, y)
+        return weights * self.formula(f, y)
 
-    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+    def step_curvature(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         """The diagonal of the Hessian, or a positive stand-in for it."""
-        gradient = jax.grad(lambda f: jnp.sum(self._value(f, y, precision, blur)))
+        gradient = jax.grad(lambda f: jnp.sum(self.value(f, y, precision, smoothing)))
         return jax.jvp(gradient, (f,), (jnp.ones_like(f),))[1]
 
-    def _curvature(self, f: Table, y: Table, precision: Column) -> Table:
+    def curvature(self, f: Table, y: Table, precision: Column) -> Table:
         """The precision of each observation of f in Laplace's approximation."""
-        return self._step_curvature(f, y, precision)
+        return self.step_curvature(f, y, precision)
 
-    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
-        """The first blur and the last, from the mean of |y − f| and the largest precision."""
+    def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+        """The first smoothing and the last, from the mean of |y − f| and the largest precision."""
         return 0.0, 0.0
 
-    def _within_reach(self, y: Table, precision: Column, most: Column) -> Column:
+    def within_reach(self, y: Table, precision: Column, most: Column) -> Column:
         """`precision`, lowered where the curvature would be past the `most` that a solve takes."""
         return precision
 
-    def _latent(self, y: Table) -> Table:
+    def latent(self, y: Table) -> Table:
         """Roughly the f that each target stands for."""
         return y
 
-    def _response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
         """The expected target at each f, with the other outputs held at `others`."""
         return f
 
-    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+    def best_constant(self, average: np.ndarray, rows: int) -> np.ndarray:
         """The constant f under which the targets of so many rows have about this average."""
         return average
 
-    def _outside(self, y: np.ndarray) -> np.ndarray:
+    def is_outside(self, y: np.ndarray) -> np.ndarray:
         """Which entries, or rows, of the targets are not in the `_domain`."""
         return array_module(y).zeros(y.shape, bool)
 
-    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+    def fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         """This loss with whatever it takes from the targets.
 
         They have the shape as given, or under a matrix kernel `outputs` flat rows for each point.
         """
         return self
 
-    def _for_learning(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+    def for_learning(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         """The loss under which `learn` leaves one out by default."""
-        return self._fitted_to(y, weights, dtype, outputs)
+        return self.fitted_to(y, weights, dtype, outputs)
 
-    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+    def predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         """The distribution of an observation, given the normal distribution of f."""
         raise NotImplementedError
 
-    def _weighted_noise(self, penalty: Array, weights: Any, mean: Array) -> Array:
+    def weighted_noise(self, penalty: Array, weights: Any, mean: Array) -> Array:
         """The penalty of each entry of `mean`, whose rows have these weights."""
-        if not self._has_scale:
+        if not self.has_scale:
             raise InputError(
                 f"Under {self}, predictive describes one trial or one unit of exposure, and takes "
                 "no weights."
@@ -110,10 +110,10 @@ class Loss(Natural):
         column = jnp.asarray(weights, mean.dtype).reshape(-1, *[1] * (mean.ndim - 1))
         return jnp.broadcast_to(penalty, mean.shape) / column
 
-    def _require_likelihood(self, wanted: str, advice: str) -> None:
-        if not self._has_likelihood:
+    def require_likelihood(self, wanted: str, advice: str) -> None:
+        if not self.has_likelihood:
             raise InputError(f"The loss {self} has no likelihood, and so no {wanted}. {advice}")
 
     def __repr__(self) -> str:
         names = [field.name for field in dataclasses.fields(self)]
-        return call(self._name, **{name: getattr(self, name) for name in names})
+        return call(self.printed_name, **{name: getattr(self, name) for name in names})

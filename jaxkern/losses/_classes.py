@@ -26,64 +26,64 @@ _SOFTMAX_NODES, _POINTS_PER_BLOCK = 2**12, 64
 class Logistic(Loss):
     """The Bernoulli likelihood with the logit link."""
 
-    _name = "logistic"
-    _may_diverge = True
+    printed_name = "logistic"
+    may_diverge = True
     _domain = "0 or 1, or a proportion between them. For other labels, use jk.classify"
 
-    def _formula(self, f: Table, y: Table) -> Table:
+    def formula(self, f: Table, y: Table) -> Table:
         return y * jax.nn.softplus(-f) + (1 - y) * jax.nn.softplus(f)
 
-    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+    def step_curvature(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         return precision * jax.nn.sigmoid(f) * jax.nn.sigmoid(-f)
 
-    def _latent(self, y: Table) -> Table:
+    def latent(self, y: Table) -> Table:
         return 4 * y - 2
 
-    def _response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
         return scipy.special.expit(f)
 
-    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+    def best_constant(self, average: np.ndarray, rows: int) -> np.ndarray:
         return np.asarray(scipy.special.logit((rows * average + 0.5) / (rows + 1)))
 
-    def _outside(self, y: np.ndarray) -> np.ndarray:
+    def is_outside(self, y: np.ndarray) -> np.ndarray:
         return (y < 0) | (y > 1)
 
-    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+    def predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         return Bernoulli(self, mean, variance, penalty)
 
 
 class Softmax(Loss):
     """The categorical likelihood. Its Hessian in a row is diag(p) − p pᵀ."""
 
-    _name = "softmax"
-    _is_plain = False
-    _is_coupled = _may_diverge = True
+    printed_name = "softmax"
+    is_plain = False
+    is_coupled = may_diverge = True
     _domain = "one-hot rows, or rows of proportions that sum to 1. For labels, use jk.classify"
 
-    def _formula(self, f: Table, y: Table) -> Column:
+    def formula(self, f: Table, y: Table) -> Column:
         return -jnp.sum(y * jax.nn.log_softmax(f, axis=1), axis=1, keepdims=True)
 
-    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+    def step_curvature(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         return precision * (p := jax.nn.softmax(f, axis=1)) * (1 - p)
 
-    def _curvature(self, f: Table, y: Table, precision: Column) -> Table:
+    def curvature(self, f: Table, y: Table, precision: Column) -> Table:
         """The diagonal part. The rest couples the classes."""
         return precision * jax.nn.softmax(f, axis=1)
 
-    def _latent(self, y: Table) -> Table:
+    def latent(self, y: Table) -> Table:
         return 3 * (y - 1 / y.shape[1])
 
-    def _response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
         rest = scipy.special.logsumexp(others[:, None, :], 2, 1 - np.eye(f.shape[1]))
         return scipy.special.expit(f - rest)
 
-    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+    def best_constant(self, average: np.ndarray, rows: int) -> np.ndarray:
         return (logs := np.log(average + 0.5 / rows)) - logs.mean()
 
-    def _outside(self, y: np.ndarray) -> np.ndarray:
+    def is_outside(self, y: np.ndarray) -> np.ndarray:
         return (y < 0) | (abs(y.sum(axis=1, keepdims=True) - 1) > 1e-4)
 
-    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+    def fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         if y.ndim != 2 or y.shape[1] < 2:
             raise InputError(
                 f"softmax() needs y of shape (n, classes), one-hot, but it has shape {y.shape}. "
@@ -91,7 +91,7 @@ class Softmax(Loss):
             )
         return self
 
-    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+    def predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         return Categorical(self, mean, variance, penalty)
 
 

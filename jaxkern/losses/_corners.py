@@ -28,7 +28,7 @@ class Cornered(Loss):
     """A loss that is linear on both sides of a corner."""
 
     smoothing: Any
-    _has_likelihood = False
+    has_likelihood = False
 
     @abc.abstractmethod
     def _rounded(self, f: Table, y: Table, width: Array) -> Table: ...
@@ -37,19 +37,19 @@ class Cornered(Loss):
     def _scale(self, y: Any, present: Any) -> Any:
         """The size of a residual that is not small."""
 
-    def _formula(self, f: Table, y: Table) -> Table:
+    def formula(self, f: Table, y: Table) -> Table:
         return self._rounded(f, y, self.smoothing)
 
-    def _value(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
-        return precision * self._rounded(f, y, jnp.maximum(self.smoothing, blur))
+    def value(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
+        return precision * self._rounded(f, y, jnp.maximum(self.smoothing, smoothing))
 
-    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+    def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return misfit, self.smoothing
 
-    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+    def fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         return self._with_width(_WIDTH[dtype.itemsize], y, weights, outputs)
 
-    def _for_learning(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+    def for_learning(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         return self._with_width(_WIDTH_FOR_LEARNING, y, weights, outputs)
 
     def _with_width(self, fraction: float, y: Any, weights: Any, outputs: int) -> Self:
@@ -65,7 +65,7 @@ class Quantile(Cornered):
     """The pinball loss (Koenker and Bassett 1978)."""
 
     level: Any
-    _name = "quantile"
+    printed_name = "quantile"
 
     def _rounded(self, f: Table, y: Table, width: Array) -> Table:
         return self.level * _ramp(y - f, width) + (1 - self.level) * _ramp(f - y, width)
@@ -77,7 +77,7 @@ class Quantile(Cornered):
 class Hinge(Cornered):
     """The loss of the support vector machine (Cortes and Vapnik 1995)."""
 
-    _name = "hinge"
+    printed_name = "hinge"
     _domain = "0 or 1. For other labels, −1 and 1 too, use jk.classify"
 
     def _rounded(self, f: Table, y: Table, width: Array) -> Table:
@@ -86,16 +86,16 @@ class Hinge(Cornered):
     def _scale(self, y: Any, present: Any) -> Any:
         return 1.0
 
-    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+    def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return 1.0, self.smoothing
 
-    def _latent(self, y: Table) -> Table:
+    def latent(self, y: Table) -> Table:
         return 2 * y - 1
 
-    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+    def best_constant(self, average: np.ndarray, rows: int) -> np.ndarray:
         return np.zeros_like(average)
 
-    def _outside(self, y: np.ndarray) -> np.ndarray:
+    def is_outside(self, y: np.ndarray) -> np.ndarray:
         return (y != 0) & (y != 1)
 
 

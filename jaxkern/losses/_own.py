@@ -21,16 +21,16 @@ class OwnLoss(Loss):
 
     function: Any
     shape: tuple[int, ...] = eqx.field(static=True, default=())  # That of one target.
-    _has_likelihood = _is_plain = False
+    has_likelihood = is_plain = False
 
-    def _formula(self, f: Table, y: Table) -> Column:
+    def formula(self, f: Table, y: Table) -> Column:
         return jax.vmap(self._of_row)(f, y)[:, None]
 
-    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+    def step_curvature(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         diagonal = jax.vmap(lambda f, y: jnp.diagonal(jax.hessian(self._of_row)(f, y)))
         return precision * jnp.abs(diagonal(f, y))
 
-    def _fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
+    def fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         return replace(self, shape=y.shape[1:])
 
     def _of_row(self, f: Any, y: Any) -> Any:

@@ -21,42 +21,44 @@ _MOST_TERMS = 24
 class Poisson(Loss):
     """The Poisson likelihood with the log link."""
 
-    _name = "poisson"
-    _may_diverge = True
+    printed_name = "poisson"
+    may_diverge = True
     _domain = "counts or rates, which are not negative"
 
-    def _formula(self, f: Table, y: Table) -> Table:
+    def formula(self, f: Table, y: Table) -> Table:
         return jnp.exp(f) - y * f
 
-    def _value(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+    def value(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         """Blurred, it is least squares on the logarithms: the usual start of a log-linear fit."""
-        start = (y + 0.5) * (f - self._latent(y)) ** 2 / 2
-        return precision * jnp.where(blur > 0, start, _deviance(jnp.where(blur > 0, 0, f), y))
+        start = (y + 0.5) * (f - self.latent(y)) ** 2 / 2
+        return precision * jnp.where(
+            smoothing > 0, start, _deviance(jnp.where(smoothing > 0, 0, f), y)
+        )
 
-    def _constant(self, y: Table, precision: Column) -> Table:
+    def log_normaliser(self, y: Table, precision: Column) -> Table:
         return stirling_rest(precision * y)
 
-    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+    def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return 1.0, 1.0
 
-    def _within_reach(self, y: Table, precision: Column, most: Column) -> Column:
+    def within_reach(self, y: Table, precision: Column, most: Column) -> Column:
         largest = jnp.max(y, axis=1, keepdims=True)
         is_past = precision * largest > most
         return jnp.where(is_past, most, precision) / jnp.where(is_past, largest, 1)
 
-    def _latent(self, y: Table) -> Table:
+    def latent(self, y: Table) -> Table:
         return jnp.log(y + 0.5)
 
-    def _response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
         return np.exp(f)
 
-    def _level(self, average: np.ndarray, rows: int) -> np.ndarray:
+    def best_constant(self, average: np.ndarray, rows: int) -> np.ndarray:
         return np.asarray(np.log(np.where(average > 0, average, 0.5 / rows)))
 
-    def _outside(self, y: np.ndarray) -> np.ndarray:
+    def is_outside(self, y: np.ndarray) -> np.ndarray:
         return y < 0
 
-    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+    def predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         return PoissonLogNormal(self, mean, variance, penalty)
 
 

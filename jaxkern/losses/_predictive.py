@@ -88,7 +88,7 @@ def require_domain(loss: Any, y: Any, name: str, weights: Any = None) -> None:
     """Raise for the first row that is present, and whose targets the loss cannot take."""
     if not is_concrete((y, weights)):
         return
-    is_outside = loss._outside(y := np.asarray(y)).any(axis=1)
+    is_outside = loss.is_outside(y := np.asarray(y)).any(axis=1)
     if (is_outside := is_outside & (weights is None or np.asarray(weights) > 0)).any():
         row = is_outside.argmax()
         raise InputError(

@@ -14,13 +14,13 @@ from jaxkern.losses._predictive import Predictive
 class Squared(Loss):
     """Its minimum is one solve, so a problem holds it as `None`, and takes no Newton steps."""
 
-    _name = "squared"
-    _has_scale = True
+    printed_name = "squared"
+    has_scale = True
 
-    def _formula(self, f: Table, y: Table) -> Table:
+    def formula(self, f: Table, y: Table) -> Table:
         return (y - f) ** 2 / 2
 
-    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+    def predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         return Normal(self, mean, variance, penalty)
 
 

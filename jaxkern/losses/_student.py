@@ -24,39 +24,41 @@ class StudentT(Loss):
     """It is not convex, so Newton's method starts at a wide scale, where it nearly is."""
 
     df: Any
-    _name = "student_t"
-    _has_scale = True
-    _is_plain = False
+    printed_name = "student_t"
+    has_scale = True
+    is_plain = False
 
-    def _formula(self, f: Table, y: Table) -> Table:
-        return self._value(f, y, jnp.ones((), f.dtype))
+    def formula(self, f: Table, y: Table) -> Table:
+        return self.value(f, y, jnp.ones((), f.dtype))
 
-    def _value(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
-        return (self.df + 1) / 2 * jnp.log1p((y - f) ** 2 / (self.df * (1 / precision + blur**2)))
+    def value(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
+        return (
+            (self.df + 1) / 2 * jnp.log1p((y - f) ** 2 / (self.df * (1 / precision + smoothing**2)))
+        )
 
-    def _constant(self, y: Table, precision: Column) -> Table:
+    def log_normaliser(self, y: Table, precision: Column) -> Table:
         """−log of the density at 0. In this form nothing cancels at a large df."""
         half = self.df / 2
         ratio = stirling_rest(half + 0.5) - stirling_rest(half)
         ratio += (half - 0.5) * jnp.log1p(0.5 / half) - 0.5
         return jnp.broadcast_to(jnp.log(2 * math.pi / precision) / 2 - ratio, y.shape)
 
-    def _score(self, f: Table, y: Table, weights: Column, penalty: Array) -> Table:
+    def held_out_cost(self, f: Table, y: Table, weights: Column, penalty: Array) -> Table:
         """The whole negative log density, since the scale and `df` may be learned by it."""
-        return self._value(f, y, weights / penalty) + self._constant(y, weights / penalty)
+        return self.value(f, y, weights / penalty) + self.log_normaliser(y, weights / penalty)
 
-    def _step_curvature(self, f: Table, y: Table, precision: Column, blur: Any = 0.0) -> Table:
+    def step_curvature(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         """The weights of iterated least squares, which bound the curvature from above."""
-        return (self.df + 1) / (self.df * (1 / precision + blur**2) + (y - f) ** 2)
+        return (self.df + 1) / (self.df * (1 / precision + smoothing**2) + (y - f) ** 2)
 
-    def _curvature(self, f: Table, y: Table, precision: Column) -> Table:
+    def curvature(self, f: Table, y: Table, precision: Column) -> Table:
         """The expected curvature (Hartmann and Vanhatalo 2019), as the true one may be negative."""
         return jnp.broadcast_to(precision * (self.df + 1) / (self.df + 3), f.shape)
 
-    def _blurs(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
+    def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return misfit, jax.lax.rsqrt(precision) / 2
 
-    def _predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
+    def predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         return NormalPlusStudent(self, mean, variance, penalty)
 
 

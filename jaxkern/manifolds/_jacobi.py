@@ -6,6 +6,7 @@ With t = sin²(θ/2) for an angle θ, close points keep their digits and every d
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -60,7 +61,7 @@ def evaluator(
         return lambda t: series(weights, alpha, beta, t)
     edges = np.sin(np.linspace(0, np.pi / 2, pieces + 1)) ** 2
     angles = np.pi * (np.arange(order) + 0.5) / order
-    nodes = edges[:-1] + np.diff(edges) * (1 + np.cos(angles))[:, None] / 2
+    nodes: Any = edges[:-1] + np.diff(edges) * (1 + np.cos(angles))[:, None] / 2
     transform = np.cos(np.outer(np.arange(order), angles)) * 2 / order
     transform[0] /= 2
     nodes, transform, starts, scales = (

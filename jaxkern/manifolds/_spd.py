@@ -24,7 +24,7 @@ class LogEuclidean(Kernel):
     """A Gaussian in the log-Euclidean metric (Jayasumana et al., 2013)."""
 
     lengthscale: Any
-    _name = "spd"
+    printed_name = "spd"
 
     def _logarithms(self, X: Points) -> Float[Array, "n p p"]:
         if not eqx.is_array(X) or X.ndim != 3 or X.shape[1] != X.shape[2]:
@@ -40,16 +40,16 @@ class LogEuclidean(Kernel):
         offset = self._logarithms(singleton(x)) - self._logarithms(singleton(y))
         return exp(-0.5 * jnp.sum((offset / self.lengthscale) ** 2))
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         logarithms = self._logarithms(X)
         others = logarithms if Z is X else self._logarithms(Z)
-        return Gaussian(self.lengthscale)._entries(logarithms, others)
+        return Gaussian(self.lengthscale).gram_entries(logarithms, others)
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         return 1 + 0 * self._logarithms(X)[:, 0, 0]
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        if (is_bad := np.isnan(self._diagonal(X))).any():
+    def check_domain(self, X: Points, name: str) -> None:
+        if (is_bad := np.isnan(np.asarray(self.gram_diagonal(X)))).any():
             row = is_bad.argmax()
             raise InputError(
                 f"Row {row} of {name} is off the manifold: a point of spd is a symmetric positive "

@@ -22,7 +22,7 @@ _MOST_VERTICES_IN_FULL, _TERMS_OTHERWISE = 3000, 500
 class Surface(EigenpairMatern):
     """The Matérn kernel of the cotangent Laplacian of a mesh."""
 
-    _name = "surface"
+    printed_name = "surface"
 
 
 def _checked_mesh(vertices: Any, faces: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -35,7 +35,7 @@ class Torus(Blockwise):
     nu: Any
     lengthscale: Any
     terms: int | None = eqx.field(static=True)
-    _name = "torus"
+    printed_name = "torus"
 
     def _mixture(self, d: int) -> tuple[Float[Array, " parts"], Float[Array, "d terms parts"]]:
         """The mass of each product kernel, and the cosine coefficients of its factors."""
@@ -53,7 +53,7 @@ class Torus(Blockwise):
         log_masses += jnp.sum(logsumexp(logs, axis=1), axis=0)
         return softmax(log_masses), softmax(logs, axis=1)
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
         X, Z = as_matrix(X, dtype), as_matrix(Z, dtype)
         masses, coefficients = self._mixture(X.shape[1])
@@ -66,11 +66,11 @@ class Torus(Blockwise):
 
         return block
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         return jnp.ones(count(X), working_dtype(X, self))
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return smoothness(self.nu)
 
 

@@ -56,7 +56,7 @@ class Zonal(Blockwise):
         vectors, is_on = self._embed(as_matrix(X, working_dtype(X, self)))
         return vectors * jnp.where(is_on, 1, jnp.nan)[:, None]
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         X, Z = self._vectors(X), self._vectors(Z)
         spectrum = self._spectrum(X.shape[1])
         scaled = self.lengthscale**2 * jnp.asarray(spectrum.eigenvalues, X.dtype)
@@ -77,23 +77,23 @@ class Zonal(Blockwise):
 
         return block
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         return 1 + 0 * self._vectors(X)[:, 0]
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        if (is_bad := np.isnan(self._diagonal(X))).any():
+    def check_domain(self, X: Points, name: str) -> None:
+        if (is_bad := np.isnan(np.asarray(self.gram_diagonal(X)))).any():
             row = is_bad.argmax()
             raise InputError(f"Row {row} of {name} is off the manifold. {self._requirement}")
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return smoothness(self.nu)
 
 
 class Sphere(Zonal):
     """Points are unit vectors, and the series is in Gegenbauer polynomials."""
 
-    _name = "sphere"
+    printed_name = "sphere"
     _requirement = (
         "A point of sphere is a unit vector. Divide it by its norm, or use "
         "jk.manifolds.from_degrees for latitude and longitude."
@@ -115,7 +115,7 @@ class Sphere(Zonal):
 class Rotations(Zonal):
     """Points are rotation matrices, and the series is in the characters of SO(3)."""
 
-    _name = "rotations"
+    printed_name = "rotations"
     _requirement = (
         "A point of rotations is an orthogonal 3 × 3 matrix of determinant 1, as "
         "scipy.spatial.transform.Rotation.as_matrix gives."

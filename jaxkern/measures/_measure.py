@@ -25,10 +25,10 @@ class Measure(eqx.Module):
 
     nodes: Points
     weights: Float[Array, " n"]
-    _columns: ColumnNames = eqx.field(static=True, default=())  # Empty unless a frame gave names.
+    columns: ColumnNames = eqx.field(static=True, default=())  # Empty unless a frame gave names.
 
     def __init__(self, nodes: Any, weights: Any):
-        self._columns = names if any(names := column_names(nodes)) else ()
+        self.columns = names if any(names := column_names(nodes)) else ()
         nodes, weights = as_points(nodes, "nodes"), as_numbers(weights, "weights")
         if weights.shape != (count(nodes),):
             raise InputError(
@@ -40,13 +40,13 @@ class Measure(eqx.Module):
         self.nodes = owned(cast(nodes, dtype))
         self.weights = owned(weights.astype(dtype))
 
-    def _matched(self, columns: ColumnNames) -> "Measure":
+    def matched_to(self, columns: ColumnNames) -> "Measure":
         """This measure with its nodes in the order of these columns."""
-        if not self._columns or not any(columns):
+        if not self.columns or not any(columns):
             return self
         matched = copy.copy(self)
-        nodes = match_columns(self.nodes, self._columns, columns, "The measure")
-        vars(matched).update(nodes=nodes, _columns=columns)
+        nodes = match_columns(self.nodes, self.columns, columns, "The measure")
+        vars(matched).update(nodes=nodes, columns=columns)
         return matched
 
 

@@ -7,19 +7,20 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxkern._data.arguments import as_real, as_targets
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._model.model import solved_of
+from jaxkern._model.ridge import ridge
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_points
 from jaxkern._points.frames import ColumnNames, column_names, match_columns, warn_of_reordered_index
 from jaxkern._points.precision import cast, owned
 from jaxkern._points.sets import Points, count
-from jaxkern._regression.arguments import as_real, as_targets
-from jaxkern._regression.ridge import ridge
 from jaxkern.losses._base import Loss
 from jaxkern.losses._predictive import require_domain
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solver import Solver
 
 
 class Holdout(Natural):
@@ -30,7 +31,7 @@ class Holdout(Natural):
     loss: Any
     columns: ColumnNames = eqx.field(static=True)
 
-    def _matched_to(self, columns: ColumnNames) -> "Holdout":
+    def matched_to(self, columns: ColumnNames) -> "Holdout":
         """This objective with its columns in the order of a training frame's."""
         points = match_columns(self.points, self.columns, columns, "X_val")
         return replace(self, points=points, columns=columns)
@@ -52,25 +53,25 @@ class Holdout(Natural):
         model = ridge(
             k, X, y, penalty, weights=weights, mean=mean, solver=solver, loss=loss, trend=trend
         )
-        predicted = model.predict(self._matched_to(column_names(X)).points)
+        predicted = model.predict(self.matched_to(column_names(X)).points)
         if predicted.size != self.targets.size:
             raise InputError(
                 f"y has {predicted[0].size} outputs, but y_val has {self.targets[0].size}."
             )
-        targets = jnp.asarray(self.targets, predicted.dtype)
-        if self.loss is not None or model._loss is None:
+        targets, problem = jnp.asarray(self.targets, predicted.dtype), solved_of(model).problem
+        if self.loss is not None or problem.loss is None:
             losses = (self.loss or _squared_error)(predicted.reshape(targets.shape), targets)
         else:
-            if model._loss._has_scale:
-                model._require_one_penalty(f"holdout under {model._loss}")
-            rows = targets.size if k._is_matrix else len(targets)  # Each output is then a row.
+            if problem.loss.has_scale:
+                problem.noise.require_for_new_rows(f"holdout under {problem.loss}")
+            rows = targets.size if k.is_matrix else len(targets)  # Each output is then a row.
             f, table = (values.reshape(rows, -1) for values in (predicted, targets))
-            require_domain(model._loss, self.targets.reshape(table.shape), "y_val")
+            require_domain(problem.loss, self.targets.reshape(table.shape), "y_val")
             penalty = jnp.mean(model.penalty)
-            if model.penalty.ndim == 2:
+            if problem.noise.is_by_output:
                 penalty = jnp.tile(model.penalty.T, (rows // model.penalty.size, 1))
-            own, penalty = cast((model._loss, penalty), f.dtype)
-            losses = own._score(f, table, jnp.ones_like(f[:, :1]), penalty)
+            own, penalty = cast((problem.loss, penalty), f.dtype)
+            losses = own.held_out_cost(f, table, jnp.ones_like(f[:, :1]), penalty)
         return one_number(jnp.mean(losses), predicted.dtype, "The loss")
 
 

@@ -6,41 +6,38 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
 from jaxkern._errors import InputError
+from jaxkern._inference.evidence import LeaveOneOut, Likelihood, factor_of, require_leave_one_out
+from jaxkern._inference.laplace import evidence as laplace
+from jaxkern._inference.laplace.newton import Mode
+from jaxkern._inference.laplace.observations import Observations
 from jaxkern._kernel.base import Scalar
 from jaxkern._parameters.stored import replace
-from jaxkern._points.precision import cast
-from jaxkern._regression.evidence import LeaveOneOut, Likelihood, require_leave_one_out
-from jaxkern._regression.laplace import evidence as laplace
-from jaxkern._regression.laplace.newton import Mode
-from jaxkern._regression.laplace.observations import Observations
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.randomness import or_default
-from jaxkern.solvers._diagnosis import raise_if_failed
-from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._choice import placed
 from jaxkern.solvers._report import Report
+from jaxkern.solvers._solver import Solver, raise_if_failed
 
-Key: TypeAlias = PRNGKeyArray | None
-Score: TypeAlias = Callable[[Solver, Problem, Key], Scalar]
+Score: TypeAlias = Callable[[Solver, Problem], Scalar]
 
 
-def _score(formula: Callable[[Solver, Problem, Key], tuple[Scalar, Report]]) -> Score:
+def _score(formula: Callable[[Solver, Problem], tuple[Scalar, Report]]) -> Score:
     """Compile `formula`. A failure raises if the values are concrete, and is NaN if not."""
 
     @compiled
-    def evaluate(solver: Solver, problem: Problem, key: Key) -> tuple[Scalar, Report]:
-        value, report = formula(
-            solver, replace(problem, trend=cast(problem.trend, problem.dtype)), key
-        )
-        return poisoned(value, report.ok), report._requiring(jnp.isfinite(value))
+    def evaluate(solver: Solver, problem: Problem) -> tuple[Scalar, Report]:
+        value, report = formula(solver, problem)
+        return poisoned(value, report.ok), report.fail_unless(jnp.isfinite(value))
 
     @functools.wraps(formula)
-    def score(solver: Solver, problem: Problem, key: Key) -> Scalar:
-        value, report = evaluate(solver, solver._devices.place(solver._padded(problem)), key)
+    def score(solver: Solver, problem: Problem) -> Scalar:
+        value, report = evaluate(solver, placed(solver, problem))
         raise_if_failed(solver, problem, report, is_objective=True)
         return value
 
@@ -48,29 +45,29 @@ def _score(formula: Callable[[Solver, Problem, Key], tuple[Scalar, Report]]) -> 
 
 
 @_score
-def negative_log_likelihood(solver: Solver, problem: Problem, key: Key) -> tuple[Scalar, Report]:
+def negative_log_likelihood(solver: Solver, problem: Problem) -> tuple[Scalar, Report]:
     if problem.loss is not None:
-        problem.loss._require_likelihood("negative_log_likelihood", "Use leave_one_out or holdout.")
-        return laplace.negative_log_likelihood(Mode.of(solver, problem), key)
-    misfit, complexity, report = Likelihood.of(solver, problem.system(), key, problem.trend)
+        problem.loss.require_likelihood("negative_log_likelihood", "Use leave_one_out or holdout.")
+        return laplace.negative_log_likelihood(Mode.of(solver, problem))
+    misfit, complexity, report = Likelihood.of(factor_of(solver, problem))
     return (misfit + complexity) / 2, report
 
 
 @_score
-def leave_one_out(solver: Solver, problem: Problem, key: Key) -> tuple[Scalar, Report]:
+def leave_one_out(solver: Solver, problem: Problem) -> tuple[Scalar, Report]:
     if problem.loss is not None:
         require_leave_one_out(solver)
         f, report = laplace.left_out(mode := Mode.of(solver, problem))
         return mode.observations.score(f), report
-    left_out = LeaveOneOut.of(solver, system := problem.system(), problem.trend)
-    return _mean_square(left_out.weighted_errors(), system), left_out.report
+    left_out = LeaveOneOut.of(solver, problem)
+    return _mean_square(left_out.weighted_errors(), problem.system()), left_out.report
 
 
 @_score
-def generalized_cv(solver: Solver, problem: Problem, key: Key) -> tuple[Scalar, Report]:
+def generalized_cv(solver: Solver, problem: Problem) -> tuple[Scalar, Report]:
     if problem.loss is not None:
         raise InputError(f"generalized_cv is for squares, not {problem.loss}. Use leave_one_out.")
-    x, inverse_diagonal, report = LeaveOneOut.of(solver, system := problem.system(), problem.trend)
+    (x, inverse_diagonal, report), system = LeaveOneOut.of(solver, problem), problem.system()
     # A factor common to all penalties cancels, which also gives the limit at a penalty of 0.
     penalties = system.penalties(0.0)
     ratios = jnp.where(penalties.any(), penalties, system.present().astype(system.dtype))
@@ -80,13 +77,15 @@ def generalized_cv(solver: Solver, problem: Problem, key: Key) -> tuple[Scalar, 
 
 
 @_score
-def held_out_fifth(solver: Solver, problem: Problem, key: Key) -> tuple[Scalar, Report]:
+def held_out_fifth(solver: Solver, problem: Problem) -> tuple[Scalar, Report]:
     """The mean loss on a random fifth of the rows, of a fit to the rest."""
     system = problem.system()
-    ranks = jnp.argsort(jax.random.uniform(or_default(key), (system.rows,)) + ~system.present())
+    ranks = jnp.argsort(
+        jax.random.uniform(or_default(problem.key), (system.rows,)) + ~system.present()
+    )
     is_held = jnp.zeros(system.rows, bool).at[ranks[2::5]].set(True)
     weights = system.root_weights() ** 2
-    mode = Mode.of(solver, replace(problem, weights=jnp.where(is_held, 0, weights)))
+    mode = Mode.of(solver, problem.changed(weights=jnp.where(is_held, 0, weights)))
     held = replace(system, weights=jnp.where(is_held, weights, 0))
     return Observations.of(problem, held, solver).score(mode.f), mode.report([])
 

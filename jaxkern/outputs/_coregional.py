@@ -22,8 +22,8 @@ class Coregional(Pointwise):
     factor: Any
     diagonal: Any
     kernel: Kernel
-    _name = "coregional"
-    _makes_matrix = True
+    printed_name = "coregional"
+    makes_matrix = True
 
     @property
     def matrix(self) -> Float[Array, "q q"]:
@@ -36,7 +36,7 @@ class Coregional(Pointwise):
             )
         return dot(factor, factor.T) + jnp.diag(diagonal)
 
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         matrix = jnp.expand_dims(self.matrix.astype(values[0].dtype), range(values[0].ndim))
         return values[0][..., None, None] * matrix
 

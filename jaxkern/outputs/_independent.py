@@ -20,11 +20,11 @@ class Independent(Pointwise):
     """The block diagonal matrix of the values of `kernels`."""
 
     kernels: tuple[Kernel, ...]
-    _makes_matrix = True
+    makes_matrix = True
 
-    def _combine(self, *values: Array) -> Array:
+    def combine_values(self, *values: Array) -> Array:
         pairs = zip(self.kernels, values, strict=True)
-        blocks = [value if k._is_matrix else value[..., None, None] for k, value in pairs]
+        blocks = [value if k.is_matrix else value[..., None, None] for k, value in pairs]
         edges = [0, *itertools.accumulate(block.shape[-1] for block in blocks)]
         strips = [
             jnp.pad(block, [(0, 0)] * (block.ndim - 1) + [(start, edges[-1] - stop)])
@@ -37,9 +37,11 @@ class Independent(Pointwise):
         sizes = (math.prod(output_shape(k, X)) for k in self.kernels)
         return list(itertools.starmap(slice, itertools.pairwise([0, *itertools.accumulate(sizes)])))
 
-    def _allows_outputs(self, X: Points, orders: tuple[int, ...], by_column: Points | None) -> bool:
+    def allows_output_derivatives(
+        self, X: Points, orders: tuple[int, ...], by_column: Points | None
+    ) -> bool:
         pairs = zip(self.kernels, self._slices(X), strict=True)
-        return all(k._allows_outputs(X, orders[own], by_column) for k, own in pairs)
+        return all(k.allows_output_derivatives(X, orders[own], by_column) for k, own in pairs)
 
     def __repr__(self) -> str:
         return call("independent", *self.kernels)

@@ -32,35 +32,39 @@ class Operated(Kernel):
     """The covariance of op(u, x) and op(u, y), for a function u of `kernel`."""
 
     kernel: Kernel
-    _makes_matrix = True
+    makes_matrix = True
 
     @abc.abstractmethod
     def _operator(self) -> Any:
         """The operator, in its stored form."""
 
-    def _functionals(self, X: Points) -> Functionals:
+    def functionals_at(self, X: Points) -> Functionals:
         kind = Functionals(X, None, None, self._operator())
         return with_outputs(kind, output_shape(self.kernel, X))
 
     def __call__(self, x: Point, y: Point) -> Float[Array, "q q"]:
-        left = self._functionals(singleton(x))
+        left = self.functionals_at(singleton(x))
         right = replace(left, points=singleton(y))
         return site_block(self.kernel, left, right, working_dtype((x, y), self))(0, 0)  # type: ignore[arg-type]
 
-    def _children(self) -> list[Kernel]:
+    def child_kernels(self) -> list[Kernel]:
         return [self.kernel]
 
-    def _prepare(self, X: Points, is_reused: bool = True) -> Points:
+    def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
-    def _allows_outputs(self, X: Points, orders: tuple[int, ...], by_column: Points | None) -> bool:
+    def allows_output_derivatives(
+        self, X: Points, orders: tuple[int, ...], by_column: Points | None
+    ) -> bool:
         dtype = working_dtype(X)
-        kind = linear(self._functionals(cast(X, dtype)))
+        kind = linear(self.functionals_at(cast(X, dtype)))
         own = output_orders(kind, dtype) if kind.outputs else (kind.order,)
-        if not self.kernel._allows_outputs(X, own, kind.order_by_column()):
+        if not self.kernel.allows_output_derivatives(X, own, kind.order_by_column()):
             raise too_rough(self.kernel, kind.order)
         more = max(orders)
-        return not more or self.kernel._allows_outputs(X, tuple(j + more for j in own), None)
+        return not more or self.kernel.allows_output_derivatives(
+            X, tuple(j + more for j in own), None
+        )
 
 
 class Transformed(Operated):
@@ -78,20 +82,20 @@ class Transformed(Operated):
 class CurlFree(Operated):
     """The kernel of the gradient: C = ∂²k/∂x∂yᵀ."""
 
-    _name = "curl_free"
+    printed_name = "curl_free"
 
     def _operator(self) -> Any:
         return Split(_gradient)
 
     @property
-    def _smoothness(self) -> float:
-        return self.kernel._smoothness - 1
+    def highest_derivative(self) -> float:
+        return self.kernel.highest_derivative - 1
 
 
 class DivergenceFree(CurlFree):
     """tr(C) I − Cᵀ."""
 
-    _name = "divergence_free"
+    printed_name = "divergence_free"
 
     def __call__(self, x: Point, y: Point) -> Float[Array, "d d"]:
         curvature = super().__call__(x, y)

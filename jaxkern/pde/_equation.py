@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern._data.arguments import per_row
 from jaxkern._errors import InputError
 from jaxkern._measurements.constructors import sites
 from jaxkern._measurements.functionals import Functionals, ScalarFunction
@@ -20,7 +21,6 @@ from jaxkern._measurements.outputs import with_outputs
 from jaxkern._parameters.stored import Split, replace
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import working_dtype
-from jaxkern._regression.arguments import per_row
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.tracing import require_untraced

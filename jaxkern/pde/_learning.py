@@ -5,7 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern._data.arguments import as_problem
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
 from jaxkern._errors import InputError, SolveError
+from jaxkern._inference.evidence import Likelihood
 from jaxkern._kernel.algebra import Scaled
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.search import Search
@@ -13,16 +17,13 @@ from jaxkern._parameters.parameter import fixed, trainable
 from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
-from jaxkern._regression.arguments import as_problem
-from jaxkern._regression.evidence import Likelihood
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
-from jaxkern.objectives._scores import Key, negative_log_likelihood
+from jaxkern.objectives._scores import negative_log_likelihood
 from jaxkern.pde._linearised import Linearised
 from jaxkern.solvers import Cholesky
 from jaxkern.solvers._choice import choose
-from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solver import Solver
 
 # Neighbours differ by less than the width of a local minimum; most starts are too long.
 _STRETCHES = (0.7, 0.5, 0.35, 0.25, 0.125, 1.5, 2.0, 4.0)
@@ -36,19 +37,19 @@ class _Likelihood(eqx.Module):
     penalty: Array | None
     is_scale_free: bool = eqx.field(static=True)  # Then the best amplitude has a closed form.
 
-    def __call__(self, solver: Solver, problem: Problem, key: Key) -> Scalar:
+    def __call__(self, solver: Solver, problem: Problem) -> Scalar:
         if self.is_scale_free:
             amplitude, complexity = self.profile(problem.kernel)
             return (problem.rows * jnp.log(amplitude / (2 * jnp.pi)) + complexity) / 2
         penalties = self.linear.penalties(self.linear.sizes(problem.kernel), self.penalty)
-        return negative_log_likelihood(solver, replace(problem, penalty=penalties), key)
+        return negative_log_likelihood(solver, problem.changed(penalty=penalties))
 
     def profile(self, k: Kernel) -> tuple[Scalar, Scalar]:
         """The best factor on `k`, and the term of the likelihood that the targets do not affect."""
         y = self.linear.targets[:, None]
         penalties = self.linear.penalties(self.linear.sizes(k), None)
         system = System(cast(k, y.dtype), self.linear.rows, y, penalties, None)
-        misfit, complexity, report = Likelihood.of(Cholesky(), system, None)
+        misfit, complexity, report = Likelihood.of(Cholesky().factor(system))
         return poisoned(misfit / len(y), report.ok), complexity
 
 

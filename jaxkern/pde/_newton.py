@@ -19,16 +19,16 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.evaluation import gram_product
 from jaxkern._measurements.functionals import ScalarFunction
 from jaxkern._measurements.sets import Measurements, outputs_of
+from jaxkern._model.model import Model, solved_of
+from jaxkern._model.ridge import ridge
 from jaxkern._parameters.user_functions import one_number
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points
-from jaxkern._regression.model import Model
-from jaxkern._regression.ridge import ridge
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.progress import progress_bar
 from jaxkern.pde._equation import Equation
 from jaxkern.pde._linearised import Jets, Linearised, linearise, move
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solver import Solver
 
 _TOLERANCE = {4: 1e-5, 8: 1e-11}  # What the linear model may miss, by the size of a float.
 _HARMLESS = 1e-3  # A step is never damped for missing less than this.
@@ -64,7 +64,7 @@ def iterate(
             _require_finite(linear, len(history))
             sizes, penalties = _sizes_and_penalties(k, linear, penalty)
             model = ridge(k, linear.rows, linear.targets, penalties, solver=solver)
-            expansion = model._posterior.points, model.coefficients.ravel()
+            expansion = solved_of(model).points, model.coefficients.ravel()
             new = _jets_of_expansion(equations, k, *expansion)
 
             # Newton's residual may well rise for a step, so only a rise over several is damped.
@@ -152,7 +152,7 @@ def _sizes_and_penalties(
 
 
 def _require_finite(linear: Linearised, steps: int) -> None:
-    if (is_bad := ~np.isfinite(linear.targets)).any():
+    if (is_bad := ~np.isfinite(np.asarray(linear.targets))).any():
         row = is_bad.argmax()
         when = f"after {steps} steps" if steps else "for the initial function"
         raise SolveError(

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxkern._errors import InputError
@@ -33,33 +34,42 @@ def partial(u: ScalarFunction, *axes: int) -> ScalarFunction:
     """
 
     def derivative(x: Any) -> Array:
-        x, basis = _with_basis(x)
-        for axis in axes:
-            if not -x.size <= operator.index(axis) < x.size:
-                raise InputError(f"partial asks for axis {axis}, but a point has {x.size}.")
-        return along(u, x, [basis[axis] for axis in axes])
+        x, basis = _with_basis(x, axes, "partial")
+        return along(u, x, basis)
 
     return derivative
 
 
-def laplacian(u: ScalarFunction) -> ScalarFunction:
-    """The function Σᵢ ∂²u/∂xᵢ².
+def laplacian(u: ScalarFunction, *, axes: Iterable[int] | None = None) -> ScalarFunction:
+    """The function Σᵢ ∂²u/∂xᵢ², over all axes of a point or over these `axes`.
 
-    >>> float(jk.pde.laplacian(lambda x: x @ x)([1.0, 2.0, 3.0]))
-    6.0
+    Where a point holds the time too, name the axes of space.
+
+    >>> laplacian, u = jk.pde.laplacian, lambda x: x @ x
+    >>> float(laplacian(u)([1.0, 2.0, 3.0])), float(laplacian(u, axes=[1, 2])([1.0, 2.0, 3.0]))
+    (6.0, 4.0)
     """
+    chosen = None if axes is None else np.ravel(axes if np.isscalar(axes) else list(axes)).tolist()
 
     def derivative(x: Any) -> Array:
-        x, basis = _with_basis(x)
+        x, basis = _with_basis(
+            x, range(jnp.asarray(x).size) if chosen is None else chosen, "laplacian"
+        )
+        if chosen is not None and not 0 < len(chosen) == len({axis % x.size for axis in chosen}):
+            raise InputError(f"axes must name at least one axis, and none twice; not {chosen}.")
         curvature = lambda direction: along(u, x, [direction, direction])
-        if x.size > _MOST_AXES_UNROLLED:
-            return jnp.sum(jax.vmap(curvature)(basis), axis=0)
+        if len(basis) > _MOST_AXES_UNROLLED:
+            return jnp.sum(jax.vmap(curvature)(jnp.stack(basis)), axis=0)
         return functools.reduce(operator.add, map(curvature, basis))
 
     return derivative
 
 
-def _with_basis(x: Any) -> tuple[Array, Array]:
+def _with_basis(x: Any, axes: Iterable[int], user: str) -> tuple[Array, list[Array]]:
+    """The point as an array, and the unit vector of each axis."""
     x = jnp.asarray(x)
-    x = x.astype(working_dtype(x))
-    return x, jnp.eye(x.size, dtype=x.dtype)
+    for axis in axes:
+        if not -x.size <= operator.index(axis) < x.size:
+            raise InputError(f"{user} asks for axis {axis}, but a point has {x.size}.")
+    identity = np.eye(x.size, dtype=working_dtype(x))
+    return x.astype(identity.dtype), [jnp.asarray(identity[axis]) for axis in axes]

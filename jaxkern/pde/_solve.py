@@ -6,15 +6,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxkern._data.arguments import per_row
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError, warn
 from jaxkern._kernel.base import Kernel, output_shape, require_kernel
+from jaxkern._model.history import History
+from jaxkern._model.model import Model, annotated, solved_of
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import cast, or_use_float64, working_dtype
 from jaxkern._points.sets import conform
-from jaxkern._regression.arguments import per_row
-from jaxkern._regression.history import History
-from jaxkern._regression.model import Model
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import require_untraced
 from jaxkern.pde._equation import UNDER_A_TRACE, Equation
@@ -23,7 +23,7 @@ from jaxkern.pde._linearised import linearise
 from jaxkern.pde._newton import Iterate, iterate, jets_of
 from jaxkern.solvers import Cholesky
 from jaxkern.solvers._choice import matched
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solver import Solver
 
 _MOST_STEPS = 50
 _LEARNING_ROUNDS, _LEAST_GAIN = 4, 1.0
@@ -93,8 +93,10 @@ def solve(
     _judge(result, is_own_limit=steps is None, has_penalty=penalty is not None)
     model = result.model
     report = replace(model.report, steps=jnp.asarray(len(result.history)))
-    history = History.of(result.history, model._dtype)
-    return replace(model, _history=history, _posterior=replace(model._posterior, report=report))
+    history = History.of(result.history, report.residual.dtype)
+    return annotated(
+        model, history=history, posterior=replace(solved_of(model).posterior, report=report)
+    )
 
 
 def _checked(equations: Any) -> list[Equation]:
@@ -109,10 +111,10 @@ def _checked(equations: Any) -> list[Equation]:
 
 
 def _judge(result: Iterate, *, is_own_limit: bool, has_penalty: bool) -> None:
-    is_single = result.model._dtype == np.float32
+    is_single = (dtype := result.linear.targets.dtype) == np.float32
     misses = f"The solution leaves {result.misfit:.1%} of the equations unmet."
     advice = "Check that they have a solution, and try a shorter lengthscale or an initial function"
-    advice += or_use_float64(result.model._dtype) + "."
+    advice += or_use_float64(dtype) + "."
     if not result.is_converged:
         if is_own_limit:
             warn(

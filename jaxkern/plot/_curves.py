@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxkern import rkhs
+from jaxkern._data.arguments import as_targets
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
+from jaxkern._model.model import Model, solved_of
 from jaxkern._points.sets import Points, take
-from jaxkern._regression.arguments import as_targets
-from jaxkern._regression.model import Model
 from jaxkern.losses import squared
 from jaxkern.plot._axes import axes
 from jaxkern.plot._view import View, training_values, values_at
@@ -136,17 +136,17 @@ def _with_bands(
 
     A variance costs far more than a prediction, so on a fine grid it is interpolated.
     """
-    loss = model._loss or squared()
-    if level is None and not loss._has_likelihood:
+    loss = solved_of(model).problem.loss or squared()
+    if level is None and not loss.has_likelihood:
         return f, None
     rows = np.linspace(0, len(along) - 1, min(len(along), _MOST_TICKS_OF_BAND), dtype=int)
     filled = lambda table: np.stack([np.interp(along, along[rows], c) for c in table.T], axis=1)
-    curves = loss._response(f, f)
+    curves = loss.response(f, f)
     if level is not None:
         ends = np.reshape(model.predictive(take(grid, rows)).interval(level), (2, len(rows), -1))
         return curves, np.stack([curves + filled(end - curves[rows]) for end in ends])
     widths = filled(2 * values_at(model, take(grid, rows), deviation=True))
-    return curves, np.stack([loss._response(f + sign * widths, f) for sign in (-1, 1)])
+    return curves, np.stack([loss.response(f + sign * widths, f) for sign in (-1, 1)])
 
 
 def _short_formula(k: Kernel) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._measurements.function import Function
-from jaxkern._regression.model import Model
+from jaxkern._model.model import Model
 from jaxkern.plot._axes import axes
 from jaxkern.plot._view import View, values_at
 
@@ -52,9 +52,7 @@ def field(
         raise InputError(f"Only a Model has a deviation, and this is a {type(model).__name__}.")
     values = values_at(model, grid, deviation=deviation).reshape(*across.shape, -1)
     outputs, is_classifier = values.shape[-1], isinstance(model, Classifier)
-    is_vector = (
-        model.kernel._is_matrix if isinstance(model, Model | Function) else not is_classifier
-    )
+    is_vector = model.kernel.is_matrix if isinstance(model, Model | Function) else not is_classifier
     chosen = [] if output is None else np.ravel(output).tolist()
     if output is None and is_vector and outputs == len(view.names):
         chosen = places

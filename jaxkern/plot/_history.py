@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
-from jaxkern._regression.model import Model
+from jaxkern._model.model import Model
 from jaxkern.plot._axes import axes
 
 _WIDE_RANGE = 1e4

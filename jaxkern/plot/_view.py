@@ -10,19 +10,15 @@ from jaxtyping import Float
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.units import as_table, from_table
-from jaxkern._measurements.function import Function
+from jaxkern._measurements.function import Function, at_points
 from jaxkern._measurements.sets import Measurements
+from jaxkern._model.model import Model, solved_of
+from jaxkern._model.padding import lean
 from jaxkern._points.cells import columns_of, read
 from jaxkern._points.conversion import as_numbers, as_points
 from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts
-from jaxkern._regression.model import Model
-from jaxkern._regression.rows import Rows
-from jaxkern._runtime.arithmetic import dot
-from jaxkern.solvers import Nystrom
-from jaxkern.solvers._posterior import ExactPosterior
-from jaxkern.solvers._problem import mean_values
 
 
 class View(NamedTuple):
@@ -43,7 +39,7 @@ class View(NamedTuple):
         owner = thing.model if isinstance(thing, Classifier) else thing
         if isinstance(owner, Model | Function):
             sets = [kind.points for kind in Measurements.of(owner.points).kinds]
-            columns = owner._columns
+            columns = owner.columns
         elif callable(owner) and X is not None:
             sets, columns = [as_points(X)], column_names(X)
         else:
@@ -54,7 +50,7 @@ class View(NamedTuple):
         template, detail = sets[0], sum(map(count, sets))
         if any(map(is_point_set, parts(template))):
             raise InputError("Strings and graphs have no axis to draw along. Plot the predictions.")
-        if (encoding := getattr(owner, "_encoding", None)) is not None:
+        if (encoding := getattr(owner, "encoding", None)) is not None:
             X = None if X is None else encoding(X)
         if X is not None:
             given = match_columns(as_points(X), column_names(X), columns, "X")
@@ -91,7 +87,7 @@ class View(NamedTuple):
         margin = np.where(is_code, 0.49, np.where(low == high, 1, 0))
         ticks = (np.linspace(low[p] - margin[p], high[p] + margin[p], size) for p in places)
         coordinates = list(np.meshgrid(*ticks))
-        usual = [_usual(*pair) for pair in zip(self.table.T, is_code, strict=True)]
+        usual = [_usual(*pair) for pair in zip(self.table.T, is_code.tolist(), strict=True)]
         rows = np.tile(usual, (coordinates[0].size, 1))
         rows[:, places] = np.column_stack([values.ravel() for values in coordinates])
         if self.encoding is None:
@@ -137,8 +133,9 @@ def training_values(
 
     Under a matrix kernel a row has one output, and is NaN in the others.
     """
-    if (data := kept_rows(model)) is None:
+    if not (solved := solved_of(lean(model))).posterior.needs_rows:
         return None
+    data = solved.problem.data.resized(solved.problem.rows)
     rows, targets, tables, values = Measurements.of(data.points), np.asarray(data.targets), [], []
     for kind, (own, is_own) in zip(rows.kinds, rows.locate(jnp.arange(len(rows))), strict=True):
         if kind.are_values:
@@ -154,20 +151,7 @@ def training_values(
     if not tables:
         return None
     table = np.vstack(tables)
-    return table if model._encoding is None else model._encoding.values(table), np.vstack(values)
-
-
-def kept_rows(model: Model) -> Rows | None:
-    if model._rows is not None:
-        return None if isinstance(model.solver, Nystrom) else model._rows
-    outer: Any = model._posterior
-    if not isinstance(posterior := vars(outer).get("inner", outer), ExactPosterior):
-        return None
-    targets, q = posterior.targets, len(model._units)
-    if posterior is not outer:  # The basis of the trend follows the targets.
-        targets = targets[:, :q] + dot(targets[:, q:], outer.start)
-    mean = mean_values(model.mean, outer.points, q, posterior.dtype)
-    return Rows(outer.points, targets + mean, posterior.system(model.kernel).root_weights())
+    return table if model.encoding is None else model.encoding.values(table), np.vstack(values)
 
 
 def values_at(thing: Any, X: Points, *, deviation: bool = False) -> Float[np.ndarray, "m q"]:
@@ -178,7 +162,7 @@ def values_at(thing: Any, X: Points, *, deviation: bool = False) -> Float[np.nda
         if isinstance(thing, Model):
             values = thing.variance(X) ** 0.5 if deviation else thing.predict(X)
         else:
-            values = thing._at_points(X) if isinstance(thing, Function) else thing.probabilities(X)
+            values = at_points(thing, X) if isinstance(thing, Function) else thing.probabilities(X)
     except InputError as error:
         raise InputError(
             "The model cannot be drawn on an even grid, which may leave its kernel's domain. Pass "

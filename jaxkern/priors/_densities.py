@@ -22,7 +22,7 @@ class Density:
 
     first: _Numbers
     second: _Numbers
-    _name: ClassVar[str]
+    printed_name: ClassVar[str]
 
     def log_prob(self, value: Any) -> Array:
         """The log density at each entry of `value`."""
@@ -36,18 +36,18 @@ class Density:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"{self._name}({self.first}, {self.second})"
+        return f"{self.printed_name}({self.first}, {self.second})"
 
 
 class Normal(Density):
-    _name = "normal"
+    printed_name = "normal"
 
     def _log_prob(self, value: Array, first: Array, second: Array) -> Array:
         return stats.norm.logpdf(value, first, second)
 
 
 class LogNormal(Density):
-    _name = "log_normal"
+    printed_name = "log_normal"
 
     def _log_prob(self, value: Array, first: Array, second: Array) -> Array:
         logarithm = jnp.log(jnp.where(value <= 0, 1, value))
@@ -56,7 +56,7 @@ class LogNormal(Density):
 
 
 class Gamma(Density):
-    _name = "gamma"
+    printed_name = "gamma"
 
     def _log_prob(self, value: Array, first: Array, second: Array) -> Array:
         return stats.gamma.logpdf(value, first, scale=1 / second)

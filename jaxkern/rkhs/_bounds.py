@@ -103,7 +103,7 @@ def _require_memory(X: Points, dtype: np.dtype) -> None:
 
 
 def _semidefinite(values: Array, kernels: tuple[Kernel, ...], **sets: Points) -> Array:
-    if is_concrete(values) and np.isnan(values).any():
+    if is_concrete(values) and np.isnan(np.asarray(values)).any():
         for k in kernels:
             check_domain(k, **sets)
         raise InputError(

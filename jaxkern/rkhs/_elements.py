@@ -27,7 +27,7 @@ def section(k: Kernel, x: Point) -> Function:
     (6.0, 6.0)
     """
     require_scalar_kernel(k, "section")
-    return replace(Function(k, singleton(as_point(x, "x")), [1]), _columns=row_names(x, ()))
+    return replace(Function(k, singleton(as_point(x, "x")), [1]), columns=row_names(x, ()))
 
 
 def components(f: Function) -> tuple[Function, ...]:
@@ -84,7 +84,7 @@ def tensor(f: Function, g: Function) -> Function:
     a, b = cast((a, b), working_dtype((a, b)))
     points = (take(f.points, left), take(g.points, right))
     product = Function(inputs.tensor(f.kernel, g.kernel), points, a[left] * b[right])
-    return replace(product, _columns=f._columns + g._columns)
+    return replace(product, columns=f.columns + g.columns)
 
 
 def _require_function(f: Any, name: str) -> Function:

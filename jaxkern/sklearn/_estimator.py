@@ -17,12 +17,13 @@ from jaxkern._catalogue.radial import gaussian
 from jaxkern._errors import InputError
 from jaxkern._fitting.units import Standardized
 from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._model.model import Model
+from jaxkern._model.padding import lean, restored
 from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._points.conversion import as_points, refuse_disguised
 from jaxkern._points.frames import is_frame
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count
-from jaxkern._regression.model import Model
 from jaxkern._runtime.device import in_float64
 from jaxkern._spectra.eigenpairs import Eigenpairs
 
@@ -70,13 +71,13 @@ class KernelEstimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """With x64 off, JAX would unpickle its own float64 arrays as float32."""
-        state = _map_modules(lambda model: model._lean(), _is_model, super().__getstate__())
+        state = _map_modules(lean, _is_model, super().__getstate__())
         return _map_modules(np.asarray, _is_numeric, state)
 
     @with_x64
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _map_modules(jnp.asarray, _is_numeric, state)
-        super().__setstate__(_map_modules(lambda model: model._restored(), _is_model, state))
+        super().__setstate__(_map_modules(restored, _is_model, state))
 
     def _given_kernel(self) -> Kernel:
         """One made with x64 off is float32, in which learning could not take small steps."""
@@ -119,7 +120,7 @@ def _path(key: str) -> str:
 def _is_between_nodes(k: Any) -> bool:
     if not isinstance(k, Kernel):
         return False
-    return isinstance(k, Eigenpairs) or any(map(_is_between_nodes, k._children()))
+    return isinstance(k, Eigenpairs) or any(map(_is_between_nodes, k.child_kernels()))
 
 
 def _is_model(node: Any) -> bool:

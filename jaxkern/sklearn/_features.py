@@ -20,7 +20,7 @@ from jaxkern._points.frames import column_names, match_columns
 from jaxkern._points.precision import cast, working_dtype
 from jaxkern._points.sets import Points, conform, count, take
 from jaxkern._runtime.compilation import compiled
-from jaxkern.features._projections import Nystrom
+from jaxkern.features._projections import NystromFeatures
 from jaxkern.sklearn._estimator import KernelEstimator, gaussian_for, with_x64
 
 
@@ -75,7 +75,7 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEs
             key = jax.random.key(generator.randint(2**31 - 1))
             phi = features.fourier(k, size, dimension, key=key)
         self.kernel_, self.features_ = k, phi
-        is_nystrom = isinstance(phi, Nystrom)  # Its eigendecomposition is done once, here.
+        is_nystrom = isinstance(phi, NystromFeatures)  # Its eigendecomposition is done once, here.
         self._whitening = np.asarray(_whitening(phi, working_dtype(X))) if is_nystrom else None
         self._columns, self._n_features_out = columns, size
         return self
@@ -99,15 +99,15 @@ class KernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEs
 
 @compiled
 def _whitening(phi: Any, dtype: np.dtype) -> Array:
-    return cast(phi, dtype)._combinations(dtype)
+    return cast(phi, dtype).combinations(dtype)
 
 
 @compiled
 def _table(phi: FeatureMap, whitening: Any, X: Points, dtype: np.dtype) -> Array:
     phi, X = cast((phi, X), dtype)
-    if not isinstance(phi, Nystrom):
+    if not isinstance(phi, NystromFeatures):
         return phi._table(X, dtype)
     if whitening is None or whitening.dtype != dtype:  # The dtype decides which eigenvalues are 0.
-        whitening = phi._combinations(dtype)
-    nodes = phi._measure.nodes
+        whitening = phi.combinations(dtype)
+    nodes = phi.expansion_nodes
     return gram_product(phi.kernel, conform(X, nodes, "X", "the training data"), nodes, whitening)

@@ -9,6 +9,8 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern._data.arguments import as_problem, per_row, require_penalty
+from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_classes
 from jaxkern._fitting.fit import encoded, fit_problem, with_average_mean
@@ -17,21 +19,19 @@ from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._measurements.gram import match_nodes
+from jaxkern._model.model import Model, annotated, solved_of
+from jaxkern._model.ridge import solve
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.stored import natural, replace
 from jaxkern._points.conversion import refuse_disguised, refuse_labels
 from jaxkern._points.frames import column_names, is_frame, warn_of_reordered_index
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import count
-from jaxkern._regression.arguments import as_problem, per_row, require_penalty
-from jaxkern._regression.model import Model
-from jaxkern._regression.ridge import solve
-from jaxkern.losses import logistic, squared
+from jaxkern.losses import logistic
 from jaxkern.sklearn._estimator import KernelEstimator, gaussian_for, with_x64
 from jaxkern.sklearn._repeats import merged
 from jaxkern.solvers._choice import choose, matched
-from jaxkern.solvers._problem import Problem
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._solver import Solver
 
 
 class _Predictor(KernelEstimator):
@@ -66,7 +66,7 @@ class _Predictor(KernelEstimator):
     def _new_points(self, X: Any) -> Any:
         check_is_fitted(self)
         model: Any = getattr(self.model_, "model", self.model_)
-        return self._points(X) if model._encoding is None else X
+        return self._points(X) if model.encoding is None else X
 
     def _problem(
         self, X: Any, targets: np.ndarray, sample_weight: Any, loss: Any = None
@@ -82,7 +82,7 @@ class _Predictor(KernelEstimator):
         columns = column_names(X) if layout.names is None else (layout.names,)
         k = None if self.kernel is None else match_nodes(self._given_kernel(), columns)
         model = self._model(k, problem, layout, matched(self.solver, columns))
-        return replace(cast(model, problem.dtype)._named(columns), _encoding=layout.encoding)
+        return replace(cast(model, problem.dtype), columns=columns, encoding=layout.encoding)
 
     def _model(
         self, k: Kernel | None, problem: Problem, layout: Layout, solver: Solver | None
@@ -94,14 +94,14 @@ class _Predictor(KernelEstimator):
             return _learned(k, problem, self.penalty, solver)
         penalty, amplitude = self.penalty, np.ones(())
         if penalty is None and problem.loss is not None:
-            has_scale = problem.loss._has_scale
+            has_scale = problem.loss.has_scale
             penalty = _learned(fixed(k), problem, None, solver).penalty if has_scale else 1.0
         elif penalty is None:
             penalty, amplitude = _likely_ratio(k, problem, solver)
         require_penalty(problem.loss, natural(penalty))
-        problem = replace(problem, kernel=k, penalty=per_row(penalty, "penalty", problem.rows))
+        problem = problem.changed(kernel=k, penalty=per_row(penalty, "penalty", problem.rows))
         model = solve(problem, choose(solver, problem))
-        return replace(model, _units=np.sqrt(amplitude) * model._units)
+        return annotated(model, units=np.sqrt(amplitude) * solved_of(model).units)
 
     def _check_raw(self, X: Any, y: Any, sample_weight: Any) -> None:
         """What scikit-learn's conversions would hide: masked cells, and the order of an index."""
@@ -130,7 +130,7 @@ def _likely_ratio(k: Kernel, problem: Problem, solver: Solver | None) -> tuple[A
     shares = squares / squares.mean()
     alike = mean + (targets - mean) / np.sqrt(np.where(shares > 0, shares, 1))
     trial = _learned(
-        1.0 * fixed(k), replace(problem, targets=alike.astype(problem.dtype)), None, solver
+        1.0 * fixed(k), problem.changed(targets=alike.astype(problem.dtype)), None, solver
     )
     amplitude = np.asarray(vars(trial.kernel)["scale"].value)
     return trial.penalty / amplitude, amplitude * shares
@@ -186,7 +186,7 @@ class KernelRegressor(RegressorMixin, _Predictor):
         """The m predictions; with `return_std`, also their deviations, noise excluded."""
         X = self._new_points(X)
         f = np.array(self.model_.predict(X))
-        response = functools.partial((self.model_._loss or squared())._response, others=f)
+        response = functools.partial(self.model_.loss.response, others=f)
         if not return_std:
             return response(f)
         deviations = np.sqrt(np.asarray(self.model_.variance(X)))

@@ -6,10 +6,9 @@ takes the same path for all of them, and not only a similar one.
 
 import numpy as np
 
+from jaxkern._data.problem import Problem
 from jaxkern._fitting.repeats import Repeats
 from jaxkern._fitting.sample import MOST_ROWS
-from jaxkern._parameters.stored import replace
-from jaxkern.solvers._problem import Problem
 
 _USUAL_MOST_COPIES = 100
 
@@ -26,7 +25,7 @@ def merged(problem: Problem, *, has_labels: bool = False) -> Problem:
     totals, copies = repeats.totals, np.ones(len(repeats.first), int)
     has_few_targets = has_labels or repeats.target.max() < len(totals) / 2
     if (
-        problem.loss is not None and problem.loss._has_scale
+        problem.loss is not None and problem.loss.has_scale
     ):  # Its weight is a precision, not a count.
         copies = np.where(totals % 1 == 0, np.minimum(totals, _USUAL_MOST_COPIES), 1).astype(int)
     elif has_few_targets and repeats.are_observations:
@@ -34,4 +33,4 @@ def merged(problem: Problem, *, has_labels: bool = False) -> Problem:
         copies = np.maximum(totals * min(1, capacity / totals.sum()), 1).astype(int)
     weights = np.repeat(totals / copies, copies)
     rows = problem.take(np.repeat(repeats.first, copies))
-    return replace(rows, weights=None if np.all(weights == 1) else weights)
+    return rows.changed(weights=None if np.all(weights == 1) else weights)

@@ -1,8 +1,10 @@
 """The exact solver that never stores the Gram matrix."""
 
+import functools
 import math
 import numbers
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -11,31 +13,41 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
 from jaxkern._errors import InputError
 from jaxkern._kernel import tiles
-from jaxkern._linalg.conjugate_gradient import Iteration, Method, Operator, log_quadrature
-from jaxkern._linalg.preconditioner import Preconditioner, Size, precondition
-from jaxkern._measurements.evaluation import entries
+from jaxkern._linalg.conjugate_gradient import (
+    ConjugateGradients,
+    Iteration,
+    Operator,
+    log_quadrature,
+)
+from jaxkern._linalg.preconditioner import Preconditioner, SetUp, Size, in_pieces
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
-from jaxkern._points.precision import ENABLE_X64, or_use_float64
+from jaxkern._points.precision import or_use_float64
 from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import sized
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.memory import require_memory
-from jaxkern._runtime.mesh import Devices, checked_mesh
+from jaxkern._runtime.mesh import Devices, checked_mesh, devices_of
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete, stop_gradient
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
-from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._factor import ReportingFactor
+from jaxkern.solvers._gram import symmetric_product
 from jaxkern.solvers._posterior import ExactPosterior, Posterior
-from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._report import Report
+from jaxkern.solvers._solver import Solver
 
 _MAX_STEPS = 1000
+_FEWEST_ROWS_FOR_TWO_ROUTES = 2048  # Below this, tracing a second route costs more than it saves.
+_FEWEST_ROWS_IN_PIECES = 5000  # Below this, the whole set-up takes under a second.
+_VECTORS = 12  # How many of length n a solve holds for each right side.
 # By the size of a float: the default tolerance, about √eps, and what passes if rounding stalls.
 _TOLERANCE, _ROUNDING_TOLERANCE = {4: 1e-4, 8: 1e-8}, {4: 1e-2, 8: 1e-5}
 # With this many probes the error of their mean is far above that of solving them so loosely.
@@ -64,12 +76,6 @@ class ConjugateGradient(Solver):
     max_steps: int | None = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True)
 
-    _vectors = 12
-    _variance_failure = (
-        "Conjugate gradients did not converge for the variance. Raise max_steps or the penalty, or "
-        f"{ENABLE_X64}."
-    )
-
     def __init__(
         self,
         *,
@@ -89,43 +95,50 @@ class ConjugateGradient(Solver):
         given = {name: value for name, value in vars(self).items() if value is not None}
         return call("ConjugateGradient", **given)
 
-    def _configured(self, problem: Problem) -> Self:
+    def configured(self, problem: Problem) -> Self:
         n, itemsize = problem.rows, problem.dtype.itemsize
-        vectors = self._vectors * math.prod(problem.targets.shape[1:]) * n * itemsize
+        vectors = _VECTORS * math.prod(problem.targets.shape[1:]) * n * itemsize
         require_memory(
-            Size.for_rows(n, itemsize).peak_bytes(n, itemsize, self._devices.count) + vectors,
+            Size.for_rows(n, itemsize).peak_bytes(n, itemsize, devices_of(self).count) + vectors,
             f"Conjugate gradients on {n:,} rows",
             "Pass a mesh of more devices, or use jk.solvers.Nystrom(centers) to approximate.",
             problem,
         )
         return self
 
-    def _factor(self, system: System) -> "IterativeFactor":
-        def build(system: System, _: None) -> Preconditioner:
-            block = system.weighted_entries()
-            diagonal = system.prior_variances() + system.penalties()
-            return precondition(block, diagonal, devices, tiles.entries_at_once(block))
-
-        devices = self._devices
+    def factor(self, system: System) -> "IterativeFactor":
+        devices = devices_of(self)
+        build = lambda system, _: _stage(system, devices, SetUp.whole)
         built = devices.run(build, stop_gradient(system), is_shard=Preconditioner.shards(devices))
         return IterativeFactor(system, self, built)
 
-    def _posterior(self, problem: Problem) -> Posterior:
+    def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
+        return IterativePosterior.of(factor, solution)
+
+    def least_squares(self, problem: Problem) -> Posterior:
         """Python takes the steps if it can, so that Ctrl-C stops them, with or without a bar."""
         if not is_concrete((self, problem)):
-            return super()._posterior(problem)
+            return super().least_squares(problem)
         with progress_bar("solving", None) as bar:
 
             def show(state: Iteration) -> None:
                 bar.set_postfix(residual=f"{float(state.estimate):.2g}", refresh=False)
                 bar.update(int(state.steps) - bar.n)
 
-            factor, state = _begin(self, problem)
+            system = compiled(Problem.system)(problem)
+            if self.mesh is None and problem.rows >= _FEWEST_ROWS_IN_PIECES:
+                stage = functools.partial(compiled(_stage), system, Devices(None))
+                factor = IterativeFactor(
+                    system, self, in_pieces(stage, problem.rows, problem.dtype)
+                )
+            else:
+                factor = compiled(ConjugateGradient.factor)(self, system)
+            state = _begin(factor)
             state = iterate(lambda s: _advance(factor, s), state, lambda s: s.is_done, show)
         return _conclude(factor, state)
 
     def _failure(self, problem: Problem, report: Report) -> str:
-        if np.isnan(report.residual):
+        if np.isnan(np.asarray(report.residual)):
             outcome, advice = "met a direction that is not positive", "Raise the penalty"
         elif report.steps >= (self.max_steps or _MAX_STEPS):
             outcome, advice = "ran out of steps", "Raise max_steps, the tolerance or the penalty"
@@ -139,7 +152,7 @@ class ConjugateGradient(Solver):
         )
 
 
-class IterativeFactor(Factor):
+class IterativeFactor(ReportingFactor):
     """A matrix that is known by its products, and a preconditioner for it.
 
     The terms of the likelihood are Taylor polynomials around the present B₀, in δB = B − B₀. That
@@ -150,7 +163,7 @@ class IterativeFactor(Factor):
     solver: ConjugateGradient
     preconditioner: Preconditioner
 
-    def solve(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
         def run(_: Operator, b: Array) -> tuple[Array, Report]:
             method = self.method(b)
             state = method.run(method.start())
@@ -159,40 +172,41 @@ class IterativeFactor(Factor):
 
         return jax.lax.custom_linear_solve(self.multiply, b, run, symmetric=True, has_aux=True)
 
-    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
-        """For any x, with r = b − Bx, it is xᵀ(b + r) + rᵀB⁻¹r."""
+    def likelihood_terms(self) -> tuple[Array, Array, Report]:
+        """For any x, with r = b − Bx, the form is xᵀ(b + r) + rᵀB⁻¹r."""
         constant, b = stop_gradient(self), self.system.right_side()
-        x, report = constant.solve(stop_gradient(b))
+        x, report = constant.solve_and_report(stop_gradient(b))
         residual = b - self.multiply(x)
         change = residual - stop_gradient(residual)
-        return jnp.sum(x * (b + residual) + change * constant.solve(change)[0]), report
+        return jnp.sum(x * (b + residual) + change * constant.solve(change)), self.log_det(), report
 
-    def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
+    def log_det(self) -> Float[Array, ""]:
         """log det B₀ + tr(B₀⁻¹δB) − tr((B₀⁻¹δB)²)/2, with Hutchinson's estimate of each trace."""
         constant = stop_gradient(self)
-        estimate, u, v = constant._lanczos_estimate(or_default(key))
+        estimate, u, v = constant._lanczos_estimate(or_default(self.system.key))
         products = self.multiply(jnp.hstack([u, v]))
         change_u, change_v = jnp.split(products - stop_gradient(products), 2, axis=1)
-        traces = jnp.sum(v * change_u - change_v * constant.solve(change_u)[0] / 2)
+        traces = jnp.sum(v * change_u - change_v * constant.solve(change_u) / 2)
         return estimate + traces / u.shape[1]
 
-    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
+    def inverse_form_factors(self, u: Float[Array, "n m"]) -> tuple[Array, Array]:
         """A variance is a small difference, so it needs more digits than a prediction does."""
         is_loose = (self.solver.tolerance or 0) > _TOLERANCE[u.dtype.itemsize]
         solver = replace(self.solver, tolerance=None) if is_loose else self.solver
-        return u, replace(self, solver=solver).solve(u)[0]
+        return u, replace(self, solver=solver).solve(u)
 
     def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
         """B v."""
-        devices = self.solver._devices
-        return devices.run(lambda whole, _: _multiply(devices, *whole), (self.system, v))
+        roots = self.system.root_weights()[:, None]
+        product = symmetric_product(self.system, roots * v, devices_of(self.solver))
+        return roots * product + self.system.penalties()[:, None] * v
 
-    def method(self, b: Float[Array, "n q"]) -> Method:
+    def method(self, b: Float[Array, "n q"]) -> ConjugateGradients:
         tolerance = self.solver.tolerance or _TOLERANCE[b.dtype.itemsize]
         multiply, limit = stop_gradient(self).multiply, self.solver.max_steps or _MAX_STEPS
-        return Method(multiply, self.preconditioner, b, tolerance, limit)
+        return ConjugateGradients(multiply, self.preconditioner, b, tolerance, limit)
 
-    def report(self, method: Method, state: Iteration) -> Report:
+    def report(self, method: ConjugateGradients, state: Iteration) -> Report:
         ok = state.error <= method.tolerance
         if self.solver.tolerance is None:
             is_stalled = state.steps < method.max_steps
@@ -208,7 +222,7 @@ class IterativeFactor(Factor):
         """
         n, preconditioner = self.system.rows, self.preconditioner
         require_memory(
-            2 * self.solver._vectors * _PROBES * n * self.system.dtype.itemsize,
+            2 * _VECTORS * _PROBES * n * self.system.dtype.itemsize,
             f"The likelihood of {n:,} rows by conjugate gradients",
             "Learn with a batch_size, or with jk.solvers.Nystrom(centers).",
         )
@@ -228,17 +242,27 @@ class IterativeFactor(Factor):
         return poisoned(estimate, self.report(method, state).ok), u, v
 
 
-def _multiply(devices: Devices, system: System, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
-    block = entries(system.kernel, system.points, system.points, v.dtype)
-    roots = system.root_weights()[:, None]
-    product = roots * tiles.multiply_symmetric(block, roots * v, devices)
-    return product + system.penalties()[:, None] * v
+class IterativePosterior(ExactPosterior):
+    """Each variance takes a solve."""
+
+    @property
+    def numbers_per_query(self) -> int:
+        return _VECTORS * len(self.coefficients)
+
+
+def _stage(system: System, devices: Devices, method: Callable[..., Any], *arguments: Any) -> Any:
+    """A stage of the preconditioner's set-up."""
+    block, diagonal = system.weighted_entries(), system.prior_variances() + system.penalties()
+    area = tiles.entries_at_once(block)
+    run = lambda area: method(SetUp(block, diagonal, devices, area), *arguments)
+    if system.rows < _FEWEST_ROWS_FOR_TWO_ROUTES:
+        return run(min(area))
+    return sized(run, cpu=area.cpu, accelerator=area.accelerator)
 
 
 @compiled
-def _begin(solver: ConjugateGradient, problem: Problem) -> tuple[IterativeFactor, Iteration]:
-    factor = solver._factor(problem.system())
-    return factor, factor.method(factor.system.right_side()).start()
+def _begin(factor: IterativeFactor) -> Iteration:
+    return factor.method(factor.system.right_side()).start()
 
 
 @compiled
@@ -249,5 +273,4 @@ def _advance(factor: IterativeFactor, state: Iteration) -> Iteration:
 @compiled
 def _conclude(factor: IterativeFactor, state: Iteration) -> Posterior:
     method = factor.method(factor.system.right_side())
-    report = factor.report(method, state)
-    return ExactPosterior.of(factor.system, method.solution(state), report, None)
+    return IterativePosterior.of(factor, (method.solution(state), factor.report(method, state)))

@@ -1,49 +1,44 @@
 """Finding out why a solve failed."""
 
-from typing import TYPE_CHECKING
-
 import equinox as eqx
 import jax
 import numpy as np
 
-from jaxkern._errors import InputError, SolveError
+from jaxkern._data.problem import Problem
+from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._measurements.gram import check_domain, diagonal
 from jaxkern._points.precision import or_use_float64
 from jaxkern._points.sets import parts
 from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.tracing import is_concrete
-from jaxkern.solvers._problem import Problem
 from jaxkern.solvers._report import Report
 
-if TYPE_CHECKING:
-    from jaxkern.solvers._protocol import Solver
-
 MOST_NEWTON_STEPS = 200
+_DOUBTFUL_RESIDUAL = 0.01
 NOT_A_KERNEL = "If the kernel is your own, jk.check(k, X) tells whether it is positive definite."
 
 
-def raise_if_failed(
-    solver: "Solver", problem: Problem, report: Report, *, is_objective: bool = False
-) -> None:
-    """Raise for a failed solve, if that can be known now. Bad input is ruled out first."""
-    if not is_concrete((report, problem)):
-        return None
-    if report.ok:
-        return solver._warn_of_rounding(problem, report, is_objective=is_objective)
+def require_sound_input(problem: Problem) -> None:
+    """Raise if a point or the mean is to blame for a failed solve."""
     check_domain(problem.kernel, X=problem.points)
     diagonal(problem.kernel, problem.points)
-    is_bad = ~np.isfinite(compiled(Problem.system)(problem).targets).all(axis=1)
+    is_bad = ~np.isfinite(np.asarray(compiled(Problem.system)(problem).targets)).all(axis=1)
     if is_bad.any():
         raise InputError(f"The mean is NaN or infinite at row {is_bad.argmax()} of X.")
-    if problem.loss is None:
-        raise SolveError(solver._failure(problem, report))
-    raise SolveError(_newton_failure(problem, report))
 
 
-def _newton_failure(problem: Problem, report: Report) -> str:
+def warn_of_residual(problem: Problem, report: Report) -> None:
+    if float(report.residual) > _DOUBTFUL_RESIDUAL:
+        warn(
+            f"Rounding left a relative residual of {float(report.residual):.2g} in the solve. "
+            f"Raise the penalty{or_use_float64(problem.dtype)}.",
+            PrecisionWarning,
+        )
+
+
+def newton_failure(problem: Problem, report: Report) -> str:
     loss, steps = problem.loss, int(report.steps)
     precise = f"Raise the penalty, lower the kernel's amplitude{or_use_float64(problem.dtype)}."
-    if problem.trend is not None and loss._may_diverge and np.isfinite(report.residual):
+    if problem.trend and loss and loss.may_diverge and np.isfinite(np.asarray(report.residual)):
         return (
             f"Newton's method found no minimum of {loss} in {steps} steps. There is none if the "
             "trend alone separates the classes, or if a class or a count is 0 all along it. Drop "
@@ -61,15 +56,18 @@ def _newton_failure(problem: Problem, report: Report) -> str:
 
 
 def singular_system(problem: Problem) -> str:
-    cause = ""
-    if pair := repeated_rows(problem):
-        cause = f" X has repeated rows, such as {pair[0]} and {pair[1]}."
     return (
-        f"The system of {problem.rows:,} rows, with a least penalty of "
+        f"The system of {len(problem.present_rows()):,} rows, with a least penalty of "
         f"{np.min(np.asarray(problem.penalty)):.3g}, is singular or not positive definite in "
-        f"{problem.dtype}.{cause} Raise the penalty, or pass solver=jk.solvers.Eigen() for the "
+        f"{problem.dtype}.{repeats(problem)} Raise the penalty, or pass "
+        "solver=jk.solvers.Eigen() for the "
         f"least-squares solution{or_use_float64(problem.dtype)}. {NOT_A_KERNEL}"
     )
+
+
+def repeats(problem: Problem) -> str:
+    pair = repeated_rows(problem)
+    return f" X has repeated rows, such as {pair[0]} and {pair[1]}." if pair else ""
 
 
 def repeated_rows(problem: Problem) -> tuple[int, int] | None:

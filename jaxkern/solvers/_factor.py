@@ -1,65 +1,94 @@
 """What a solver returns: the matrix of a system, in a form that can be solved with."""
 
 import abc
+from typing import ClassVar
 
+import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
-from jaxkern._linalg.factorization import InverseForm
+from jaxkern._data.system import System
+from jaxkern._linalg.factorization import relative_residual
 from jaxkern._runtime.guarded import poisoned
-from jaxkern.solvers._posterior import ExactPosterior, Posterior
-from jaxkern.solvers._problem import System
-from jaxkern.solvers._report import Report
+from jaxkern.solvers._report import Report, direct_report
+
+LARGEST_RESIDUAL = 0.1  # Past this, rounding has left the solution hardly one right digit.
 
 
-class Factor(InverseForm):
-    """The matrix B of a `System`, factored. Its methods run in compiled code.
+class Factor(eqx.Module):
+    """The matrix B of a `System`, in a form that can be solved with.
 
-    A solver defines `solve` and `log_det`. The likelihood, leave-one-out errors and the posterior
-    follow from those, and the other methods are for a solver that has a faster route.
+    A subclass adds fields for what it stores, and defines `solve` and `log_det`. Both run in
+    compiled code, and JAX must be able to differentiate them. Predictions, variances, samples,
+    likelihoods, losses and trends all follow from those two. Set the class variable `is_exact` to
+    false if they are those of an approximation to B; otherwise each solve is checked against B.
+
+    Attributes:
+        system: The system, which is the first argument of the constructor.
+
+    >>> class Diagonal(jk.solvers.Factor):
+    ...     entries: jax.Array
+    ...
+    ...     def solve(self, b):
+    ...         return b / self.entries[:, None]
+    ...
+    ...     def log_det(self):
+    ...         return jnp.log(self.entries).sum()
     """
 
     system: System
+    is_exact: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def solve(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
-        """B⁻¹b for any right side, and how that went."""
+    def solve(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        """B⁻¹b, for any number of columns. It is NaN if the solve fails."""
 
     @abc.abstractmethod
-    def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
-        """log det B over the rows that are present, or NaN. An estimate draws from `key`."""
+    def log_det(self) -> Float[Array, ""]:
+        """log det B, or NaN."""
 
-    def inverse_diagonal(self) -> Float[Array, " n"]:
-        """The diagonal of B⁻¹, or NaN. Only a solver that `_has_inverse_diagonal` is asked."""
-        raise NotImplementedError
+    # A built-in factor overrides those below where it has a faster route.
 
-    def inverted(self, key: PRNGKeyArray | None) -> tuple[Float[Array, "n n"], Float[Array, ""]]:
-        """The whole of B⁻¹, or NaN, and `log_det`."""
-        x, report = self.solve(jnp.eye(self.system.rows, dtype=self.system.dtype))
-        return poisoned(x, report.ok), self.log_det(key)
+    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+        x = self.solve(b)
+        residual = relative_residual(self.system.multiply(x) if self.is_exact else b + 0 * x, b)
+        return x, direct_report(residual < LARGEST_RESIDUAL, residual, exact=self.is_exact)
+
+    def likelihood_terms(self) -> tuple[Float[Array, ""], Float[Array, ""], Report]:
+        """bᵀB⁻¹b for the system's own right side, summed over the outputs, and `log_det`."""
+        x, report = self.solve_and_report(b := self.system.right_side())
+        return (b * x).sum(), self.log_det(), report
 
     def missed_variance(self) -> Float[Array, ""] | float:
         """The prior variance that an approximation of K leaves out, over the noise, summed."""
         return 0.0
 
-    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
-        """bᵀB⁻¹b for the system's own right side, summed over the outputs."""
-        x, report = self.solve(b := self.system.right_side())
-        return (b * x).sum(), report
+    def inverted(self) -> tuple[Float[Array, "n n"], Float[Array, ""]]:
+        """The whole of B⁻¹, and `log_det`."""
+        return self.solve(jnp.eye(self.system.rows, dtype=self.system.dtype)), self.log_det()
 
-    def likelihood_terms(self, key: PRNGKeyArray | None) -> tuple[Array, Array, Report]:
-        """`quadratic_form` and `log_det`, which a solver may find in one pass."""
-        form, report = self.quadratic_form()
-        return form, self.log_det(key), report
+    def inverse_diagonal(self) -> Float[Array, " n"]:
+        return jnp.diagonal(self.inverted()[0])
 
-    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
-        x, report = self.solve(u)
-        return u, poisoned(x, report.ok)
+    def inverse_form_factors(self, u: Float[Array, "n m"]) -> tuple[Array, Array]:
+        """Two matrices such that `left.T @ right` is uᵀB⁻¹u."""
+        return u, self.solve(u)
 
-    def inverse_form(self) -> InverseForm | None:
-        """What a model keeps for its variances. With `None` it factors again for each call."""
+    def kept(self) -> "Factor | None":
+        """What a model keeps of it, with no system. With `None` each variance factors again."""
         return None
 
-    def posterior(self) -> Posterior:
-        x, report = self.solve(self.system.right_side())
-        return ExactPosterior.of(self.system, x, report, self.inverse_form())
+    def extended(self, start: Array, added: int) -> "Factor | None":
+        """From a kept factor of the rows before `start`, that of `added` more, if that is quick."""
+        return None
+
+
+class ReportingFactor(Factor):
+    """A factor that judges its own solves."""
+
+    @abc.abstractmethod
+    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]: ...
+
+    def solve(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        x, report = self.solve_and_report(b)
+        return poisoned(x, report.ok)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern._data.system import with_unit_noise
 from jaxkern._linalg.cholesky import CholeskyFactors
-from jaxkern._linalg.conjugate_gradient import Method
+from jaxkern._linalg.conjugate_gradient import ConjugateGradients
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.device import by_platform
 from jaxkern.solvers._gram import Columns, Gram, Inverse
@@ -41,15 +42,13 @@ class SketchedGram(Gram):
 
     def inverse(self, weights: Float[Array, " n"]) -> Inverse:
         """It keeps no factor, so it serves one call."""
-        system = self.weighted(weights)
+        system = with_unit_noise(self.system, weights)
 
-        def factorised(b: Columns) -> tuple[Columns, Array]:
-            x, report = self.exact.factor(system).solve(b)
-            return x, report.ok
+        factorised = lambda b: self.exact.factor(system).solve(b)
 
-        def iterated(b: Columns) -> tuple[Columns, Array]:
+        def iterated(b: Columns) -> Columns:
             x, ok = self._iterate(system.root_weights()[:, None], b)
-            return jax.lax.cond(ok, lambda: (x, ok), lambda: factorised(b))
+            return jax.lax.cond(ok, lambda: x, lambda: factorised(b))
 
         # An accelerator factorises quickly, and would wait for the host in each iteration.
         solve = lambda b: by_platform(cpu=lambda: iterated(b), accelerator=lambda: factorised(b))
@@ -59,7 +58,7 @@ class SketchedGram(Gram):
         weighted = self.features * roots.T
         small = dot(weighted, weighted.T) + jnp.eye(len(weighted), dtype=b.dtype)
         white = CholeskyFactors(small).triangle.whiten(weighted)
-        method = Method(
+        method = ConjugateGradients(
             multiply=lambda v: v + roots * self.multiply(roots * v),
             precondition=lambda v: v - dot(dot(white, v).T, white).T,
             b=b,

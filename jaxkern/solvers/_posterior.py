@@ -3,7 +3,10 @@
 The formulas are those of Rasmussen and Williams (2006), section 2.2.
 """
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+import abc
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self, TypeAlias
 
 import equinox as eqx
 import jax
@@ -11,208 +14,187 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxkern._data.system import System
 from jaxkern._kernel.base import Kernel
-from jaxkern._linalg.cholesky import Triangle
-from jaxkern._linalg.factorization import InverseForm
-from jaxkern._linalg.spectral import square_root
+from jaxkern._linalg.spectral import require_eigh, square_root
 from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product
-from jaxkern._measurements.sets import with_rows
 from jaxkern._parameters.stored import replace
-from jaxkern._points.precision import cast
-from jaxkern._points.sets import Points, count
+from jaxkern._points.sets import Points, count, take
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.device import device_in_use
+from jaxkern._runtime.blocks import map_blocks
+from jaxkern._runtime.device import device_in_use, sized
 from jaxkern._runtime.guarded import poisoned, safe_sqrt
-from jaxkern._runtime.memory import require_memory
-from jaxkern._runtime.padding import may_use_host, resized, to_device
-from jaxkern._runtime.tracing import array_module
-from jaxkern.solvers._problem import System
+from jaxkern._runtime.memory import Area, require_memory
+from jaxkern.features._explicit import feature_matrix
+from jaxkern.solvers._factor import Factor
 from jaxkern.solvers._report import Report
 
-if TYPE_CHECKING:
-    from jaxkern.solvers._protocol import Solver
+Factorize: TypeAlias = Callable[[System], Factor]
+
+_CPU_NUMBERS_PER_BLOCK, _MOST_QUERIES_PER_BLOCK = 2**23, 2**14
+
+
+# It marks a field with an entry for each row of the data, in which that of an absent row is 0.
+BY_ROW = {"by_row": True}
 
 
 class Posterior(eqx.Module):
-    """The function Σᵢ coefficients[i] k(points[i], ·), and the covariance around it.
+    """What a solve found. It holds no data: each method is given the system that was solved.
 
-    Methods that take new points `Z` run in compiled code, in the working dtype.
+    The methods run in compiled code, in the working dtype. Those for covariances need `prepared`.
     """
 
-    points: Points
-    coefficients: Any
     report: Report
+    factor: Factor | None = eqx.field(default=None, kw_only=True)  # It may be dropped to save room.
 
-    can_grow: ClassVar[bool] = True  # Whether `update` can do without the rows as they were given.
+    needs_rows: ClassVar[bool] = True
+    feature_weights: ClassVar[Any] = None
+    trend_weights: ClassVar[Any] = None
+    centres: ClassVar[Points] = None  # The points of its expansion, if they are not the rows.
 
-    def explained(self, k: Kernel, Z: Points) -> tuple[Float[Array, "r m"], Float[Array, "r m"]]:
-        """Two matrices such that `left.T @ right` is the prior covariance less the posterior.
+    @property
+    @abc.abstractmethod
+    def numbers_per_query(self) -> int:
+        """About how many numbers `variance` holds for each new point."""
 
-        A posterior that has its own `variance` and `covariance` need not define this.
+    @abc.abstractmethod
+    def mean(self, system: System, Z: Points) -> Float[Array, "m q"]: ...
+
+    @abc.abstractmethod
+    def variance(self, system: System, Z: Points) -> Float[Array, "m ..."]: ...
+
+    @abc.abstractmethod
+    def covariance(self, system: System, Z: Points) -> Float[Array, "m m ..."]: ...
+
+    @abc.abstractmethod
+    def expansion(self, system: System) -> Float[Array, "n q"]:
+        """The coefficients of the mean, as a sum of kernels."""
+
+    @abc.abstractmethod
+    def paths(
+        self, system: System, prior: Kernel, weights: Float[Array, "p draws"], key: PRNGKeyArray
+    ) -> tuple[Float[Array, "r q"], Float[Array, "r draws"]]:
+        """The mean, and draws less the mean, from prior draws that weigh the features of `prior`.
+
+        A column holds any coefficients of an expansion, and then the weights of those features.
         """
-        raise NotImplementedError
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self.report.residual.dtype
+    def centred_samples(self, system: System, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
+        """Samples less the posterior mean, of shape `(m, draws)`."""
+        return normal_draws(self.covariance(system, Z), draws, key)
 
-    @property
-    def feature_weights(self) -> Float[Array, "p q"] | None:
-        return None
+    @classmethod
+    def means(cls, parts: Sequence[Any], systems: Sequence[System], Z: Points) -> Array:
+        """Side by side, those of posteriors of this class whose systems have the same points."""
+        return jnp.hstack([part.mean(own, Z) for part, own in zip(parts, systems, strict=True)])
 
-    @property
-    def trend_in_use(self) -> Any:
-        return None
+    def prepared(self, factorize: Factorize, system: System) -> Self:
+        """With whatever its covariance needs that may be too large to keep."""
+        return self
+
+    def with_factor(self, factorize: Factorize, system: System) -> Self:
+        if self.factor is not None:
+            return self
+        return replace(self, factor=(factor := factorize(system)).kept() or factor)
+
+    def factor_of(self, system: System) -> Factor:
+        return replace(self.factor, system=system)
+
+    def fail_unless(self, condition: Any) -> Self:
+        return replace(self, report=self.report.fail_unless(condition))
+
+
+class ExpansionPosterior(Posterior):
+    """The function Σᵢ coefficients[i] k(points[i], ·), and the covariance around it."""
+
+    coefficients: eqx.AbstractVar[Float[Array, "n q"]]
+
+    @abc.abstractmethod
+    def explained(self, system: System, Z: Points) -> tuple[Array, Array]:
+        """Two matrices such that `left.T @ right` is the prior covariance less the posterior."""
 
     @property
     def numbers_per_query(self) -> int:
-        """About how many numbers `variance` holds for each new point."""
-        return count(self.points)
+        return len(self.coefficients)
 
-    def numbers_in_covariance(self, queries: int) -> int:
-        return queries * (3 * queries + 2 * self.numbers_per_query)
-
-    def numbers_in_sampling(self, queries: int, draws: int) -> int:
-        return self.numbers_in_covariance(queries) + 3 * queries * (queries + draws)
-
-    def expansion(self, k: Kernel) -> Float[Array, "n q"]:
-        """The coefficients, for a posterior that finds them only when asked."""
+    def expansion(self, system: System) -> Float[Array, "n q"]:
         return self.coefficients
 
-    def path_coefficients(
-        self, solver: "Solver", k: Kernel, prior: Array, key: PRNGKeyArray
-    ) -> Array:
-        """What turns draws from the prior, with these values at `points`, into centred paths."""
-        raise NotImplementedError
-
-    def uncertain_features(self, k: Kernel, Z: Points) -> Float[Array, "m p"] | None:
-        """Under a solver of low rank, features whose weights are standard normal given the data."""
-        return None
-
-    def trend_weights(self, k: Kernel) -> Float[Array, "p q"] | None:
-        return None
-
-    def definite(self, k: Kernel) -> Kernel:
-        """The kernel that was factored in place of `k`."""
-        return k
-
-    def resized(self, rows: int) -> Self:
-        """With absent rows added or dropped at the end, under a solver that pads."""
-        raise NotImplementedError
-
-    def requiring(self, condition: Array) -> Self:
-        """This posterior, failed unless `condition` holds."""
-        coefficients = None if self.coefficients is None else poisoned(self.coefficients, condition)
-        return replace(self, coefficients=coefficients, report=self.report._requiring(condition))
-
-    def prepared(self, solver: "Solver", k: Kernel) -> Self:
-        """This posterior with whatever its covariance needs that is too large to keep."""
-        return self
-
-    def lean(self) -> Self:
-        """This posterior without the n × n arrays that `prepared` can make again."""
-        return self
-
-    def restored(self, solver: "Solver", k: Kernel) -> Self:
-        """The inverse of `lean`, as far as memory allows. Call it from Python."""
-        return self
-
-    def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
-        return gram_product(k, Z, self.points, self.coefficients)
-
-    def variance(self, k: Kernel, Z: Points) -> Float[Array, " m"]:
-        left, right = self.explained(k, Z)
-        return gram_diagonal(k, Z, self.dtype) - jnp.sum(left * right, axis=0)
-
-    def covariance(self, k: Kernel, Z: Points) -> Float[Array, "m m"]:
-        left, right = self.explained(k, Z)
-        return gram_matrix(k, Z, None, self.dtype) - dot(left.T, right)
-
-    def centred_samples(self, k: Kernel, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
-        """Samples less the posterior mean, of shape `(m, draws)`."""
-        root = square_root(self.covariance(k, Z))
-        return dot(root, jax.random.normal(key, (count(Z), draws), self.dtype))
-
-
-class ExactPosterior(Posterior):
-    """The posterior under any factor. It has a coefficient for each row, and keeps the system."""
-
-    targets: Float[Array, "n q"]
-    penalty: Float[Array, "*n"]
-    weights: Float[Array, " n"] | None
-    inverse: InverseForm | None = None
-    used: Any = None  # How many rows are in use, if the rest are reserved.
+    def mean(self, system: System, Z: Points) -> Float[Array, "m q"]:
+        points = system.points if self.centres is None else self.centres
+        return gram_product(system.kernel, Z, points, self.coefficients)
 
     @classmethod
-    def of(cls, system: System, x: Array, report: Report, inverse: InverseForm | None) -> Self:
-        """From the solution `x` of the system."""
-        coefficients = poisoned(system.root_weights()[:, None] * x, report.ok)
-        rest = system.targets, system.penalty, system.weights
-        return cls(system.points, coefficients, report, *rest, inverse)
+    def means(cls, parts: Sequence[Any], systems: Sequence[System], Z: Points) -> Array:
+        """One pass over the kernel serves them all."""
+        coefficients = jnp.hstack([part.coefficients for part in parts])
+        return replace(parts[0], coefficients=coefficients).mean(systems[0], Z)
 
-    def system(self, k: Kernel) -> System:
-        return System(cast(k, self.dtype), self.points, self.targets, self.penalty, self.weights)
+    def variance(self, system: System, Z: Points) -> Float[Array, " m"]:
+        explained = lambda block: jnp.sum(math.prod(self.explained(system, block)), axis=0)
+        prior = gram_diagonal(system.kernel, Z, system.dtype)
+        return prior - by_query_blocks(explained, Z, self.numbers_per_query, system.dtype)
 
-    def prepared(self, solver: "Solver", k: Kernel) -> Self:
-        if self.inverse is not None:
-            return self
-        require_memory(
-            solver._dense_bytes(system := self.system(k)),
-            f"The variance of a dense model of {system.rows:,} rows",
-            "Solve again with model.kernel and jk.solvers.ConjugateGradient(). predict works.",
-        )
-        factor = solver._factor(system)
-        return replace(self, inverse=factor.inverse_form() or factor)
+    def covariance(self, system: System, Z: Points) -> Float[Array, "m m"]:
+        m = count(Z)
+        require_joint(m * (3 * m + 2 * self.numbers_per_query), system.dtype, m)
+        left, right = self.explained(system, Z)
+        return gram_matrix(system.kernel, Z, None, system.dtype) - dot(left.T, right)
 
-    def resized(self, rows: int) -> Self:
-        """With absent rows added or dropped at the end. Concrete arrays end on the host."""
-        if rows == len(self.targets) and self.weights is not None:
-            return self
-        weights = np.ones(len(self.targets), self.dtype) if self.weights is None else self.weights
-        points, penalty = with_rows(self.points, rows), resized(self.penalty, rows)
-        zeroed = resized((self.coefficients, self.targets, weights), rows, 0)
-        inverse = None
-        if isinstance(
-            self.inverse, Triangle
-        ):  # The factor of an absent row is a 1 on the diagonal.
-            xp = array_module(self.inverse)
-            upper = xp.asarray(self.inverse.upper)[:rows, :rows]
-            is_new = np.arange(rows) >= len(upper)
-            inverse = Triangle(
-                xp.pad(upper, (0, rows - len(upper))) + xp.diag(is_new.astype(self.dtype))
-            )
-        fields = dict(zip(("coefficients", "targets", "weights"), zeroed, strict=True))
-        return replace(self, points=points, penalty=penalty, inverse=inverse, **fields)
 
-    def path_coefficients(
-        self, solver: "Solver", k: Kernel, prior: Array, key: PRNGKeyArray
-    ) -> Array:
-        system = self.system(k)
+class ExactPosterior(ExpansionPosterior):
+    """The posterior under any factor. It has a coefficient for each row."""
+
+    coefficients: Float[Array, "n q"] = eqx.field(metadata=BY_ROW)
+
+    @classmethod
+    def of(cls, factor: Factor, solution: tuple[Array, Report] | None = None) -> Self:
+        x, report = solution or factor.solve_and_report(factor.system.right_side())
+        coefficients = poisoned(factor.system.root_weights()[:, None] * x, report.ok)
+        return cls(report, coefficients, factor=factor.kept())
+
+    def prepared(self, factorize: Factorize, system: System) -> Self:
+        return self.with_factor(factorize, system)
+
+    def explained(self, system: System, Z: Points) -> tuple[Array, Array]:
+        cross = gram_matrix(system.kernel, Z, system.points, system.dtype)
+        weighted = (cross * system.root_weights()[None, :]).T
+        return self.factor_of(system).inverse_form_factors(weighted)
+
+    def paths(self, system: System, prior: Kernel, weights: Array, key: PRNGKeyArray) -> Any:
+        values = dot(feature_matrix(prior, system.points, system.dtype), weights)
         roots, noise = (
             system.root_weights()[:, None],
-            jax.random.normal(key, prior.shape, self.dtype),
+            jax.random.normal(key, values.shape, system.dtype),
         )
-        observed = roots * prior + safe_sqrt(system.penalties(0.0))[:, None] * noise
-        x, report = solver._refactor(system, self.inverse).solve(observed)
-        return -poisoned(roots * x, report.ok)
-
-    def lean(self) -> Self:
-        return replace(self, inverse=None)
-
-    def restored(self, solver: "Solver", k: Kernel) -> Self:
-        is_batch = self.report.ok.ndim > 0  # From `vmap`.
-        if is_batch or not 0 < solver._dense_bytes(self.system(k)) < device_in_use().budget:
-            return self
-        if not (solver._pads(self.points) and may_use_host(self)):
-            return _prepared(self, solver, k)
-        padded = _prepared(self.resized(solver._padded_rows(self.points)), solver, k)
-        return replace(self, inverse=to_device(padded.resized(len(self.targets)).inverse))
-
-    def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
-        assert self.inverse is not None
-        cross = gram_matrix(k, Z, self.points, self.dtype) * self.system(k).root_weights()[None, :]
-        return self.inverse.halves(cross.T)
+        observed = roots * values + safe_sqrt(system.penalties(0.0))[:, None] * noise
+        fitted = roots * self.factor_of(system).solve(observed)
+        return jnp.pad(self.coefficients, [(0, len(weights)), (0, 0)]), jnp.vstack(
+            [-fitted, weights]
+        )
 
 
-_prepared: Any = compiled(ExactPosterior.prepared)
+def by_query_blocks(fn: Callable[[Points], Array], Z: Points, numbers: int, dtype: Any) -> Array:
+    """`fn` of blocks of the points, each of which needs so many `numbers`.
+
+    Wide blocks use the device well, and for an iterative solver they share its products.
+    """
+    affordable = int(device_in_use().budget / (4 * numbers * dtype.itemsize))
+    cpu, accelerator = (
+        min(_MOST_QUERIES_PER_BLOCK, max(256, area // numbers), affordable, count(Z))
+        for area in (_CPU_NUMBERS_PER_BLOCK, Area.of(dtype.itemsize).accelerator)
+    )
+    work = lambda size: map_blocks(lambda rows: fn(take(Z, rows)), count(Z), size)
+    return sized(work, cpu=cpu, accelerator=accelerator)
+
+
+def normal_draws(covariance: Float[Array, "m m"], draws: int, key: PRNGKeyArray) -> Array:
+    m, dtype = len(covariance), covariance.dtype
+    require_joint(6 * m * m, dtype, m)
+    require_eigh(m, "Draw at fewer points, or use sample_paths.")
+    return dot(square_root(covariance), jax.random.normal(key, (m, draws), dtype))
+
+
+def require_joint(numbers: int, dtype: np.dtype, points: int) -> None:
+    advice = "Ask for fewer at once, or use variance(X), which works in blocks."
+    require_memory(numbers * dtype.itemsize, f"The covariance of {points:,} points", advice)

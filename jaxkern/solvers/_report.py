@@ -29,7 +29,7 @@ class Report(eqx.Module):
             "Report", ok=self.ok, exact=self.exact, steps=self.steps, residual=self.residual
         )
 
-    def _requiring(self, condition: Any) -> "Report":
+    def fail_unless(self, condition: Any) -> "Report":
         return Report(self.ok & condition, self.exact, self.steps, self.residual)
 
 

@@ -32,17 +32,17 @@ class Subsequence(Encoded):
 
     length: int = eqx.field(static=True)
     decay: Any
-    _name = "subsequence"
-    _kind = Strings
+    printed_name = "subsequence"
+    set_class = Strings
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        X, Z = self._own(X), self._own(Z)
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
+        X, Z = self.checked_set(X), self.checked_set(Z)
         return lambda rows, columns: _derivative(
             self.length, 0, self.decay, (X.letters, Z.letters, X.rows[rows], Z.rows[columns])
         )
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        block = self._entries(X, X)
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
+        block = self.gram_entries(X, X)
         return jax.lax.map(lambda row: block(row, row)[0, 0], jnp.arange(len(X))[:, None])
 
 

@@ -50,13 +50,13 @@ class Spectrum(FeatureCounting):
     """The kernel of Leslie, Eskin and Noble (2002)."""
 
     length: int = eqx.field(static=True)
-    _name = "spectrum"
-    _kind = Strings
+    printed_name = "spectrum"
+    set_class = Strings
 
-    def _sparse_counts(self, X: Strings) -> Tally:
+    def sparse_counts(self, X: Strings) -> Tally:
         return _substrings(X.letters, np.zeros((1, self.length), bool))
 
-    def _occurrences(self, X: Strings) -> list[scipy.sparse.csr_array]:
+    def find_occurrences(self, X: Strings) -> list[scipy.sparse.csr_array]:
         codes, owners = X.letters.unpadded()
         firsts = np.flatnonzero(np.arange(len(codes)) + self.length <= X.letters.starts[owners + 1])
         keys = Key(*np.zeros((2, len(firsts)), np.uint32))
@@ -75,8 +75,8 @@ class Mismatch(FeatureCounting):
     length: int = eqx.field(static=True)
     mismatches: int = eqx.field(static=True)
     alphabet: str = eqx.field(static=True)
-    _name = "mismatch"
-    _kind = Strings
+    printed_name = "mismatch"
+    set_class = Strings
 
     def _masks(self) -> np.ndarray:
         places = range(self.length)
@@ -107,7 +107,7 @@ class Mismatch(FeatureCounting):
         weights = jnp.asarray([float(multiples[size]) for size in sizes], counts.dtype)
         return jnp.tensordot(weights[None, :], counts, 1, precision="highest")
 
-    def _sparse_counts(self, X: Strings) -> Tally:
+    def sparse_counts(self, X: Strings) -> Tally:
         masks = self._masks()
         require_memory(
             _BYTES_PER_FEATURE * len(masks) * len(X.letters.values),
@@ -116,22 +116,22 @@ class Mismatch(FeatureCounting):
         )
         return _substrings(X.letters, masks)
 
-    def _counts(self, X: Strings, Z: Strings, dtype: np.dtype) -> LevelEntries:
-        counts = super()._counts(X, Z, dtype)
+    def block_counts(self, X: Strings, Z: Strings, dtype: np.dtype) -> LevelEntries:
+        counts = super().block_counts(X, Z, dtype)
         return lambda left, right: self._over_masks(counts(left, right))
 
-    def _own_counts(self, X: Strings, dtype: np.dtype) -> Array:
-        return self._over_masks(super()._own_counts(X, dtype))
+    def own_counts(self, X: Strings, dtype: np.dtype) -> Array:
+        return self._over_masks(super().own_counts(X, dtype))
 
-    def _admitted(self, X: Strings, dtype: np.dtype) -> Array:
+    def admitted(self, X: Strings, dtype: np.dtype) -> Array:
         known = jnp.asarray(np.sort(code_points(self.alphabet)))
         is_known = known[jnp.searchsorted(known, X.letters.values)] == X.letters.values
         marks = jnp.ones(X.letters.lists, bool).at[X.letters.owners()].min(is_known, mode="drop")
         return jnp.where(marks[X.rows], 1, jnp.nan).astype(dtype)
 
-    def _check_domain(self, X: Points, name: str) -> None:
-        X = self._own(X)
-        if (is_bad := np.isnan(self._admitted(X, np.dtype("float32")))).any():
+    def check_domain(self, X: Points, name: str) -> None:
+        X = self.checked_set(X)
+        if (is_bad := np.isnan(np.asarray(self.admitted(X, np.dtype("float32"))))).any():
             row = is_bad.argmax()
             letters = X[row].letters
             foreign = set(map(chr, letters.values[: letters.starts[1]])) - set(self.alphabet)

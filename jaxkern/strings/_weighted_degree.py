@@ -30,18 +30,18 @@ class WeightedDegree(Counting):
 
     degree: int = eqx.field(static=True)
     weights: Any
-    _name = "weighted_degree"
-    _kind = Strings
+    printed_name = "weighted_degree"
+    set_class = Strings
 
-    def _weights(self) -> Array:
+    def level_weights(self) -> Array:
         return self.weights
 
-    def _counts(self, X: Strings, Z: Strings, dtype: np.dtype) -> LevelEntries:
+    def block_counts(self, X: Strings, Z: Strings, dtype: np.dtype) -> LevelEntries:
         return lambda left, right: one_at_a_time(
             _aligned_matches, (X.letters, Z.letters, left, right), self.degree
         ).astype(dtype)
 
-    def _own_counts(self, X: Strings, dtype: np.dtype) -> Float[Array, "levels n"]:
+    def own_counts(self, X: Strings, dtype: np.dtype) -> Float[Array, "levels n"]:
         shorter = jnp.arange(self.degree, dtype=jnp.int32)[:, None]
         return jnp.maximum(X.letters.sizes(X.rows)[None, :] - shorter, 0).astype(dtype)
 

@@ -95,7 +95,7 @@ def test_sobolev_interpolation_rate(order):
 def test_sobolev_derivatives_at_equal_points():
     """They are the even moments of the spectrum."""
     derivative = k = jk.sobolev(3)
-    assert k._smoothness == 2
+    assert k.highest_derivative == 2
     for power in 2, 4:
         derivative = jax.grad(jax.grad(derivative, 0), 1)
         moment = lambda w: w**power / (1 + w**2 + w**4 + w**6) / np.pi  # noqa: B023

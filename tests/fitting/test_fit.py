@@ -11,12 +11,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
+from jaxkern._data.arguments import as_problem
 from jaxkern._fitting import fit, sample
 from jaxkern._fitting.kernels.family import standard
 from jaxkern._fitting.kernels.smooth import SmoothFamily
 from jaxkern._fitting.search import Fitted, with_both_terms
 from jaxkern._parameters.stored import replace
-from jaxkern._regression.arguments import as_problem
 from tests.truth import close, noisy_table
 
 X, y = noisy_table(60)

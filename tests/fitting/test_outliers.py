@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
+from jaxkern._data.arguments import as_problem
 from jaxkern._fitting.outliers import discounted, widening
-from jaxkern._regression.arguments import as_problem
 from tests.truth import close, noisy_table
 
 

@@ -74,7 +74,7 @@ def test_sets_encoded_apart_give_the_brute_force_count(make, features, rng):
 def test_counts_on_the_host_give_the_brute_force_count(k, features, rng):
     graphs = random_graphs(rng, [0, 1, *rng.integers(2, 30, 300), 63, 64, 0, 65, 64, 400, 0, 3])
     for some in graphs, graphs[:1], graphs[:2]:
-        X = k._prepare(encode(some), is_reused=False)
+        X = k.prepare_points(encode(some), is_reused=False)
         assert X.tables
         np.testing.assert_array_equal(jk.gram(k, X), inner_products(features, some, some))
 

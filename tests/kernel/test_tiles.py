@@ -79,7 +79,8 @@ def test_products_and_their_gradients(name, rng):
     expected = truth(X, Z) @ V
     assert_trees_close(on(device, products, k, X, V), (expected[:, 0], expected))
     assert (
-        on_route(True, lambda: fuses(unrolled(k._entries(jnp.array(X), jnp.array(Z))))) == is_fused
+        on_route(True, lambda: fuses(unrolled(k.gram_entries(jnp.array(X), jnp.array(Z)))))
+        == is_fused
     )
 
     gradient = eqx.filter_grad(lambda a: jnp.sum(jnp.sin(jk.matvec(a[0], a[1], Z, a[2]))))

@@ -14,7 +14,7 @@ X, B = noisy_table(23, outputs=9)
 
 @pytest.fixture(autouse=True)
 def small_panels(monkeypatch):
-    sizes = {"_LEAST_OPERATIONS": 0, "_ROWS_PER_PANEL": 4, "_ROWS_PER_SUBSTITUTION": 6}
+    sizes = {"_OPERATIONS_PER_PANEL": 1, "_ROWS_PER_PANEL": 4, "_ROWS_PER_SUBSTITUTION": 6}
     for name, value in (sizes | {"_IS_LAPACK_SERIAL": True}).items():
         monkeypatch.setattr(panels, name, value)
 

@@ -8,7 +8,7 @@ import jaxkern as jk
 from jaxkern._kernel.tiles import entries_at_once
 from jaxkern._linalg import sparse_factor
 from jaxkern._linalg.neighbours import nearest_earlier
-from jaxkern._linalg.preconditioner import Size, precondition
+from jaxkern._linalg.preconditioner import SetUp, Size
 from jaxkern._runtime.device import Device, imitating
 from jaxkern._runtime.mesh import Devices
 
@@ -59,8 +59,9 @@ def test_an_accelerator_iterates_to_the_dense_solution_as_quickly(rng):
 @on_both
 def test_the_estimate_bounds_the_memory_of_the_set_up(device):
     def build(X):
-        entries = jk.matern(1.5)._entries(X, X)
-        return precondition(entries, jnp.ones(len(X)), Devices(None), entries_at_once(entries))
+        entries = jk.matern(1.5).gram_entries(X, X)
+        area = entries_at_once(entries)[device.is_accelerator]
+        return SetUp(entries, jnp.ones(len(X)), Devices(None), area).whole()
 
     with imitating(device):
         memory = jax.jit(build).lower(jnp.zeros((40_000, 8))).compile().memory_analysis()

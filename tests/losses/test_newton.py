@@ -13,7 +13,7 @@ from sklearn import linear_model, svm
 from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
 import jaxkern as jk
-from jaxkern._regression.arguments import as_problem
+from jaxkern._data.arguments import as_problem
 from tests.losses.laplace import Laplace, targets
 
 X = np.random.default_rng(0).uniform(0, 6, 30)

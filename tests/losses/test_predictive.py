@@ -14,7 +14,7 @@ DEVIATIONS = np.array([0.5, 3.0, 0.01, 0.2, 2.5, 0.002])
 
 
 def of(loss, deviations=DEVIATIONS, penalty=1.0):
-    return loss._predictive(jnp.array(MEANS), jnp.array(deviations**2), jnp.array(penalty))
+    return loss.predictive(jnp.array(MEANS), jnp.array(deviations**2), jnp.array(penalty))
 
 
 def averaged(fn, *values, deviations=DEVIATIONS):
@@ -54,7 +54,7 @@ def test_poisson():
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_quantiles_of_counts_at_a_known_rate_are_scipys(dtype):
     logs = np.linspace(-5, 11, 200, dtype=dtype)
-    found = jk.losses.poisson()._predictive(jnp.array(logs), 0 * logs, jnp.ones((), dtype))
+    found = jk.losses.poisson().predictive(jnp.array(logs), 0 * logs, jnp.ones((), dtype))
     cdf = stats.poisson(np.exp(logs.astype(float))).cdf
     slack = 1e-5 if dtype == "float64" else 2e-4
     for level in 0.001, 0.5, 0.975:
@@ -80,7 +80,7 @@ def test_student(df):
 def test_quantiles_of_student_noise_alone_are_scipys(dtype, tolerance):
     zero = jnp.zeros(1, dtype)
     for df in 0.7, 2.0, 30.0, 1e5:
-        found = cast(jk.losses.student_t(df), zero.dtype)._predictive(zero, zero, zero[0] + 4)
+        found = cast(jk.losses.student_t(df), zero.dtype).predictive(zero, zero, zero[0] + 4)
         for level in 1e-5, 0.3, 0.5, 0.975:
             expected = stats.t.ppf(level, df, scale=2)
             np.testing.assert_allclose(found.quantile(level), expected, tolerance, tolerance)

@@ -21,7 +21,7 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
-from jaxkern._regression.arguments import as_problem
+from jaxkern._data.arguments import as_problem
 from jaxkern.solvers._choice import choose
 from tests.pairings.axes import CELLS, KERNELS, MEASUREMENTS, PARAMETERS, PENALTY, Cell
 from tests.pairings.covering import covering

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import jaxkern as jk
+from jaxkern._model.history import History
 from jaxkern._parameters.stored import replace
-from jaxkern._regression.history import History
 
 X = np.linspace(0, 3, 8)
 Y = np.sin(2 * X) + X

@@ -8,7 +8,7 @@ import pytest
 
 import jaxkern as jk
 from tests.contract.spaces import texts
-from tests.truth import close, finite_differences, noisy_table
+from tests.truth import BUILT_IN, close, finite_differences, noisy_table
 
 X, Y = noisy_table(14, outputs=2)
 Z, WEIGHTS = noisy_table(4, seed=1)[0], np.append(np.ones(9), [2, 0, 0.5, 1, 3])
@@ -20,7 +20,7 @@ def same(found, expected, Z=Z):
     close(found.variance(Z), expected.variance(Z), 1e-7)
 
 
-@pytest.mark.parametrize("name", sorted(jk.solvers.__all__))
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_update_equals_ridge_also_after_loading(name, tmp_path):
     solver = jk.solvers.Nystrom(X[:6]) if name == "Nystrom" else getattr(jk.solvers, name)()
     k, options = jk.polynomial(2) if name == "Primal" else K, {"mean": 0.3, "solver": solver}

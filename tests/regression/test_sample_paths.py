@@ -38,7 +38,7 @@ def test_paths_are_fixed_functions_of_the_key():
 
 def test_float32_stays_float32():
     model = jk.ridge(jk.matern(2.5, [1.0, 2.0]), X.astype("f"), Y.astype("f"), 0.1)
-    assert {leaf.dtype for leaf in jax.tree.leaves(model.sample_paths(2, features=8)._prior)} == {
+    assert {leaf.dtype for leaf in jax.tree.leaves(model.sample_paths(2, features=8).prior)} == {
         np.dtype("f")
     }
 

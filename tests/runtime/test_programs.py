@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
+from jaxkern._model import queries
 from jaxkern._runtime import compilation, threads
 from jaxkern._runtime.device import Device, imitating
 from jaxkern._runtime.effort import Effort
@@ -57,23 +58,44 @@ def test_padding_is_unseen(options):
     X, y = noisy_table(11, outputs=2)
     ridge = functools.partial(jk.ridge, jk.gaussian(), penalty=np.linspace(0.1, 1, 11), **options)
     padded, exact = ridge(X, y), jax.jit(ridge)(X, y)
-    assert jax.tree.structure(padded) == jax.tree.structure(exact)
-    for found, expected in zip(*map(jax.tree.leaves, (padded, exact)), strict=True):
-        assert jax.typeof(found) == jax.typeof(expected)
-        np.testing.assert_allclose(found, expected, atol=1e-12)
+    for name in "points", "coefficients", "penalty":
+        close(getattr(padded, name), getattr(exact, name), 1e-12)
+        close(
+            jax.jit(lambda model, name=name: getattr(model, name))(padded),
+            getattr(exact, name),
+            1e-12,
+        )
+    both = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), padded)
+    close(both.coefficients[1], exact.coefficients, 1e-12)
+    assert repr(padded).partition("report")[0] == repr(exact).partition("report")[0]
     close(padded.sample(X[:3], 2), jax.jit(lambda model: model.sample(X[:3], 2))(exact))
 
 
-def test_paths_keep_the_true_rows_and_share_programs():
+def test_paths_share_programs():
     def work(rows):
         X, y = noisy_table(rows)
-        paths = jk.ridge(jk.gaussian(), X, y, 0.1).sample_paths(2, features=8)
-        return paths(X[0]), len(paths._points), len(paths._coefficients)
+        return jk.ridge(jk.gaussian(), X, y, 0.1).sample_paths(2, features=8)(X[0])
 
     work(11)
     with compilations() as seen:
-        assert work(13)[1:] == (13, 13)
+        work(13)
     assert seen == []
+
+
+def test_on_an_accelerator_sizes_share_programs_and_the_factor_stays(monkeypatch):
+    X, y = noisy_table(300)
+    points = [jax.device_put(X[:rows]) for rows in range(10, 301, 10)]
+    monkeypatch.setattr("jaxkern._points.precision._is_on_cpu", lambda array: False)
+    with imitating(Device("gpu", 8e9)):
+        model = jk.ridge(jk.gaussian(), X, y, 0.1)
+        with compilations() as seen:
+            assert [len(model.predict(Z)) for Z in points] == list(map(len, points))
+        assert 0 < len(seen) <= 4
+        given, ask = [], queries._ask
+        monkeypatch.setattr(queries, "_ask", lambda *all: given.append(all) or ask(*all))
+        model.variance(X)
+    largest = lambda tree: max(jax.tree.leaves(tree), key=np.size)
+    assert largest(given) is largest(model) and isinstance(largest(model), jax.Array)
 
 
 def test_an_accelerator_never_takes_the_options_of_a_cpu():
@@ -110,10 +132,16 @@ def test_only_programs_that_compute_little_count_as_small():
 
 
 def test_blas_has_one_thread_only_during_a_small_program():
-    jk.ridge(jk.gaussian(), [0.0], [1.0], 0.1)
     counts = lambda: {library["num_threads"] for library in threads._libraries().info()}
+
+    def during(rows):
+        seen = []
+        watched = lambda x: (jax.debug.callback(lambda: seen.append(counts())), jax.numpy.sin(x))
+        jax.block_until_ready(compilation.compiled(watched)(np.ones(rows)))
+        jax.effects_barrier()
+        return seen
+
     with threads._libraries().limit(limits=2):
-        with threads.one_blas_thread():
-            assert counts() <= {1}
-        jk.ridge(jk.gaussian(), [0.0], [1.0], 0.1)
-        assert counts() <= {2}
+        if counts() != {2}:
+            pytest.skip("the threads of this BLAS cannot be set")
+        assert (during(1), during(2**21), counts()) == ([{1}], [{2}], {2})

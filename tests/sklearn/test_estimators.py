@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import jaxkern as jk
-from jaxkern._regression.arguments import as_problem
+from jaxkern._data.arguments import as_problem
 from jaxkern.sklearn import KernelClassifier, KernelFeatures, KernelRegressor
 from jaxkern.sklearn._repeats import merged
 

@@ -1,7 +1,5 @@
 """What every solver promises, checked against NumPy on the matrix of the system."""
 
-import pathlib
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,11 +8,10 @@ import pytest
 import scipy.stats
 
 import jaxkern as jk
-from jaxkern._regression.arguments import as_problem
-from jaxkern._regression.evidence import has_leave_one_out
-from jaxkern.solvers._choice import choose
+from jaxkern._data.arguments import as_problem
+from jaxkern.solvers._choice import choose, has_leave_one_out
 from tests.solvers import toy
-from tests.truth import close, noisy_table, strict
+from tests.truth import close, flat, noisy_table, strict
 
 X, Y = noisy_table(14, outputs=2)
 Z, B = noisy_table(4, seed=1)[0], np.random.default_rng(2).normal(size=(14, 3))
@@ -51,19 +48,19 @@ def truths(scale):
 
 def test_every_solver_is_under_contract():
     on_a_line = "StateSpace"  # It cannot take this kernel, and has the same checks in its own file.
-    assert {*SOLVERS, on_a_line} == {*jk.solvers.__all__, "toy"}
+    assert {*SOLVERS, on_a_line} == {*jk.solvers.__all__, "toy"} - {"Solver", "Factor", "System"}
 
 
 @each_solver
 def test_the_factor_is_that_of_the_matrix(solver):
     @eqx.filter_jit
     def answers(problem):
-        factor = choose(solver, problem)._factor(problem.system())
+        factor = choose(solver, problem).factor(problem.system())
         diagonal = factor.inverse_diagonal() if has_leave_one_out(solver) else None
-        return factor.solve(jnp.asarray(B)), factor.quadratic_form(), factor.log_det(None), diagonal
+        return factor.solve(jnp.asarray(B)), factor.likelihood_terms(), factor.log_det(), diagonal
 
     with strict():
-        (x, report), (form, _), log_det, diagonal = answers(as_problem(K, X, Y, PENALTY, WEIGHTS))
+        x, (form, _, report), log_det, diagonal = answers(as_problem(K, X, Y, PENALTY, WEIGHTS))
     roots, kept = np.sqrt(WEIGHTS)[:, None], WEIGHTS > 0
     matrix = (roots * polynomial(X, X) * roots.T + np.diag(PENALTY))[np.ix_(kept, kept)]
     inverse, b = np.linalg.inv(matrix), (roots * Y)[kept]
@@ -102,8 +99,59 @@ def test_under_vmap_a_failure_is_its_own(solver):
     close(predictions[1], expected)
 
 
-def test_a_new_solver_is_one_short_file_and_needs_nothing_else():
-    assert len(pathlib.Path(toy.__file__).read_text("utf-8").splitlines()) < 80
+APPROXIMATE = SOLVERS | {
+    "Nystrom": jk.solvers.Nystrom(4),
+    "StateSpace": jk.solvers.StateSpace(),
+    "Vecchia": jk.solvers.Vecchia(2),
+}
+
+
+@pytest.mark.parametrize("name", APPROXIMATE)
+def test_tracing_changes_no_value(name):
+    """The lengthscales are far from the spreads of the columns, and some rows are absent."""
+    k = 1.0 * jk.matern(1.5, [0.3, 30.0])
+    k = {"Primal": K, "StateSpace": 1.0 * jk.select(jk.matern(1.5), 0)}.get(name, k)
+
+    def answers(k, X=X, y=Y, weights=WEIGHTS, Z=Z):
+        options = {"weights": weights, "solver": APPROXIMATE[name]}
+        model = jk.ridge(k, X, y, 0.1, **options)
+        likelihood = jk.objectives.negative_log_likelihood(k, X, y, 0.1, **options)
+        return likelihood, model.predict(Z), model.variance(Z)
+
+    expected = answers(k)
+    for traced in jax.jit(answers)(k), jax.jit(answers)(k, X, Y, WEIGHTS, Z):
+        for found, value in zip(traced, expected, strict=True):
+            close(found, value, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "y, options",
+    [(Y[:, 0] > 0, {"loss": jk.losses.logistic()}), (Y, {"trend": 1})],
+    ids=["loss", "trend"],
+)
+def test_a_new_solver_gains_losses_and_trends(y, options):
+    def answers(solver):
+        model = jk.ridge(k := jk.gaussian(), X, y, 0.5, solver=solver, **options)
+        likelihood = jk.objectives.negative_log_likelihood(k, X, y, 0.5, solver=solver, **options)
+        return flat((likelihood, model.predict(Z), model.variance(Z)))
+
+    close(answers(toy.Elimination()), answers(None))
+
+
+def test_a_wrong_solve_of_a_new_solver_is_caught():
+    class Halved(toy.EliminationFactor):
+        def solve(self, b):
+            return super().solve(b) / 2
+
+    class Wrong(toy.Elimination):
+        def factor(self, system):
+            return Halved(system, super().factor(system).lu)
+
+    with pytest.raises(jk.SolveError):
+        jk.ridge(K, X, Y, 0.1, solver=Wrong())
+
+
+def test_a_new_solver_learns_and_explains_its_failures():
     k, y = 1.0 * jk.gaussian(), Y[:, 0]
     options = {"objective": jk.objectives.leave_one_out, "steps": 5}
     found, expected = (jk.learn(k, X, y, solver=s, **options) for s in (toy.Elimination(), None))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxkern as jk
-from jaxkern._regression.arguments import as_problem
+from jaxkern._data.arguments import as_problem
 from jaxkern.features._explicit import Expansion
 from jaxkern.solvers import Cholesky, Primal
 from jaxkern.solvers._choice import choose

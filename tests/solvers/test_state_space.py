@@ -10,10 +10,10 @@ import scipy.linalg
 import scipy.stats
 
 import jaxkern as jk
-from jaxkern._regression.arguments import as_problem
+from jaxkern._data.arguments import as_problem
 from jaxkern._runtime.device import Device, imitating
 from jaxkern.solvers._choice import choose
-from jaxkern.solvers._state_space.processes import Line
+from jaxkern.solvers._state_space.processes import OnLine
 from tests.truth import close, lowered, strict
 
 SOLVER, DENSE = jk.solvers.StateSpace(), jk.solvers.Cholesky()
@@ -60,7 +60,7 @@ def dense(k, t=T, y=Y, weights=WEIGHTS, penalty=0.1):
 def test_the_process_has_the_kernel_as_its_covariance(k):
     @jax.jit
     def covariances(t):
-        process, times = Line.of(k, t, t.dtype)
+        process, times = OnLine.of(k, t, t.dtype)
         A, h = process.transitions(times - times[0]), process.loadings
         steps = process.transitions(jnp.diff(times))
         return jnp.einsum("i,ijc,j->c", h, A, h), A, steps
@@ -177,13 +177,11 @@ def test_failures_name_their_cause():
 
 def test_none_picks_it_from_structure_and_size():
     t = np.arange(3000.0)
-    picked = lambda k, X, solver=None: choose(solver, as_problem(k, X, X[:, 0], 0.1))
-    assert isinstance(solver := picked(K, t[:, None]), jk.solvers.StateSpace)
+    picked = lambda k, X: choose(None, as_problem(k, X, X[:, 0], 0.1))
+    assert isinstance(picked(K, t[:, None]), jk.solvers.StateSpace)
     assert isinstance(picked(jk.select(K, 1), np.c_[t, t]), jk.solvers.StateSpace)
     assert picked(K, t[:500, None]) == picked(jk.matern(1.5), np.c_[t, t]) == DENSE
-    assert (
-        picked(K + jk.gaussian(), t[:, None]) == picked(jk.gaussian(), t[:, None], solver) == DENSE
-    )
+    assert picked(K + jk.gaussian(), t[:, None]) == DENSE
 
 
 def test_an_accelerator_takes_few_steps_and_needs_no_library():

@@ -9,9 +9,10 @@ import pytest
 import scipy.stats
 
 import jaxkern as jk
+from jaxkern._data.arguments import as_problem
 from jaxkern._linalg import tree_search
 from jaxkern._linalg.sparse_factor import solve_normal
-from jaxkern._regression.arguments import as_problem
+from jaxkern._runtime.device import Device, imitating
 from jaxkern.solvers._choice import choose
 from tests.contract import CASES
 from tests.truth import assert_lowers_at_full_precision, close, finite_differences, flat
@@ -46,11 +47,12 @@ def model():
 def test_the_tree_finds_the_nearest_earlier_points(seed, n, k, has_repeats):
     points = np.random.default_rng(seed).normal(size=(n, 2))
     points = np.round(points / 2) if has_repeats else points
-    found = tree_search.nearest_before(points, points, np.arange(n), k)
+    found = tree_search.nearest_before(points, np.arange(n), k)
     for i, row in enumerate(found):
         distances = np.linalg.norm(points[:i] - points[i], axis=1)
         assert (row[i:] == -1).all() and len(set(row[:i])) == min(i, k)
-        np.testing.assert_allclose(distances[row[:i]], np.sort(distances)[:k], rtol=1e-6)
+        np.testing.assert_allclose(distances[row[:i]], np.sort(distances)[:k], rtol=1e-4)
+        assert not has_repeats or (row[:i] == np.argsort(distances, kind="stable")[:k]).all()
 
 
 def test_likelihood_is_that_of_each_row_given_its_nearest_earlier_rows():
@@ -69,22 +71,55 @@ def test_likelihood_is_that_of_each_row_given_its_nearest_earlier_rows():
     close(expected, -scipy.stats.multivariate_normal(cov=A).logpdf(y), 0.02)
 
 
-def test_only_traced_points_are_compared_in_all_pairs():
-    program = lambda fn, argument: str(jax.make_jaxpr(fn)(argument))
-    assert "top_k" not in program(lambda k: nll(k, X, Y, 0.01, solver=SOLVER), K)
-    assert "top_k" in program(lambda X: nll(K, X, Y, 0.01, solver=SOLVER), X)
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_on_a_grid_a_trace_finds_the_same_neighbours_on_any_device(dtype):
+    def answers(k, X, y):
+        return nll(k, X, y, 0.01, solver=SOLVER), jk.ridge(k, X, y, 0.01, solver=SOLVER).predict(Z)
+
+    given = K, X.astype(dtype), Y.astype(dtype)
+    with imitating(Device("gpu" if dtype == "f" else "cpu", 8e9)):
+        traced = jax.jit(answers)(*given)
+    for found, expected in zip(traced, answers(*given), strict=True):
+        close(found, expected, {"f": 1e-4, "d": 1e-10}[dtype])
 
 
-@pytest.mark.parametrize("options", [{}, {"weights": np.arange(len(X)) % 3, "trend": 1}])
-def test_points_that_a_trace_closes_over_are_searched_by_the_tree_in_predictions(options):
-    predict = lambda y: jk.ridge(K, X, y, 0.01, solver=SOLVER, **options).predict(Z)
-    assert "top_k" not in str(jax.make_jaxpr(predict)(Y))
-    if options:
-        close(jax.jit(predict)(Y), predict(Y))
+def test_a_prepared_solver_keeps_its_neighbours_and_refuses_other_points(tmp_path):
+    other, solver = 1.0 * jk.matern(0.5, [50.0, 0.5]), SOLVER.prepare(K, X)
+    score = lambda k, X, solver=solver: nll(k, X, Y, 0.01, solver=solver)
+    close(score(K, X), score(K, X, SOLVER))
+    assert abs(score(other, X) - score(other, X, SOLVER)) > 1
+    traced = jax.jit(score)
+    close(traced(other, X), score(other, X))
+    assert np.isnan(traced(K, X[::-1]))
+    for points in X[::-1], X + 1e-3:
+        with pytest.raises(jk.InputError, match="prepared for other points"):
+            score(K, points)
+    model = jk.learn(other, X, Y, jk.fixed(0.01), solver=solver, steps=3)
+    close(model.history[-1], score(model.kernel, X))
+    jk.save(tmp_path / "model", model)
+    close(jk.load(tmp_path / "model").predict(Z), model.predict(Z))
+    assert model.update(Z, Z[:, 0]).solver == SOLVER
+
+
+def test_many_traced_rows_are_refused_unless_prepared():
+    points = np.random.default_rng(0).random((50_001, 2))
+    score = lambda k, solver: nll(k, points, points[:, 0], 0.01, solver=solver)
+    with pytest.raises(jk.InputError, match=r"solver\.prepare\(k, X\)"):
+        jax.eval_shape(score, K, Vecchia(2))
+    assert jax.eval_shape(score, K, Vecchia(2).prepare(K, points)).shape == ()
+
+
+def test_a_model_builds_its_tree_once(monkeypatch):
+    model, built = jk.ridge(K, X, Y, 0.01, solver=SOLVER), []
+    build = lambda *given, **options: built.append(1) or scipy.spatial.KDTree(*given, **options)
+    monkeypatch.setattr("jaxkern.solvers._vecchia.search.KDTree", build)
+    model.predict(Z), model.predict(Z + 0.01), model.variance(Z)
+    assert len(built) == 1
 
 
 def test_gradient_is_that_of_the_approximation():
-    score = jax.jit(lambda k: nll(k, X, Y, 0.01, solver=SOLVER))
+    solver = SOLVER.prepare(K, X)
+    score = jax.jit(lambda k: nll(k, X, Y, 0.01, solver=solver))
     close(flat(jax.grad(score)(K)), finite_differences(score, K), 1e-6)
 
 

@@ -15,7 +15,8 @@ import pandas as pd
 
 import jaxkern as jk
 from jaxkern._kernel.base import output_shape
-from jaxkern._storage.migrations import current_version
+from jaxkern._storage import archive
+from jaxkern._storage.kinds import VERSION
 from tests.contract import CASES
 from tests.contract.spaces import texts
 
@@ -148,6 +149,9 @@ MODELS = {
     "nystrom": under(jk.solvers.Nystrom(4)),
     "state space": under(jk.solvers.StateSpace()),
     "vecchia": under(jk.solvers.Vecchia(3)),
+    "prepared": Specimen(
+        lambda: under(jk.solvers.Vecchia(3).prepare(jk.matern(1.5), X)).make(), posterior
+    ),
     "reserved": Specimen(
         lambda: jk.ridge(jk.gaussian(), X, Y, 0.1).reserve(11).update([4.0], [0.5]),
         lambda model: [*posterior(model.update([5.0, 6.0], [0.0, 1.0])), model.coefficients],
@@ -193,11 +197,18 @@ SPECIMENS = {
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    (folder := FOLDER / f"version{current_version()}").mkdir(exist_ok=True)
+    (folder := FOLDER / f"version{VERSION}").mkdir(exist_ok=True)
     index = folder / "answers.json"
     answers = json.loads(index.read_text("utf-8")) if index.exists() else {}
-    for name in sorted(SPECIMENS.keys() - {path.stem for path in FOLDER.glob("version*/*.npz")}):
-        jk.save(folder / f"{name}.npz", thing := SPECIMENS[name].make())
-        answers[name] = [np.asarray(part, float).tolist() for part in SPECIMENS[name].ask(thing)]
+    for name, specimen in sorted(SPECIMENS.items()):
+        if (path := folder / f"{name}.npz").exists():
+            continue
+        jk.save(path, thing := specimen.make())
+        if archive.read(path)[0]["version"] < VERSION and any(
+            FOLDER.glob(f"*[!{VERSION}]/{path.name}")
+        ):
+            path.unlink()  # Its records have not changed.
+        else:
+            answers[name] = [np.asarray(part, float).tolist() for part in specimen.ask(thing)]
     lines = (f" {json.dumps(name)}: {json.dumps(answers[name])}" for name in sorted(answers))
     index.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")

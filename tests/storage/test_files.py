@@ -20,8 +20,8 @@ import pytest
 from hypothesis import strategies as st
 
 import jaxkern as jk
+from jaxkern._model.history import History
 from jaxkern._parameters.stored import replace
-from jaxkern._regression.history import History
 from tests.contract import CASES
 from tests.contract.vectors import Cauchy, network, vectors
 from tests.storage.specimens import MODELS, NEW, X, Y, posterior
@@ -101,7 +101,7 @@ def test_model_too_large_to_factorise_at_once(model, path, monkeypatch):
     jk.save(path, model)
     monkeypatch.setattr("jaxkern._runtime.device._CPU_BUDGET", 0)
     loaded = jk.load(path)
-    assert max(leaf.size for leaf in jax.tree.leaves(loaded)) == len(X)
+    assert max(leaf.size for leaf in jax.tree.leaves(loaded)) == 64  # Its padded rows.
     np.testing.assert_allclose(posterior(loaded), posterior(model), atol=1e-12)
 
 

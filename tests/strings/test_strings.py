@@ -126,14 +126,14 @@ def test_blocks_under_vmap_beside_vectors(rng):
     texts, numbers = random_texts(rng, rng.integers(0, 12, 9)), rng.normal(size=9)
     expected = inner_products(KERNELS["spectrum"][1], texts, texts) * np.outer(numbers, numbers)
     k, rows = jk.tensor(spectrum(2), jk.linear()), rng.integers(9, size=(5, 4))
-    blocks = jax.jit(lambda X: jax.vmap(k._entries(X, X))(rows, rows))((encode(texts), numbers))
+    blocks = jax.jit(lambda X: jax.vmap(k.gram_entries(X, X))(rows, rows))((encode(texts), numbers))
     np.testing.assert_allclose(blocks, expected[rows[:, :, None], rows[:, None, :]], rtol=1e-12)
 
 
 def test_prepared_counts_are_reused_but_never_for_another_set(rng):
     texts, others = random_texts(rng, [9] * 6), random_texts(rng, [9] * 6)
     k = weighted_degree(3)
-    X, Z = k._prepare(encode(texts)), k._prepare(encode(others))
+    X, Z = k.prepare_points(encode(texts)), k.prepare_points(encode(others))
     program = lambda X: str(jax.make_jaxpr(lambda X: jk.gram(jk.normalize(k), X))(X))
     assert "while" in program(encode(texts)) and "while" not in program(X[1:])
     np.testing.assert_allclose(

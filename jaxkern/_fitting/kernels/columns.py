@@ -30,7 +30,7 @@ class Columns(Mapped):
     _width: Any = None
     _gain: Any = None
 
-    def _map(self, X: Points) -> Points:
+    def map_set(self, X: Points) -> Points:
         table = as_matrix(X, working_dtype(X, self))
         numbers = table[:, np.array(self._numbers)] - self._centre[None]
         if self._width is None:
@@ -56,7 +56,7 @@ class ClippedColumns(Columns):
         return levelled(u)
 
     def __repr__(self) -> str:
-        return call(self.kernel._name or "linear")
+        return call(self.kernel.printed_name or "linear")
 
 
 def levelled(u: Array) -> Array:

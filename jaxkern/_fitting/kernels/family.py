@@ -36,11 +36,11 @@ class Family(Blockwise):
     @abc.abstractmethod
     def plain(self, units: Units) -> Kernel: ...
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
-        return cast(self.plain(Units()), working_dtype(X))._entries(X, Z)
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
+        return cast(self.plain(Units()), working_dtype(X)).gram_entries(X, Z)
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
-        return cast(self.plain(Units()), working_dtype(X))._diagonal(X)
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
+        return cast(self.plain(Units()), working_dtype(X)).gram_diagonal(X)
 
 
 def log_normal(medians: Any, deviations: Any, z: Any) -> Any:

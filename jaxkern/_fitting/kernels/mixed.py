@@ -43,14 +43,14 @@ class Mixed(Blockwise):
     _quantiles: Any  # Those of each number once it is standardised,
     _ranks: Any  # and their standardised ranks.
 
-    def _entries(self, X: Points, Z: Points) -> Entries:
+    def gram_entries(self, X: Points, Z: Points) -> Entries:
         left = self._parts(X)
         (u, a, c), (v, b, e) = left, left if Z is X else self._parts(Z)
         d = len(self._numbers)
-        apart: Any = Gaussian(self.lengthscale[: 2 * d])._totals(u, v) if d else lambda *_: 0
+        apart: Any = Gaussian(self.lengthscale[: 2 * d]).pair_totals(u, v) if d else lambda *_: 0
         # Two categories are as far apart as two usual values of a standardised number.
         unlike, effects = self.lengthscale[2 * d :] ** 2 / 2, self.slopes[d:] ** 2
-        differ = [Categorical(w)._totals(c, e) for w in (unlike, 1 / effects) if self._codes]
+        differ = [Categorical(w).pair_totals(c, e) for w in (unlike, 1 / effects) if self._codes]
 
         def block(rows: Array, columns: Array) -> Array:
             squared, linear = apart(u[rows], v[columns]), dot(a[rows], b[columns].T)
@@ -63,7 +63,7 @@ class Mixed(Blockwise):
 
         return block
 
-    def _diagonal(self, X: Points) -> Float[Array, " n"]:
+    def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         steady = jnp.sum(self.amplitudes) + jnp.sum(self.slopes[len(self._numbers) :] ** 2)
         return steady + jnp.sum(self._parts(X)[1] ** 2, axis=1)
 
@@ -77,7 +77,7 @@ class Mixed(Blockwise):
         return jnp.hstack([values, ranks]), features, table[:, np.array(self._codes, int)]
 
     @property
-    def _smoothness(self) -> float:
+    def highest_derivative(self) -> float:
         return 1
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxkern._data.system import System
 from jaxkern._kernel import tiles
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
@@ -18,7 +19,6 @@ from jaxkern._points.sets import Points
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks
 from jaxkern.solvers._low_rank.sums import Basis, Sums, block_of, panel_slices, sum_each
-from jaxkern.solvers._problem import System
 
 _CENTRES_PER_LEADING = 32  # One feature in this many is removed from each row by the shortcut.
 _SHORTCUT_ERROR = 1e-3  # In the worst direction, against the penalty.

@@ -4,22 +4,21 @@ from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
+from jaxkern._data.system import System
 from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._linalg.factorization import relative_residual
 from jaxkern._parameters.stored import replace
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.guarded import poisoned, reciprocal
 from jaxkern._runtime.mesh import Devices
-from jaxkern.solvers._dense import LARGEST_RESIDUAL
-from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._factor import LARGEST_RESIDUAL, ReportingFactor
 from jaxkern.solvers._low_rank.sums import Basis, Sums, sum_rows, with_one_penalty
-from jaxkern.solvers._problem import System
 from jaxkern.solvers._report import Report, direct_report
 
 
-class LowRankFactor(Factor):
+class LowRankFactor(ReportingFactor):
     """Ridge on p features: A z = Σ w φ y, with A = Σ w φ φᵀ + penalty × the prior precision of z.
 
     A exists at a penalty of 0 too, where B is singular. Then only the posterior does.
@@ -52,22 +51,21 @@ class LowRankFactor(Factor):
         report = direct_report(ok, residual, exact=exact)
         return cls(system, scaled, basis, moments, b, cholesky, weights, report, devices)
 
-    def solve(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
         targets = reciprocal(self.system.root_weights())[:, None] * b
         sums = sum_rows(replace(self.scaled, targets=targets), self.basis, self.devices)
         weights = self.cholesky.solve(self.basis.finish(sums.targets))
         fitted = self.basis.each_row(lambda features: dot(features, weights), self.system)
         x = (b - fitted) / self.system.penalties()[:, None]
-        return x, self.report._requiring(self.scaled.penalty > 0)
+        return x, self.report.fail_unless(self.scaled.penalty > 0)
 
-    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
+    def likelihood_terms(self) -> tuple[Array, Array, Report]:
         """From the sums, with no further pass over the rows."""
-        unexplained = jnp.sum(self.scaled.right_side() ** 2) - jnp.sum(
-            self.right_side * self.weights
-        )
-        return unexplained / self.scaled.penalty, self.report
+        total = jnp.sum(self.scaled.right_side() ** 2)
+        unexplained = total - jnp.sum(self.right_side * self.weights)
+        return unexplained / self.scaled.penalty, self.log_det(), self.report
 
-    def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
+    def log_det(self) -> Float[Array, ""]:
         prior = self.basis.prior_log_det() + self.basis.size * jnp.log(self.scaled.penalty)
         return self.cholesky.log_determinant() - prior + jnp.sum(jnp.log(self.system.penalties()))
 

@@ -12,17 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._kernel.base import Kernel
+from jaxkern._data.system import System
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
-from jaxkern._measurements.evaluation import measure
 from jaxkern._parameters.stored import replace
-from jaxkern._points.sets import Points
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern._runtime.mesh import Devices
 from jaxkern._runtime.tracing import stop_gradient
-from jaxkern.features._explicit import Expansion
+from jaxkern.features._explicit import feature_matrix
 from jaxkern.solvers._low_rank.sums import (
     Basis,
     Sums,
@@ -31,15 +29,10 @@ from jaxkern.solvers._low_rank.sums import (
     sum_over,
     sum_rows,
 )
-from jaxkern.solvers._problem import System
 
 _COSTLY_NUMBERS = (
     2**25
 )  # From this many features in all, a pass over them outlasts its compilation.
-
-
-def feature_matrix(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
-    return measure(Expansion(dtype).features(k), X, dtype)
 
 
 class FeatureBasis(Basis):

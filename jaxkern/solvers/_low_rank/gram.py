@@ -3,12 +3,13 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxkern._data.system import System, with_unit_noise
 from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._parameters.stored import replace
 from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.mesh import devices_of
 from jaxkern.solvers._gram import Columns, Gram, Inverse
 from jaxkern.solvers._low_rank.sums import Basis, sum_rows
-from jaxkern.solvers._problem import System
 
 _MOST_NUMBERS_STORED = 2**24
 _SAMPLED_ROWS_PER_FEATURE, _FEWEST_SAMPLED_ROWS = 32, 2**14
@@ -29,7 +30,7 @@ class LowRankGram(Gram):
         system, features = replace(system, weights=None), None
         if system.rows * basis.size <= _MOST_NUMBERS_STORED:
             features = basis.each_row(lambda features: features, system)
-        return cls(solver, system, basis, features)  # type: ignore[arg-type]
+        return cls(solver, system, basis, features)
 
     @property
     def is_rough(self) -> bool:
@@ -39,16 +40,16 @@ class LowRankGram(Gram):
         return self._expand(self.basis.prior_covariance(self._project(v)))
 
     def weights_used(self, weights: Float[Array, " n"]) -> Float[Array, " n"]:
-        return self._sampled(self.weighted(weights))[1] if self.is_rough else weights
+        return self._sampled(with_unit_noise(self.system, weights))[1] if self.is_rough else weights
 
     def inverse(self, weights: Float[Array, " n"]) -> Inverse:
         if self.features is not None:
             moments = dot(self.features.T * weights[None, :], self.features)
         else:
-            system = self.weighted(weights)
+            system = with_unit_noise(self.system, weights)
             if self.is_rough:
                 system, weights = self._sampled(system)
-            moments = sum_rows(system, self.basis, self.solver._devices).moments(self.basis)
+            moments = sum_rows(system, self.basis, devices_of(self.solver)).moments(self.basis)
         prior = self.basis.prior_precision()
         prior = jnp.eye(self.basis.size, dtype=weights.dtype) if prior is None else prior
         cholesky = CholeskyFactors(moments + prior)
@@ -65,7 +66,7 @@ class LowRankGram(Gram):
 
     def _sampled(self, system: System) -> tuple[System, Float[Array, " n"]]:
         """Rows at equal steps of the running weight, and the weights of all rows that they mean."""
-        running, size = jnp.cumsum(system.weights), self._sample_size
+        running, size = jnp.cumsum(jnp.asarray(system.weights)), self._sample_size
         # The golden ratio moves each draw within its step, so that no period in the rows shows.
         places = jnp.arange(size, dtype=running.dtype)
         each = running[-1] / size

@@ -9,6 +9,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
 from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import Triangle
@@ -25,21 +27,21 @@ from jaxkern._points.sets import Points, conform, count, is_point_set, parts
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks
 from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.guarded import poisoned, safe_sqrt
+from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern._runtime.memory import require_memory
-from jaxkern._runtime.mesh import checked_mesh
+from jaxkern._runtime.mesh import checked_mesh, devices_of
 from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import array_module, is_concrete
+from jaxkern.features._explicit import feature_matrix
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
 from jaxkern.solvers._low_rank.centres import CentreBasis, usual_jitter
 from jaxkern.solvers._low_rank.factor import LowRankFactor
 from jaxkern.solvers._low_rank.gram import LowRankGram
 from jaxkern.solvers._low_rank.sums import Sums, least_positive, sum_rows, with_one_penalty
-from jaxkern.solvers._posterior import Posterior
-from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._posterior import ExpansionPosterior, Posterior
 from jaxkern.solvers._report import Report
+from jaxkern.solvers._solver import Solver
 
 _MATRICES, _GRADIENT_MATRICES = 8, 20  # How many m × m arrays are held at once.
 _DOUBTFUL_EXCESS = 0.01  # In log likelihood, for each row.
@@ -93,10 +95,6 @@ class Nystrom(Solver):
         """The count or the points; in a model's solver, always the points."""
         return self._count if self._points is None else plain_points(self._points)
 
-    @property
-    def _is_learned(self) -> bool:
-        return self.learn_centers
-
     def __repr__(self) -> str:
         options = {name: vars(self)[name] for name in ("learn_centers", "mesh") if vars(self)[name]}
         return call(
@@ -112,7 +110,7 @@ class Nystrom(Solver):
             _columns=(),
         )
 
-    def _configured(self, problem: Problem) -> Self:
+    def configured(self, problem: Problem) -> Self:
         if self._points is None:
             centres = _draw(problem, self._count, self._key)
         else:
@@ -133,15 +131,15 @@ class Nystrom(Solver):
         )
         if isinstance(centres, Measurements) and is_concrete(centres):
             centres = centres.compacted()
-        centres = self._devices.place(jax.tree.map(jnp.asarray, centres))
+        centres = devices_of(self).place(jax.tree.map(jnp.asarray, centres))
         return replace(self, _count=count(centres), _points=centres, _columns=(), _key=None)
 
-    def _factor(self, system: System) -> "NystromFactor":
+    def factor(self, system: System) -> "NystromFactor":
         basis = self._basis(system)
-        sums = sum_rows(with_one_penalty(system), basis, self._devices)
-        return NystromFactor.of(system, basis, sums, self._devices, exact=False)
+        sums = sum_rows(with_one_penalty(system), basis, devices_of(self))
+        return NystromFactor.of(system, basis, sums, devices_of(self), exact=False)
 
-    def _gram(self, system: System) -> LowRankGram:
+    def gram(self, system: System) -> LowRankGram:
         return LowRankGram.of(self, system, self._basis(system))
 
     def _basis(self, system: System) -> CentreBasis:
@@ -151,11 +149,16 @@ class Nystrom(Solver):
         )
         return replace(basis, triangle=_if_gradient_fits(basis.triangle))
 
-    def _posterior(self, problem: Problem) -> Posterior:
+    def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
+        basis, triangle = factor.basis, factor.cholesky.triangle
+        fields = basis.triangle.unwhiten(factor.weights), basis.centres, basis.triangle, triangle
+        return NystromPosterior(factor.report, *fields, factor.scaled.penalty)
+
+    def least_squares(self, problem: Problem) -> Posterior:
         """Stream the rows to the device in chunks, since the posterior needs only their sums."""
-        chunks = Blocks.of(problem.rows, max(_ROWS_PER_CHUNK, self._count) * self._devices.count)
+        chunks = Blocks.of(problem.rows, max(_ROWS_PER_CHUNK, self._count) * devices_of(self).count)
         if chunks.number == 1 or not is_concrete((self, problem)):
-            return super()._posterior(problem)
+            return super().least_squares(problem)
         penalties = np.asarray(problem.penalty, problem.dtype)
         total = (
             problem.rows
@@ -164,12 +167,15 @@ class Nystrom(Solver):
         )
         with np.errstate(divide="ignore"):
             precision = np.asarray(total / penalties.min(), problem.dtype)
-        first = replace(problem.take(np.arange(1)), penalty=np.asarray(least_positive(penalties)))
+        first = problem.take(np.arange(1)).changed(penalty=np.asarray(least_positive(penalties)))
         basis, sums = _basis(self, first, problem.rows, precision), None
         basis = replace(basis, takes_shortcut=bool(basis.takes_shortcut))  # One side is compiled.
         with progress_bar("solving", problem.rows, "row") as bar:
             for start in range(0, problem.rows, chunks.size):
-                chunk = problem.take_padded(np.arange(start, start + chunks.size))
+                rows = np.arange(start, start + chunks.size)
+                chunk = problem.take(np.minimum(rows, problem.rows - 1))
+                weights = (rows < problem.rows) * (1 if chunk.weights is None else chunk.weights)
+                chunk = chunk.changed(weights=weights.astype(problem.dtype))
                 more = _sum_chunk(self, chunk, basis, first.penalty)
                 # The host prepares one chunk ahead of the device. More would fill its memory.
                 sums = more if sums is None else _add(jax.block_until_ready(sums), more)
@@ -177,9 +183,9 @@ class Nystrom(Solver):
         assert sums is not None
         return _conclude(self, first, basis, sums)
 
-    def _updated(self, posterior: "NystromPosterior", new: Problem) -> Posterior:
+    def updated(self, posterior: Any, new: Problem) -> Posterior:
         """The sums of the earlier rows follow from the posterior, so those rows are not needed."""
-        return _updated(self, posterior, self._devices.place(new))
+        return _updated(self, posterior, devices_of(self).place(new))
 
     def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
         """The bound counts the jitter as variance that the centres miss, over the penalty."""
@@ -189,7 +195,7 @@ class Nystrom(Solver):
         jitter = usual_jitter(self._count) * np.finfo(problem.dtype).eps * variance
         weights = 1 if problem.weights is None else np.asarray(problem.weights)
         if (
-            excess := np.mean(jitter * weights / np.asarray(problem.row_penalties())) / 2
+            excess := np.mean(jitter * weights / np.asarray(problem.noise.at(problem.points))) / 2
         ) > _DOUBTFUL_EXCESS:
             warn(
                 f"The penalty is so near the rounding of the kernel that the bound may be off by "
@@ -224,14 +230,14 @@ def _require_gradient_memory(primals: Any, tangents: Any) -> tuple[Triangle, Tri
 
 def _draw(problem: Problem, number: int, key: PRNGKeyArray | None) -> Points:
     """One random row from each of `number` equal stretches: distinct, and O(number) work."""
-    present: Any = None if problem.weights is None else problem.present_points()
-    pool = problem.point_count if present is None else len(present)
-    number = min(number, pool)
-    edges = np.arange(number + 1, dtype=np.int64) * pool // number
+    order, pool = problem.present_points()
+    number = min(number, int(pool) if is_concrete(pool) else problem.point_count)
+    places = np.arange(number + 1)
+    edges = places * (pool // number) + places * (pool % number) // number  # None overflows.
     with jax.ensure_compile_time_eval():
         rows: Any = jax.random.randint(or_default(key), (number,), edges[:-1], edges[1:], jnp.int32)
-    xp = array_module(rows)
-    chosen = xp.asarray(rows) if present is None else xp.asarray(present)[rows]
+    xp = array_module((rows, order))
+    chosen = xp.asarray(rows) if order is None else xp.asarray(order)[rows]
     return plain_points(problem.take_points(chosen).points)
 
 
@@ -245,35 +251,36 @@ class NystromFactor(LowRankFactor):
             jnp.sum(self.scaled.prior_variances()) - jnp.trace(self.moments)
         ) / self.scaled.penalty
 
-    def posterior(self) -> Posterior:
-        prior, penalty = self.basis.triangle, self.scaled.penalty
-        coefficients = poisoned(prior.unwhiten(self.weights), self.report.ok)
-        triangles = prior, self.cholesky.triangle
-        return NystromPosterior(self.basis.centres, coefficients, self.report, *triangles, penalty)
 
+class NystromPosterior(ExpansionPosterior):
+    """An expansion on the centres. It keeps two m × m factors, and needs none of the rows."""
 
-class NystromPosterior(Posterior):
-    """An expansion on the centres. It keeps two m × m factors, and none of the rows."""
-
+    coefficients: Float[Array, "m q"]
+    points: Points
     prior: Triangle
     posterior: Triangle
     penalty: Float[Array, ""]
 
-    def explained(self, k: Kernel, Z: Points) -> tuple[Array, Array]:
-        features = self.prior.whiten(gram_matrix(k, Z, self.points, self.dtype).T)
-        uncertain = self.posterior.whiten(features)
+    needs_rows = False
+    centres = property(lambda self: self.points)
+
+    def explained(self, system: System, Z: Points) -> tuple[Array, Array]:
+        uncertain = self.posterior.whiten(features := self._features(system, Z))
         return jnp.vstack([features, uncertain]), jnp.vstack([features, -self.penalty * uncertain])
 
-    def uncertain_features(self, k: Kernel, Z: Points) -> Float[Array, "m p"]:
-        features = self.prior.whiten(gram_matrix(k, Z, self.points, self.dtype).T)
-        return safe_sqrt(self.penalty) * self.posterior.whiten(features).T
+    def uncertain_features(self, system: System, Z: Points) -> Float[Array, "z m"]:
+        """Features whose weights are standard normal, given the data."""
+        return safe_sqrt(self.penalty) * self.posterior.whiten(self._features(system, Z)).T
 
-    def path_coefficients(
-        self, solver: Solver, k: Kernel, prior: Array, key: PRNGKeyArray
-    ) -> Array:
+    def paths(self, system: System, prior: Kernel, weights: Array, key: PRNGKeyArray) -> Any:
         """Each path is moved to a draw of the values at the centres."""
-        weights = self.posterior.unwhiten(jax.random.normal(key, prior.shape, self.dtype))
-        return self.prior.unwhiten(safe_sqrt(self.penalty) * weights - self.prior.whiten(prior))
+        values = dot(feature_matrix(prior, self.points, system.dtype), weights)
+        drawn = self.posterior.unwhiten(jax.random.normal(key, values.shape, system.dtype))
+        moves = self.prior.unwhiten(safe_sqrt(self.penalty) * drawn - self.prior.whiten(values))
+        return jnp.pad(self.coefficients, [(0, len(weights)), (0, 0)]), jnp.vstack([moves, weights])
+
+    def _features(self, system: System, Z: Points) -> Float[Array, "m z"]:
+        return self.prior.whiten(gram_matrix(system.kernel, Z, self.points, system.dtype).T)
 
 
 @compiled
@@ -284,7 +291,7 @@ def _basis(solver: Nystrom, problem: Problem, rows: int, precision: Any) -> Cent
 
 @compiled
 def _sum_chunk(solver: Nystrom, chunk: Problem, basis: CentreBasis, penalty: Array) -> Sums:
-    return sum_rows(with_one_penalty(chunk.system(), penalty), basis, solver._devices)
+    return sum_rows(with_one_penalty(chunk.system(), penalty), basis, devices_of(solver))
 
 
 _add = compiled(Sums.plus)
@@ -293,13 +300,14 @@ _add = compiled(Sums.plus)
 @compiled
 def _updated(solver: Nystrom, old: NystromPosterior, problem: Problem) -> Posterior:
     system, upper = with_one_penalty(problem.system(), old.penalty), old.posterior.upper
-    basis = CentreBasis(len(upper), old.points, old.prior, False)
-    new, matrix = sum_rows(system, basis, solver._devices), dot(upper.T, upper)
+    basis = CentreBasis(len(upper), old.centres, old.prior, False)
+    new, matrix = sum_rows(system, basis, devices_of(solver)), dot(upper.T, upper)
     moments = matrix - old.penalty * jnp.eye(len(upper), dtype=upper.dtype) + new.moments(basis)
     sums = Sums(moments, dot(matrix, dot(old.prior.upper, old.coefficients)) + new.targets)
-    return NystromFactor.of(system, basis, sums, solver._devices, exact=False).posterior()
+    return solver.posterior(NystromFactor.of(system, basis, sums, devices_of(solver), exact=False))
 
 
 @compiled
 def _conclude(solver: Nystrom, problem: Problem, basis: CentreBasis, sums: Sums) -> Posterior:
-    return NystromFactor.of(problem.system(), basis, sums, solver._devices, exact=False).posterior()
+    factor = NystromFactor.of(problem.system(), basis, sums, devices_of(solver), exact=False)
+    return solver.posterior(factor)

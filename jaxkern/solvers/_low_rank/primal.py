@@ -1,7 +1,7 @@
 """The solver for kernels with explicit features."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.evaluation import measure
@@ -19,21 +21,16 @@ from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import device_in_use
-from jaxkern._runtime.guarded import poisoned, reciprocal, safe_sqrt
-from jaxkern.features._explicit import Expansion, TooManyFeatures, without_features
+from jaxkern._runtime.guarded import reciprocal, safe_sqrt
+from jaxkern._runtime.mesh import Devices
+from jaxkern.features._explicit import Expansion, TooManyFeatures, feature_matrix, without_features
 from jaxkern.solvers._low_rank.factor import LowRankFactor
-from jaxkern.solvers._low_rank.feature_basis import (
-    FeatureBasis,
-    conditioned_basis,
-    feature_matrix,
-    sum_features,
-)
+from jaxkern.solvers._low_rank.feature_basis import FeatureBasis, conditioned_basis, sum_features
 from jaxkern.solvers._low_rank.gram import LowRankGram
 from jaxkern.solvers._low_rank.sums import rows_per_block, sum_rows, with_one_penalty
-from jaxkern.solvers._posterior import ExactPosterior, Posterior
-from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._posterior import BY_ROW, Posterior, by_query_blocks
 from jaxkern.solvers._report import Report
+from jaxkern.solvers._solver import Solver
 
 _MATRICES = 24  # How many p × p arrays a solve holds at once, its blocks of rows included.
 
@@ -51,9 +48,7 @@ class Primal(Solver):
     (Primal(), 1.0)
     """
 
-    _has_inverse_diagonal = _is_padded = True
-
-    def _configured(self, problem: Problem) -> Self:
+    def configured(self, problem: Problem) -> Self:
         if (part := without_features(problem.kernel)) is not None:
             raise InputError(
                 f"Primal needs a kernel with finitely many explicit features, and {part} has none. "
@@ -68,21 +63,29 @@ class Primal(Solver):
             )
         return self
 
-    def _factor(self, system: System) -> "PrimalFactor":
+    def factor(self, system: System) -> "PrimalFactor":
         basis, sums, is_regular = sum_features(with_one_penalty(system))
-        factor = PrimalFactor.of(system, basis, sums, self._devices)
-        return replace(factor, report=factor.report._requiring(is_regular))
+        factor = PrimalFactor.of(system, basis, sums, Devices(None))
+        return replace(factor, report=factor.report.fail_unless(is_regular))
 
-    def _gram(self, system: System) -> LowRankGram:
+    def gram(self, system: System) -> LowRankGram:
         return LowRankGram.of(self, system, conditioned_basis(with_one_penalty(system)))
 
-    def _least_penalty(self, rows: int, dtype: np.dtype) -> float:
+    def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
+        basis, weights, coefficients = factor.basis, factor.basis.transformed(factor.weights), None
+        if not basis.is_costly:  # Else two more passes would take longer than the solve.
+            weights, coefficients = factor.refined()
+        root = factor.cholesky.triangle.unwhiten(jnp.eye(basis.size, dtype=weights.dtype))
+        spread = safe_sqrt(factor.scaled.penalty) * basis.transformed(root)
+        return PrimalPosterior(factor.report, weights, spread, coefficients)
+
+    def least_penalty(self, rows: int, dtype: np.dtype) -> float:
         """Rounding acts on the features here, and so squared on the kernel."""
-        return (8 * super()._least_penalty(rows, dtype)) ** 2
+        return (8 * super().least_penalty(rows, dtype)) ** 2
 
     def _failure(self, problem: Problem, report: Report) -> str:
         return (
-            f"The features of {problem.rows:,} rows, with a least penalty of "
+            f"The features of {len(problem.present_rows()):,} rows, with a least penalty of "
             f"{np.min(np.asarray(problem.penalty)):.3g}, give a singular system in "
             f"{problem.dtype}. Primal needs positive penalties for dependent features, for "
             "objectives, and where penalties differ by row. Raise the penalty, or pass "
@@ -96,28 +99,12 @@ class PrimalFactor(LowRankFactor):
 
     basis: FeatureBasis
 
-    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
+    def likelihood_terms(self) -> tuple[Array, Array, Report]:
         """From the residuals, since the sums would cancel where the fit is close."""
         fitted = self.basis.each_row(lambda features: dot(features, self.weights), self.scaled)
         misfit = jnp.sum((self.scaled.right_side() - fitted) ** 2) / self.scaled.penalty
-        return misfit + jnp.sum(self.basis.transformed(self.weights) ** 2), self.report
-
-    def posterior(self) -> Posterior:
-        weights, coefficients = self.basis.transformed(self.weights), None
-        if not self.basis.is_costly:  # Else two more passes would take longer than the solve.
-            weights, coefficients = self.refined()
-        root = self.cholesky.triangle.unwhiten(jnp.eye(self.basis.size, dtype=weights.dtype))
-        system, ok = self.system, self.report.ok
-        return PrimalPosterior(
-            system.points,
-            None if coefficients is None else poisoned(coefficients, ok),
-            self.report,
-            system.targets,
-            system.penalty,
-            system.weights,
-            primal=poisoned(weights, ok),
-            spread=safe_sqrt(self.scaled.penalty) * self.basis.transformed(root),
-        )
+        norm = jnp.sum(self.basis.transformed(self.weights) ** 2)
+        return misfit + norm, self.log_det(), self.report
 
     def refined(self) -> tuple[Float[Array, "p q"], Float[Array, "n q"]]:
         """The weights w and the coefficients a, with Φᵀa = w to rounding.
@@ -136,57 +123,50 @@ class PrimalFactor(LowRankFactor):
         return weights + system.penalty * step, roots * (x - fitted(step))
 
 
-class PrimalPosterior(ExactPosterior):
+class PrimalPosterior(Posterior):
     """The posterior of the weights of the features, which predicts without the rows."""
 
-    primal: Float[Array, "p q"] = eqx.field(kw_only=True)
-    spread: Float[Array, "p p"] = eqx.field(kw_only=True)  # Times its transpose, their covariance.
+    weights: Float[Array, "p q"]
+    spread: Float[Array, "p p"]  # Times its transpose, their covariance.
+    coefficients: Float[Array, "n q"] | None = eqx.field(metadata=BY_ROW)
 
-    @property
-    def feature_weights(self) -> Float[Array, "p q"]:
-        return self.primal
+    feature_weights = property(lambda self: self.weights)
 
     @property
     def numbers_per_query(self) -> int:
-        return 2 * len(self.primal)
+        return 2 * len(self.weights)
 
-    def numbers_in_sampling(self, queries: int, draws: int) -> int:
-        return 2 * (queries + len(self.primal)) * draws
+    def expansion(self, system: System) -> Float[Array, "n q"]:
+        known = self.coefficients
+        return Primal().factor(system).refined()[1] if known is None else known
 
-    def expansion(self, k: Kernel) -> Float[Array, "n q"]:
-        return _coefficients(self, k) if self.coefficients is None else self.coefficients
+    def mean(self, system: System, Z: Points) -> Float[Array, "m q"]:
+        return _applied(system, Z, self.weights)
 
-    def prepared(self, solver: Solver, k: Kernel) -> Self:
-        return self
+    def variance(self, system: System, Z: Points) -> Float[Array, " m"]:
+        squares = lambda block: jnp.sum(self.uncertain_features(system, block) ** 2, axis=1)
+        return by_query_blocks(squares, Z, self.numbers_per_query, system.dtype)
 
-    def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
-        return self._applied(k, Z, self.primal)
-
-    def variance(self, k: Kernel, Z: Points) -> Float[Array, " m"]:
-        return jnp.sum(self._applied(k, Z, self.spread) ** 2, axis=1)
-
-    def covariance(self, k: Kernel, Z: Points) -> Float[Array, "m m"]:
-        root = self._applied(k, Z, self.spread)
+    def covariance(self, system: System, Z: Points) -> Float[Array, "m m"]:
+        root = self.uncertain_features(system, Z)
         return dot(root, root.T)
 
-    def centred_samples(self, k: Kernel, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
-        noise = jax.random.normal(key, (len(self.spread), draws), self.dtype)
-        return self._applied(k, Z, dot(self.spread, noise))
+    def centred_samples(self, system: System, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
+        noise = jax.random.normal(key, (len(self.spread), draws), system.dtype)
+        return _applied(system, Z, dot(self.spread, noise))
 
-    def uncertain_features(self, k: Kernel, Z: Points) -> Float[Array, "m p"]:
-        return self._applied(k, Z, self.spread)
+    def paths(self, system: System, prior: Kernel, weights: Array, key: PRNGKeyArray) -> Any:
+        return self.weights, dot(self.spread, weights)
 
-    def _applied(self, k: Kernel, Z: Points, matrix: Float[Array, "p r"]) -> Float[Array, "m r"]:
-        """The features of `Z` times `matrix`."""
-        block = lambda rows: dot(feature_matrix(k, take(Z, rows), self.dtype), matrix)
-        return map_blocks(block, count(Z), rows_per_block(len(matrix)))
+    def uncertain_features(self, system: System, Z: Points) -> Float[Array, "m p"]:
+        """Features whose weights are standard normal, given the data."""
+        return _applied(system, Z, self.spread)
 
 
-@compiled
-def _coefficients(posterior: PrimalPosterior, k: Kernel) -> Float[Array, "n q"]:
-    if posterior.report.ok.ndim:  # A batch from `vmap`.
-        return eqx.filter_vmap(_coefficients)(posterior, k)
-    return poisoned(Primal()._factor(posterior.system(k)).refined()[1], posterior.report.ok)
+def _applied(system: System, Z: Points, matrix: Float[Array, "p r"]) -> Float[Array, "m r"]:
+    """The features of `Z` times `matrix`."""
+    block = lambda rows: dot(feature_matrix(system.kernel, take(Z, rows), system.dtype), matrix)
+    return map_blocks(block, count(Z), rows_per_block(len(matrix)))
 
 
 def has_at_most(problem: Problem, features: float) -> bool:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from jaxkern._data.system import System
 from jaxkern._parameters.stored import replace
 from jaxkern._points.sets import is_point_set
 from jaxkern._runtime.arithmetic import dot
@@ -18,7 +19,6 @@ from jaxkern._runtime.blocks import Blocks, map_blocks, sum_blocks
 from jaxkern._runtime.device import sized
 from jaxkern._runtime.memory import Area
 from jaxkern._runtime.mesh import Devices
-from jaxkern.solvers._problem import System
 
 _CPU_NUMBERS = 2**22  # The features of a block, which matrix products need to be this large.
 _FEWEST_ROWS, _MOST_CPU_ROWS = 256, 2**14

@@ -178,21 +178,21 @@ class _Markov(Reading[_Sparse]):
 
     @leaf.register
     def _laplace(self, k: Laplace) -> _Sparse:
-        return _Decay(k._settings(1)[0][0], 0)
+        return _Decay(k.column_settings(1)[0][0], 0)
 
     @leaf.register
     def _matern(self, k: Matern) -> _Sparse:
         if not isinstance(k.nu, float) or k.nu % 1 != 0.5:
             raise _refusal(k)
-        return _Decay(math.sqrt(2 * k.nu) * k._settings(1)[0][0], int(k.nu))
+        return _Decay(math.sqrt(2 * k.nu) * k.column_settings(1)[0][0], int(k.nu))
 
     @leaf.register
     def _cosine(self, k: Cosine) -> _Sparse:
-        return _Swing(2 * math.pi * k._settings(1)[0][0], jnp.zeros((), self.dtype))
+        return _Swing(2 * math.pi * k.column_settings(1)[0][0], jnp.zeros((), self.dtype))
 
     @leaf.register
     def _oscillator(self, k: Oscillator) -> _Sparse:
-        return _Swing(k._settings(1)[0][0], 0.5 / k.quality)
+        return _Swing(k.column_settings(1)[0][0], 0.5 / k.quality)
 
 
 def _refusal(k: Kernel) -> InputError:
@@ -203,16 +203,16 @@ def _refusal(k: Kernel) -> InputError:
     )
 
 
-class Line(NamedTuple):
+class OnLine(NamedTuple):
     """A kernel and a set of points, as a process and its times."""
 
     process: Any
     times: Float[Array, " n"]
 
     @classmethod
-    def of(cls, k: Kernel, X: Points, dtype: np.dtype) -> "Line":
+    def of(cls, k: Kernel, X: Points, dtype: np.dtype) -> "OnLine":
         """An input map around the whole kernel, such as `select`, gives the times."""
-        if k._is_matrix:
+        if k.is_matrix:
             raise InputError(
                 f"StateSpace cannot take the matrix kernel {k}. Several outputs may share a scalar "
                 f"kernel. {_OTHER_SOLVERS}"
@@ -220,7 +220,7 @@ class Line(NamedTuple):
         if isinstance(X, Measurements):
             raise InputError(f"StateSpace takes points, not measurements. {_OTHER_SOLVERS}")
         if isinstance(k, Mapped):
-            return cls.of(k.kernel, k._map(X), dtype)
+            return cls.of(k.kernel, k.map_set(X), dtype)
         if isinstance(k, Scaled):
             process, times = cls.of(k.kernel, X, dtype)
             return cls(_Markov(dtype).scaled(k, process), times)

@@ -7,39 +7,38 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
 
-from jaxkern._errors import InputError, PrecisionWarning, warn
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
+from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
-from jaxkern._linalg.factorization import InverseForm, relative_residual
+from jaxkern._linalg.factorization import relative_residual
 from jaxkern._linalg.markov import TimedRows
 from jaxkern._linalg.semiseparable import (
-    Explained,
     filter_both_ways,
     likelihood_terms,
     smooth,
 )
-from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix, gram_product
+from jaxkern._measurements.evaluation import gram_matrix, gram_product
 from jaxkern._measurements.sets import Measurements
-from jaxkern._parameters.stored import replace
-from jaxkern._points.precision import cast, or_use_float64
+from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
 from jaxkern._runtime.blocks import map_blocks, zero_carry
 from jaxkern._runtime.device import by_platform
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
-from jaxkern.solvers._dense import _DOUBTFUL_RESIDUAL, LARGEST_RESIDUAL
-from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._diagnosis import warn_of_residual
+from jaxkern.solvers._factor import LARGEST_RESIDUAL, Factor, ReportingFactor
 from jaxkern.solvers._gram import Gram
-from jaxkern.solvers._posterior import ExactPosterior, Posterior
-from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._posterior import ExactPosterior, Posterior, by_query_blocks
 from jaxkern.solvers._report import Report, direct_report
-from jaxkern.solvers._state_space.processes import Line
+from jaxkern.solvers._solver import Solver
+from jaxkern.solvers._state_space.processes import OnLine
 from jaxkern.solvers._state_space.timeline import Timeline
 
 _NUMBERS_PER_BLOCK = 2**22  # Of the right sides that a covariance solves for at once.
-_MOST_SWEEPS = 4
+_NUMBERS_PER_QUERY, _MOST_SWEEPS = 256, 4
 _MOST_SERIAL_ROWS = 2**14  # On an accelerator, where each row costs launches and time to compile.
 # By the size of a float: the residual that ends the sweeps, and that which the last may leave.
 _RESIDUALS = {4: (1e-4, 1e-3), 8: (1e-11, 1e-8)}
@@ -59,18 +58,11 @@ class StateSpace(Solver):
     1.0
     """
 
-    _is_stand_in: bool = eqx.field(static=True, repr=False)  # Whether `solver=None` picked it.
-
-    _has_inverse_diagonal = True
-
-    def __init__(self) -> None:
-        self._is_stand_in = False
-
-    def _configured(self, problem: Problem) -> Self:
+    def configured(self, problem: Problem) -> Self:
         try:
             states = count_states(problem)
         except InputError:  # Outside a trace, the message can show the values of the term.
-            Line.of(problem.kernel, take(problem.points, np.arange(1)), problem.dtype)
+            OnLine.of(problem.kernel, take(problem.points, np.arange(1)), problem.dtype)
             raise
         outputs = math.prod(problem.targets.shape[1:])
         require_memory(
@@ -81,19 +73,18 @@ class StateSpace(Solver):
         )
         return self
 
-    def _factor(self, system: System) -> "StateSpaceFactor":
+    def factor(self, system: System) -> "StateSpaceFactor":
         return StateSpaceFactor(system, Timeline.of(system))
 
-    def _gram(self, system: System) -> Gram:
+    def gram(self, system: System) -> Gram:
         return _StateSpaceGram(self, system, Timeline.of(system))
 
+    def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
+        return StateSpacePosterior.of(factor, solution)
+
     def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
-        if not is_objective and float(report.residual) > _DOUBTFUL_RESIDUAL:
-            warn(
-                f"Rounding left a relative residual of {float(report.residual):.2g} in the solve. "
-                f"Raise the penalty{or_use_float64(problem.dtype)}.",
-                PrecisionWarning,
-            )
+        if not is_objective:
+            warn_of_residual(problem, report)
 
 
 def count_states(problem: Problem) -> int:
@@ -101,7 +92,7 @@ def count_states(problem: Problem) -> int:
 
     def loadings(k: Kernel, X: Points) -> Array:
         k, X = cast((k, X), problem.dtype)
-        return Line.of(k, X, problem.dtype).process.loadings
+        return OnLine.of(k, X, problem.dtype).process.loadings
 
     return eqx.filter_eval_shape(loadings, problem.kernel, problem.points).size
 
@@ -116,31 +107,28 @@ class _Attempt(NamedTuple):
     sweeps: Float[Array, ""]
 
 
-class StateSpaceFactor(Factor):
+class StateSpaceFactor(ReportingFactor):
     """It stores no factor, since filtering again costs about as much as reading one would."""
 
     timeline: Timeline
 
-    def solve(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
         run = lambda _, b: self._refined(b)
         x, (is_sound, residual) = jax.lax.custom_linear_solve(
             self.multiply, b, run, symmetric=True, has_aux=True
         )
         return x, direct_report(is_sound & (residual < LARGEST_RESIDUAL), residual)
 
-    def likelihood_terms(self, key: PRNGKeyArray | None) -> tuple[Array, Array, Report]:
+    def likelihood_terms(self) -> tuple[Array, Array, Report]:
         """The filter alone gives them. There is no solution, and so no residual to report."""
         return self._filtered(self.system.right_side())
 
-    def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
+    def log_det(self) -> Float[Array, ""]:
         return self._filtered(jnp.zeros_like(self.system.targets[:, :1]))[1]
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
         smoothed = smooth(self.timeline.process, self.rows())
         return poisoned(self.timeline.unsorted(smoothed.inverse_diagonal), smoothed.is_sound.all())
-
-    def posterior(self) -> Posterior:
-        return StateSpacePosterior.of(self.system, *self.solve(self.system.right_side()), None)
 
     def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
         """B v."""
@@ -206,54 +194,34 @@ class _StateSpaceGram(Gram):
         return StateSpaceFactor(system, self.timeline)
 
 
-class _States(InverseForm):
-    """A factor, and what the rows on either side explain of each state."""
-
-    factor: StateSpaceFactor
-    explained: Explained
-
-    def halves(self, u: Float[Array, "n m"]) -> tuple[Float[Array, "n m"], Float[Array, "n m"]]:
-        return self.factor.halves(u)
-
-
 class StateSpacePosterior(ExactPosterior):
     """A new point needs only the states at the rows on either side. Measurements need all rows."""
 
-    @property
-    def numbers_per_query(self) -> int:
-        return 256
+    def mean(self, system: System, Z: Points) -> Float[Array, "m q"]:
+        return _expansion(Timeline.of(system), system, Z, self.coefficients)
 
-    def prepared(self, solver: Solver, k: Kernel) -> Self:
-        factor = StateSpace()._factor(self.system(k))
-        explained = filter_both_ways(factor.timeline.process, factor.rows())
-        return replace(self, inverse=_States(factor, explained))
-
-    def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
-        return self._expansion(Timeline.of(self.system(k)), k, Z, self.coefficients)
-
-    def variance(self, k: Kernel, Z: Points) -> Float[Array, " m"]:
-        states: Any = self.inverse
+    def variance(self, system: System, Z: Points) -> Float[Array, " m"]:
         if isinstance(Z, Measurements):
-            explained = lambda rows: jnp.sum(math.prod(self.explained(k, take(Z, rows))), axis=0)
-            return gram_diagonal(k, Z, self.dtype) - self._in_blocks(explained, Z)
-        times = Line.of(k, Z, self.dtype).times
-        values = states.factor.timeline.variance(states.explained, times)
-        return poisoned(values, states.explained.is_sound)
+            return super().variance(system, Z)
+        factor: Any = self.factor_of(system)
+        explained = filter_both_ways(factor.timeline.process, factor.rows())
+        at = lambda times: factor.timeline.variance(explained, times)
+        times = OnLine.of(system.kernel, Z, system.dtype).times
+        values = by_query_blocks(at, times, _NUMBERS_PER_QUERY, system.dtype)
+        return poisoned(values, explained.is_sound)
 
-    def covariance(self, k: Kernel, Z: Points) -> Float[Array, "m m"]:
-        states: Any = self.inverse
-        roots = states.factor.system.root_weights()[:, None]
+    def covariance(self, system: System, Z: Points) -> Float[Array, "m m"]:
+        factor: Any = self.factor_of(system)
 
         def explained(rows: Array) -> Array:
-            coefficients = roots * self.explained(k, take(Z, rows))[1]
-            return self._expansion(states.factor.timeline, k, Z, coefficients).T
+            coefficients = system.root_weights()[:, None] * self.explained(system, take(Z, rows))[1]
+            return _expansion(factor.timeline, system, Z, coefficients).T
 
-        return gram_matrix(k, Z, None, self.dtype) - self._in_blocks(explained, Z)
+        prior = gram_matrix(system.kernel, Z, None, system.dtype)
+        return prior - map_blocks(explained, count(Z), _NUMBERS_PER_BLOCK // system.rows)
 
-    def _expansion(self, timeline: Timeline, k: Kernel, Z: Points, v: Array) -> Array:
-        if isinstance(Z, Measurements):
-            return gram_product(k, Z, self.points, v)
-        return timeline.expansion(v, Line.of(k, Z, self.dtype).times)
 
-    def _in_blocks(self, fn: Any, Z: Points) -> Array:
-        return map_blocks(fn, count(Z), _NUMBERS_PER_BLOCK // count(self.points))
+def _expansion(timeline: Timeline, system: System, Z: Points, v: Array) -> Array:
+    if isinstance(Z, Measurements):
+        return gram_product(system.kernel, Z, system.points, v)
+    return timeline.expansion(v, OnLine.of(system.kernel, Z, system.dtype).times)

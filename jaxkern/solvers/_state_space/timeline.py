@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxkern._data.system import System
 from jaxkern._linalg.lanes import (
     identity_like,
     inverse,
@@ -19,8 +20,7 @@ from jaxkern._linalg.semiseparable import Explained
 from jaxkern._linalg.semiseparable_product import multiply, running_sums
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.device import cpu_shortcut
-from jaxkern.solvers._problem import System
-from jaxkern.solvers._state_space.processes import Line
+from jaxkern.solvers._state_space.processes import OnLine
 
 _QUERIES_PER_BLOCK = 2**14
 
@@ -37,7 +37,7 @@ class Timeline(eqx.Module):
 
     @classmethod
     def of(cls, system: System) -> "Timeline":
-        process, times = Line.of(system.kernel, system.points, system.dtype)
+        process, times = OnLine.of(system.kernel, system.points, system.dtype)
         keys, rows = jax.lax.stop_gradient(times), jnp.arange(len(times), dtype=jnp.int32)
         order = cpu_shortcut(
             jnp.all(keys[1:] >= keys[:-1]),

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from jaxkern._data.system import System
 from jaxkern._linalg.sparse_factor import last_rows, map_small, used_only
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.device import sized
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import Area
-from jaxkern.solvers._problem import System
 
 Submatrices: TypeAlias = Callable[[Int[Array, "g k"]], Float[Array, "g k k"]]
 Features: TypeAlias = Callable[[Int[Array, " k"]], Float[Array, "k M"]]

@@ -1,19 +1,15 @@
 """The sparse factor G, for which GᵀG stands for the inverse of the system's matrix."""
 
-from typing import Any
-
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
+from jaxkern._data.system import System
 from jaxkern._linalg import sparse_factor
 from jaxkern._runtime.arithmetic import log
 from jaxkern._runtime.mesh import Devices
-from jaxkern.solvers._factor import Factor
-from jaxkern.solvers._posterior import Posterior
-from jaxkern.solvers._problem import System
+from jaxkern.solvers._factor import ReportingFactor
 from jaxkern.solvers._report import Report, direct_report
 from jaxkern.solvers._vecchia.conditioning import in_groups, sparse_rows, submatrices
-from jaxkern.solvers._vecchia.posterior import VecchiaPosterior
 from jaxkern.solvers._vecchia.search import Neighbourhoods
 
 
@@ -29,33 +25,27 @@ def factor_values(system: System, rows: Array, devices: Devices) -> Float[Array,
     return devices.run(share, (system, rows))[: len(rows)]
 
 
-class VecchiaFactor(Factor):
+class VecchiaFactor(ReportingFactor):
     """Its rows are in the random order, and its columns in that of the system."""
 
-    solver: Any
     neighbourhoods: Neighbourhoods
     values: Float[Array, "n k+1"]
 
-    def solve(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
         rows = self.neighbourhoods.rows
         x = sparse_factor.multiply_transposed(rows, self.values, self._whiten(b), len(b))
         return x, self._report(x)
 
-    def quadratic_form(self) -> tuple[Float[Array, ""], Report]:
+    def likelihood_terms(self) -> tuple[Array, Array, Report]:
         form = jnp.sum(self._whiten(self.system.right_side()) ** 2)
-        return form, self._report(form)
+        return form, self.log_det(), self._report(form)
 
-    def log_det(self, key: PRNGKeyArray | None) -> Float[Array, ""]:
+    def log_det(self) -> Float[Array, ""]:
         return -2 * jnp.sum(log(self.values[:, -1]))
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
         zeros = jnp.zeros(self.system.rows, self.system.dtype)
         return zeros.at[self.neighbourhoods.rows].add(self.values**2)
-
-    def posterior(self) -> Posterior:
-        return VecchiaPosterior.given(
-            self.system, self.neighbourhoods, self.solver.neighbors, self.solver._devices
-        )
 
     def _whiten(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
         return sparse_factor.multiply(self.neighbourhoods.rows, self.values, b)

@@ -9,11 +9,13 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxkern._linalg.conjugate_gradient import Method
+from jaxkern._data.system import System, with_unit_noise
+from jaxkern._linalg.conjugate_gradient import ConjugateGradients
 from jaxkern._linalg.sparse_factor import solve_normal
 from jaxkern._parameters.stored import replace
+from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.mesh import devices_of
 from jaxkern.solvers._gram import Columns, Gram, Inverse
-from jaxkern.solvers._problem import System
 from jaxkern.solvers._vecchia.factor import factor_values
 from jaxkern.solvers._vecchia.search import Neighbourhoods
 
@@ -29,13 +31,13 @@ class VecchiaGram(Gram):
     values: Float[Array, "n k+1"]
 
     @classmethod
-    def of(cls, solver: Any, system: System) -> Self:
+    def of(cls, solver: Any, system: System, near: Neighbourhoods) -> Self:
         variances = replace(system, weights=None).prior_variances()
         nugget = _NUGGET[system.dtype.itemsize] * jnp.where(
             variances > 0, variances, variances.max()
         )
-        latent, near = replace(system, weights=None, penalty=nugget), solver._neighbourhoods
-        return cls(solver, system, near, factor_values(latent, near.rows, solver._devices))
+        latent = replace(system, weights=None, penalty=nugget)
+        return cls(solver, system, near, factor_values(latent, near.rows, devices_of(solver)))
 
     def multiply(self, v: Columns) -> Columns:
         order, places = self.neighbourhoods.order, self.neighbourhoods.places
@@ -43,15 +45,15 @@ class VecchiaGram(Gram):
         return jnp.zeros_like(v).at[order].set(product, unique_indices=True)
 
     def inverse(self, weights: Float[Array, " n"]) -> Inverse:
-        factor = self.factor(system := self.weighted(weights))
+        factor = self.factor(system := with_unit_noise(self.system, weights))
         roots, size = system.root_weights()[:, None], weights.dtype.itemsize
 
-        def solve(b: Columns) -> tuple[Columns, Array]:
+        def solve(b: Columns) -> Columns:
             multiply = lambda x: x + roots * self.multiply(roots * x)
-            method = Method(
-                multiply, lambda r: factor.solve(r)[0], b, _TOLERANCE[size], _MOST_STEPS
+            method = ConjugateGradients(
+                multiply, lambda r: factor.solve_and_report(r)[0], b, _TOLERANCE[size], _MOST_STEPS
             )
             state = method.run(method.start())
-            return method.solution(state), state.error < _LARGEST_ERROR[size]
+            return poisoned(method.solution(state), state.error < _LARGEST_ERROR[size])
 
         return self.inverse_by(solve, system)

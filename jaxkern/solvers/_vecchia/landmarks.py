@@ -5,7 +5,7 @@ into the widest gaps, where each gathers the evidence of the whole rim.
 """
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxkern._data.system import System
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._measurements.evaluation import entries, gram_diagonal, gram_matrix
@@ -22,8 +23,7 @@ from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.device import device_in_use, sized
 from jaxkern._runtime.memory import Area
 from jaxkern._runtime.tracing import stop_gradient
-from jaxkern.solvers._problem import System
-from jaxkern.solvers._vecchia.metric import coordinates, squared_distances
+from jaxkern.solvers._vecchia.metric import coordinates
 
 _MOST_LANDMARKS, _FEWEST_AFFORDABLE, _ROWS_PER_LANDMARK = 256, 64, 8
 _CANDIDATES_PER_GAP = 32
@@ -99,21 +99,18 @@ def _candidates(system: System, size: int) -> Points:
     return jax.tree.map(draw, system.points)
 
 
-def _widest_gaps(system: System, rows: Array, candidates: Points, size: int) -> tuple[Array, Array]:
+def _widest_gaps(system: System, rows: Any, candidates: Points, size: int) -> tuple[Array, Array]:
     """Each is the candidate farthest from all rows and earlier picks, if the kernel takes any."""
     k, dtype, present = system.kernel, system.dtype, system.present()
-    places = coordinates(k, candidates, dtype)
-    assert places is not None
-    nearest = lambda i: jnp.where(present[None], squared_distances(places[i], rows), jnp.inf).min(1)
-    room = _in_blocks(nearest, len(places), len(rows), dtype)
+    places: Any = coordinates(k, candidates, dtype)
+    every, own = jnp.arange(system.rows), jnp.arange(count(candidates))
+    nearest = lambda i: jnp.where(present[None], places.squared(i, rows, every), jnp.inf).min(1)
+    room = _in_blocks(nearest, len(own), system.rows, dtype)
     is_valid = jnp.isfinite(gram_diagonal(k, candidates, dtype)) & jnp.isfinite(room)
 
     def pick(room: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         best = jnp.argmax(room)
-        return jnp.fmin(room, squared_distances(places[best, None], places)[0]), (
-            best,
-            room[best] > 0,
-        )
+        return jnp.fmin(room, places.squared(best[None], places, own)[0]), (best, room[best] > 0)
 
     return jax.lax.scan(pick, jnp.where(is_valid, room, 0), length=size // 2)[1]
 

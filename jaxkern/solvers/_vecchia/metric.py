@@ -21,7 +21,6 @@ from jaxkern._kernel.transforms import Mapped
 from jaxkern._points.coordinates import as_matrix, per_column
 from jaxkern._points.precision import is_floating
 from jaxkern._points.sets import Points, is_point_set, parts
-from jaxkern._runtime.tracing import is_concrete
 from jaxkern._spectra.eigenpairs import Eigenpairs
 from jaxkern.manifolds._torus import Torus
 
@@ -51,20 +50,16 @@ class _Metric(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Metrics(Reading[_Metric]):
-    """Given concrete points to be `like`, something plain stands in for each traced parameter."""
+    """The metric of a kernel at some points."""
 
     points: Points
     dtype: np.dtype
-    like: Points
     maps: tuple[int, ...] = ()  # They tell which terms see the same columns.
 
     def within(self, k: Kernel) -> Self:
         if not isinstance(k, Mapped):
             return self
-        if self._is_unknown(mapped := k._map(self.points)):
-            raise _NoCoordinates
-        like = None if self.like is None else k._map(self.like)
-        return dataclasses.replace(self, points=mapped, like=like, maps=(*self.maps, id(k)))
+        return dataclasses.replace(self, points=k.map_set(self.points), maps=(*self.maps, id(k)))
 
     def sum(self, k: Kernel, terms: list[_Metric]) -> _Metric:
         return functools.reduce(_Metric.plus, terms)
@@ -77,7 +72,7 @@ class _Metrics(Reading[_Metric]):
         return functools.reduce(both, factors)
 
     def scaled(self, k: Scaled, inner: _Metric) -> _Metric:
-        return inner if self._is_unknown(k.scale) else inner.times(k.scale)
+        return inner.times(k.scale)
 
     def power(self, k: Power, inner: _Metric) -> _Metric:
         return self.product(k, [_Metric(1.0, {}), *[inner] * k.exponent])
@@ -98,7 +93,7 @@ class _Metrics(Reading[_Metric]):
     @leaf.register(Normalized)
     @leaf.register(Centered)
     def _wrapper(self, k: Kernel) -> _Metric:
-        return self.sum(k, list(map(self, k._children())))
+        return self.sum(k, list(map(self, k.child_kernels())))
 
     @leaf.register(Constant)
     @leaf.register(DotProduct)
@@ -111,8 +106,7 @@ class _Metrics(Reading[_Metric]):
 
     @leaf.register
     def _stationary(self, k: Stationary) -> _Metric:
-        is_shared = all(np.ndim(getattr(k, name)) == 0 for name in vars(k))
-        return self.scaling(lambda columns: (k._settings(columns) or (1.0,))[0], is_shared)
+        return self.scaling(lambda columns: (k.column_settings(columns) or (1.0,))[0])
 
     @leaf.register
     def _periodic(self, k: Periodic) -> _Metric:
@@ -123,40 +117,39 @@ class _Metrics(Reading[_Metric]):
     def _torus(self, k: Torus) -> _Metric:
         return self._circles(k, self._matrix())
 
-    def scaling(self, scales: Any, is_shared: bool = True) -> _Metric:
+    def scaling(self, scales: Any) -> _Metric:
         """The columns times `scales(columns)`, which may be one number that they all share."""
-        X = self._matrix()
-        if self._is_unknown(weights := scales(X.shape[1]) ** 2):
-            spreads = jnp.var(as_matrix(self.like, self.dtype), axis=0)
-            weights = 1.0 if is_shared else 1 / jnp.where(spreads > 0, spreads, 1)
-        return _Metric(1.0, {self.maps: (X, weights)})
+        return _Metric(1.0, {self.maps: (X := self._matrix(), scales(X.shape[1]) ** 2)})
 
     def _circles(self, k: Any, angles: Array) -> _Metric:
-        if self._is_unknown(angles):
-            return self.scaling(lambda _: 1.0)
-        scales = per_column(k.lengthscale, angles.shape[1], "lengthscale")
-        weights = 1.0 if self._is_unknown(scales) else jnp.tile(scales**-2, 2)
-        return _Metric(
-            1.0, {(self.maps, id(k)): (jnp.hstack([jnp.cos(angles), jnp.sin(angles)]), weights)}
-        )
+        weights = jnp.tile(per_column(k.lengthscale, angles.shape[1], "lengthscale") ** -2, 2)
+        circles = jnp.hstack([jnp.cos(angles), jnp.sin(angles)])
+        return _Metric(1.0, {(self.maps, id(k)): (circles, weights)})
 
     def _matrix(self) -> Float[Array, "n d"]:
         if any(map(is_point_set, parts(self.points))):
             raise _NoCoordinates
         return as_matrix(self.points, self.dtype)
 
-    def _is_unknown(self, value: Any) -> bool:
-        return self.like is not None and not is_concrete(value)
+
+class Coordinates(NamedTuple):
+    """The columns that a kernel sees, and the factor on the offsets in each."""
+
+    columns: Float[Array, "n d"]
+    scales: Float[Array, " d"]
+
+    def squared(self, rows: Array, other: "Coordinates", others: Array) -> Float[Array, "b c"]:
+        """The squared distances from some of its points to some of another set."""
+        X, Z, scales = self.columns[rows], other.columns[others], self.scales
+        if len(scales) > _COLUMNS_UNROLLED:
+            return jnp.sum(((X[:, None] - Z[None]) * scales[None, None]) ** 2, axis=2)
+        offsets = ((X[:, c, None] - Z[None, :, c]) * scales[c] for c in range(len(scales)))
+        return functools.reduce(jnp.add, map(jnp.square, offsets))
 
 
-def coordinates(
-    k: Kernel, X: Points, dtype: np.dtype, *, like: Points = None
-) -> Float[Array, "n d"] | None:
-    """The columns that `k` sees, over its lengthscales; `None` if it does not see vectors.
-
-    With `like`, they are concrete: the spreads of its columns stand in for traced lengthscales.
-    """
-    reading = _Metrics(X, dtype, like)
+def coordinates(k: Kernel, X: Points, dtype: np.dtype) -> Coordinates | None:
+    """`None` if `k` does not see vectors."""
+    reading = _Metrics(X, dtype)
     try:
         if any(map(is_point_set, parts(X))):
             return None
@@ -167,12 +160,6 @@ def coordinates(
     # The search keeps distances in float32, so the units of y must not enter them.
     variance = jnp.asarray(metric.variance, dtype)
     variance = jnp.where(variance > 0, variance, 1)
-    root = lambda weights: jnp.sqrt(jnp.asarray(weights, dtype) / variance).reshape(1, -1)
-    return jnp.hstack([X * root(weights) for X, weights in metric.squares.values()])
-
-
-def squared_distances(X: Float[Array, "b d"], Z: Float[Array, "c d"]) -> Float[Array, "b c"]:
-    if X.shape[1] > _COLUMNS_UNROLLED:
-        return jnp.sum((X[:, None] - Z[None]) ** 2, axis=2)
-    squares = ((X[:, c, None] - Z[None, :, c]) ** 2 for c in range(X.shape[1]))
-    return functools.reduce(jnp.add, squares)
+    columns, weights = zip(*metric.squares.values(), strict=True)
+    weights = [jnp.full(X.shape[1], w, dtype) for X, w in zip(columns, weights, strict=True)]
+    return Coordinates(jnp.hstack(columns), jnp.sqrt(jnp.hstack(weights) / variance))

@@ -5,34 +5,27 @@ rest is approximated by neighbours. That is the full-scale form of Gyger, Furrer
 and the structure of the preconditioner of conjugate gradients.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxkern._data.system import System
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg import sparse_factor
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._measurements.evaluation import entries, gram_diagonal, gram_matrix
-from jaxkern._parameters.stored import replace
-from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count, take
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks, sum_blocks
-from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.mesh import Devices
 from jaxkern.solvers._posterior import Posterior
-from jaxkern.solvers._problem import System
 from jaxkern.solvers._report import direct_report
 from jaxkern.solvers._vecchia.conditioning import by_group_size, in_groups, sparse_rows, submatrices
 from jaxkern.solvers._vecchia.landmarks import Landmarks
-from jaxkern.solvers._vecchia.search import Neighbourhoods, Search
-
-if TYPE_CHECKING:
-    from jaxkern.solvers._protocol import Solver
+from jaxkern.solvers._vecchia.search import Neighbourhoods
 
 
 class _Local(NamedTuple):
@@ -45,21 +38,15 @@ class _Local(NamedTuple):
 
 
 class VecchiaPosterior(Posterior):
-    """It keeps the rows, and the posterior of the weights of the landmarks' features."""
+    """The posterior of the weights of the landmarks' features."""
 
-    targets: Float[Array, "n q"]
-    penalty: Float[Array, "*n"]
-    weights: Float[Array, " n"] | None
-    neighbours: int = eqx.field(static=True)
     landmarks: Landmarks
     precision: Triangle
     landmark_weights: Float[Array, "M q"]
-    nearest: Int[Array, "m k"] | None = None  # Of the points that are about to be asked for.
-
-    can_grow = False
+    nearest: Any = None  # Of the points that are about to be asked for.
 
     @classmethod
-    def given(cls, system: System, near: Neighbourhoods, neighbours: int, devices: Devices) -> Self:
+    def given(cls, system: System, near: Neighbourhoods, devices: Devices) -> Self:
         landmarks = Landmarks.of(system, near.order)
         sums = devices.run(
             lambda whole, _: _moments(devices, *whole), (system, landmarks, near.rows)
@@ -69,58 +56,42 @@ class VecchiaPosterior(Posterior):
         found = precision.solve(sums[:, size:])
         ok = jnp.isfinite(found).all()
         report = direct_report(ok, jnp.zeros((), system.dtype), exact=False)
-        rows = system.targets, system.penalty, system.weights
-        return cls(
-            system.points, None, report, *rows, neighbours, landmarks, precision.triangle, found
-        )
+        return cls(report, landmarks, precision.triangle, found)
 
     @property
     def numbers_per_query(self) -> int:
-        return 2 * len(self.landmark_weights) + 3 * min(self.neighbours, count(self.points))
+        return 3 * len(self.landmark_weights)
 
-    def system(self, k: Kernel) -> System:
-        return System(cast(k, self.dtype), self.points, self.targets, self.penalty, self.weights)
-
-    def facing(self, k: Kernel, Z: Points) -> Self:
-        """With the neighbours of `Z`, if a tree can find them. Call it from Python."""
-        return replace(self, nearest=self._search(k, Z, on_host=True))
-
-    def requiring(self, condition: Array) -> Self:
-        failed = super().requiring(condition)
-        return replace(failed, landmark_weights=poisoned(self.landmark_weights, condition))
-
-    def expansion(self, k: Kernel) -> Float[Array, "n q"]:
+    def expansion(self, system: System) -> Float[Array, "n q"]:
         raise InputError(
             "Under Vecchia each prediction comes from its own neighbours, so the model has no "
             "coefficients and no function. Use predict, or model(x), or solve again with "
             "model.kernel and jk.solvers.ConjugateGradient()."
         )
 
-    def path_coefficients(
-        self, solver: "Solver", k: Kernel, prior: Array, key: PRNGKeyArray
-    ) -> Array:
+    def paths(self, system: System, prior: Kernel, weights: Array, key: PRNGKeyArray) -> Any:
         raise InputError(
             "A model under Vecchia is no expansion in the kernel, so it has no sample_paths. "
             "model.sample draws at given points."
         )
 
-    def mean(self, k: Kernel, Z: Points) -> Float[Array, "m q"]:
-        b = self.system(k).right_side()
+    def mean(self, system: System, Z: Points) -> Float[Array, "m q"]:
+        b = system.right_side()
 
         def read(local: _Local) -> Array:
             near = jnp.sum(local.gains[:, :, None] * b[local.rows], axis=1)
             return near + dot(local.features, self.landmark_weights)
 
-        return self._locally(k, Z, read)
+        return self._locally(system, Z, read)
 
-    def variance(self, k: Kernel, Z: Points) -> Float[Array, " m"]:
+    def variance(self, system: System, Z: Points) -> Float[Array, " m"]:
         uncertain = lambda local: jnp.sum(self.precision.whiten(local.features.T) ** 2, axis=0)
-        return self._locally(k, Z, lambda local: local.variance + uncertain(local))
+        return self._locally(system, Z, lambda local: local.variance + uncertain(local))
 
-    def covariance(self, k: Kernel, Z: Points) -> Float[Array, "m m"]:
+    def covariance(self, system: System, Z: Points) -> Float[Array, "m m"]:
         """That of the local errors, under the true kernel, plus that of the landmarks' weights."""
-        system, (rows, gains, _, features) = self.system(k), self._locally(k, Z, lambda same: same)
-        block, cross = system.weighted_entries(), entries(k, self.points, Z, self.dtype)
+        k, (rows, gains, _, features) = system.kernel, self._locally(system, Z, lambda same: same)
+        block, cross = system.weighted_entries(), entries(k, system.points, Z, system.dtype)
         roots, penalties, every = system.root_weights(), system.penalties(), jnp.arange(len(rows))
         used, places = jnp.arange(system.rows), rows
         if rows.size < system.rows:
@@ -132,23 +103,17 @@ class VecchiaPosterior(Posterior):
             guesses = jnp.sum(gains * dot(gains[i], matrix)[places], axis=1)
             return guesses / 2 - dot(gains[i] * roots[rows[i]], cross(rows[i], every))
 
-        half = in_groups(jax.vmap(with_all), len(rows), rows.shape[1] * len(used), self.dtype)
+        half = in_groups(jax.vmap(with_all), len(rows), rows.shape[1] * len(used), system.dtype)
         uncertain = self.precision.whiten(features.T)
         learned = dot(features, features.T) - dot(uncertain.T, uncertain)
-        return gram_matrix(k, Z, None, self.dtype) + half + half.T - learned
+        return gram_matrix(k, Z, None, system.dtype) + half + half.T - learned
 
-    def _search(self, k: Kernel, Z: Points, on_host: bool) -> Array | None:
-        """A row has itself beside its neighbours, so a new point gets one more."""
-        search = Search(k, self.points, self.weights, self.dtype, on_host)
-        return search.around(Z, self.neighbours + 1)
-
-    def _locally(self, k: Kernel, Z: Points, read: Any) -> Any:
+    def _locally(self, system: System, Z: Points, read: Any) -> Any:
         """`read` of the `_Local` of each group of the points."""
-        system, landmarks = self.system(k), self.landmarks
-        nearest: Any = self._search(k, Z, on_host=False) if self.nearest is None else self.nearest
-        roots, cross = system.root_weights(), entries(k, Z, self.points, self.dtype)
-        prior, own = gram_diagonal(k, Z, self.dtype), landmarks.features(k, Z)
-        table, places = self.points, jnp.maximum(nearest, 0)
+        k, landmarks, nearest = system.kernel, self.landmarks, self.nearest
+        roots, cross = system.root_weights(), entries(k, Z, system.points, system.dtype)
+        prior, own = gram_diagonal(k, Z, system.dtype), landmarks.features(k, Z)
+        table, places = system.points, jnp.maximum(nearest, 0)
         if nearest.size < system.rows:  # A few points need the features of only a few rows.
             table, places = (
                 take(table, places.ravel()),
@@ -173,7 +138,7 @@ class VecchiaPosterior(Posterior):
                 )
             )
 
-        return in_groups(group, count(Z), _numbers(nearest, table), self.dtype)
+        return in_groups(group, count(Z), _numbers(nearest, table), system.dtype)
 
 
 def _moments(devices: Devices, system: System, landmarks: Landmarks, rows: Array) -> Array:

@@ -1,38 +1,41 @@
 """The solver: its options, and when its neighbours are searched for."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
-from jaxkern._kernel.base import Kernel
+from jaxkern._data.problem import Problem
+from jaxkern._data.system import System
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel, require_kernel
+from jaxkern._measurements.gram import match_nodes
+from jaxkern._measurements.outputs import for_kernel
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import replace
-from jaxkern._points.conversion import whole_number
-from jaxkern._points.precision import cast, or_use_float64, owned
-from jaxkern._points.sets import Points, take
+from jaxkern._points.conversion import as_points, whole_number
+from jaxkern._points.frames import column_names
+from jaxkern._points.precision import cast, or_use_float64, owned, working_dtype
+from jaxkern._points.sets import Points, count, is_point_set, parts
+from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
-from jaxkern._runtime.mesh import checked_mesh
+from jaxkern._runtime.mesh import checked_mesh, devices_of
+from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.tracing import is_concrete
-from jaxkern.solvers._diagnosis import NOT_A_KERNEL, repeated_rows
+from jaxkern.solvers._diagnosis import NOT_A_KERNEL, repeats
 from jaxkern.solvers._gram import Gram
 from jaxkern.solvers._posterior import Posterior
-from jaxkern.solvers._problem import Problem, System
-from jaxkern.solvers._protocol import Solver
 from jaxkern.solvers._report import Report
+from jaxkern.solvers._solver import Solver
 from jaxkern.solvers._vecchia.factor import VecchiaFactor, factor_values
 from jaxkern.solvers._vecchia.gram import VecchiaGram
 from jaxkern.solvers._vecchia.landmarks import count_landmarks
-from jaxkern.solvers._vecchia.metric import coordinates, squared_distances
 from jaxkern.solvers._vecchia.posterior import VecchiaPosterior
-from jaxkern.solvers._vecchia.search import Neighbourhoods, Search
-
-_ROWS_COMPARED = 128
-_LARGEST_STRETCH = 1.5  # Of one direction against another. Up to here most neighbours stay.
+from jaxkern.solvers._vecchia.search import Neighbourhoods, NeighbourSearch
 
 
 class Vecchia(Solver):
@@ -44,8 +47,8 @@ class Vecchia(Solver):
     of kernels at the rows, so the model has no `coefficients`, `function` or `sample_paths`.
 
     Nearness is measured in the kernel's lengthscales, and `learn` searches again as they move. A
-    tree finds the neighbours of concrete vectors. Traced points, and those of other kinds, are
-    compared in all pairs.
+    tree finds the neighbours of concrete vectors. Under a trace, all pairs of up to 50,000 rows are
+    compared instead, so call `prepare` outside it.
 
     Args:
         neighbors: How many rows each is conditioned on. Time grows as its square or cube.
@@ -61,24 +64,29 @@ class Vecchia(Solver):
 
     neighbors: int = eqx.field(static=True)
     _key: PRNGKeyArray | None
-    mesh: Mesh | None = eqx.field(static=True)
+    mesh: Mesh | None = eqx.field(static=True, default=None)
     _neighbourhoods: Neighbourhoods | None = None  # Those of the problem in hand.
-
-    _has_inverse_diagonal = True
-    _takes_all_queries = True
-    _may_be_outdated = True
+    _prepared: tuple[Kernel, Points] | None = None  # What `prepare` was given.
 
     def __init__(
         self, neighbors: int = 30, *, key: PRNGKeyArray | None = None, mesh: Mesh | None = None
     ):
         self.neighbors = whole_number(neighbors, "neighbors", 1)
-        self._key, self.mesh, self._neighbourhoods = key, checked_mesh(mesh), None
+        self._key, self.mesh = key, checked_mesh(mesh)
+        self._neighbourhoods = self._prepared = None
 
     def __repr__(self) -> str:
         return call("Vecchia", self.neighbors, **({} if self.mesh is None else {"mesh": self.mesh}))
 
-    def _configured(self, problem: Problem) -> Self:
-        """Where no tree can search, as in a user's objective, the neighbours in hand stay."""
+    def prepare(self, k: Kernel, X: Any) -> Self:
+        k = match_nodes(require_kernel(k), column_names(X))
+        points = owned(for_kernel(k, as_points(X)))
+        near = NeighbourSearch(k, points, None, working_dtype(points)).among_rows(
+            self.neighbors, self._key
+        )
+        return to_device(replace(self, _neighbourhoods=near, _prepared=(k, points)))
+
+    def configured(self, problem: Problem) -> Self:
         n, size = problem.rows, min(self.neighbors + 1, problem.rows)
         numbers = n * (2 * count_landmarks(n, problem.dtype) + 8 * size) + 16 * size**2
         require_memory(
@@ -87,80 +95,105 @@ class Vecchia(Solver):
             "Use fewer neighbors, or jk.solvers.Nystrom(centers).",
             problem,
         )
-        search = Search(problem.kernel, problem.points, problem.weights, problem.dtype, True)
-        found = search.among_rows(self.neighbors, self._key)
-        return self if found is None else replace(self, _neighbourhoods=found)
+        if self._prepared is not None:
+            with jax.ensure_compile_time_eval():
+                is_same = self._has_points(problem.points, problem.dtype)
+            if is_concrete(is_same) and not is_same:
+                raise InputError(
+                    "This solver was prepared for other points than X. Prepare one for X, or pass "
+                    f"jk.solvers.Vecchia({self.neighbors}). With a batch_size, prepare none."
+                )
+            return self
+        if not is_concrete(problem.points) and self._has_neighbours(n):
+            return self  # They are those of `learn`, on their way through a user's objective.
+        return replace(self, _neighbourhoods=_search(problem).among_rows(self.neighbors, self._key))
 
-    def _kept(self) -> Self:
-        return replace(self, _neighbourhoods=None)
-
-    def _is_outdated(self, configured: Kernel, problem: Problem) -> bool:
-        if self._neighbourhoods is None:
-            return False
-        order = np.asarray(self._neighbourhoods.order)[:_ROWS_COMPARED]
-        X = cast(take(problem.points, order), problem.dtype)
-        old, new = (
-            coordinates(cast(k, problem.dtype), X, problem.dtype)
-            for k in (configured, problem.kernel)
-        )
-        if old is None or new is None:
-            return False
-        before, after = (np.asarray(squared_distances(part, part)) for part in (old, new))
-        ratios = after[before > 0] / before[before > 0]
-        return bool(ratios.size) and np.quantile(ratios, 0.98) > _LARGEST_STRETCH**2 * np.quantile(
-            ratios, 0.02
-        )
-
-    def _with_concrete_rows(self, posterior: Posterior, problem: Problem) -> Posterior:
-        """Under a loss the weights are Newton's, and the tree could not tell the absent rows."""
-        rows = {"points": problem.points}
-        if problem.weights is not None:
-            if problem.loss is not None:
-                return posterior
-            rows["weights"] = problem.weights
-        if is_concrete(posterior.points) or not is_concrete(rows):
-            return posterior
-        with jax.ensure_compile_time_eval():
-            rows = owned(cast(rows, problem.dtype))
-        return _changed(posterior, lambda own: replace(own, **rows))
-
-    def _for_queries(self, posterior: Posterior, k: Kernel, Z: Points) -> Posterior:
-        return _changed(posterior, lambda own: own.facing(k, Z))
-
-    def _factor(self, system: System) -> VecchiaFactor:
+    def factor(self, system: System) -> VecchiaFactor:
         near = self._neighbourhoods_of(system)
+        values = factor_values(system, near.rows, devices_of(self))
         return VecchiaFactor(
-            system, self._kept(), near, factor_values(system, near.rows, self._devices)
+            system, near, poisoned(values, self._has_points(system.points, system.dtype))
         )
 
-    def _gram(self, system: System) -> Gram:
-        return VecchiaGram.of(
-            replace(self, _neighbourhoods=self._neighbourhoods_of(system)), system
+    def gram(self, system: System) -> Gram:
+        near = self._neighbourhoods_of(system)
+        return VecchiaGram.of(replace(self, _neighbourhoods=near), system, near)
+
+    def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
+        found = VecchiaPosterior.given(
+            system := factor.system, factor.neighbourhoods, devices_of(self)
         )
+        return found.fail_unless(self._has_points(system.points, system.dtype))
+
+    def _has_neighbours(self, rows: int) -> bool:
+        return self._neighbourhoods is not None and len(self._neighbourhoods.order) == rows
 
     def _neighbourhoods_of(self, system: System) -> Any:
-        if self._neighbourhoods is not None and len(self._neighbourhoods.order) == system.rows:
+        if self._has_neighbours(system.rows):
             return self._neighbourhoods
-        search = Search(system.kernel, system.points, system.weights, system.dtype, False)
-        return search.among_rows(self.neighbors, self._key)
+        return _search(system).among_rows(self.neighbors, self._key)
 
-    def _least_penalty(self, rows: int, dtype: np.dtype) -> float:
+    def _has_points(self, X: Points, dtype: np.dtype) -> Any:
+        """Whether these are the points that it was prepared for, if it was."""
+        if self._prepared is None:
+            return True
+        (own, layout), (given, other) = map(jax.tree.flatten, cast((self._prepared[1], X), dtype))
+        if count(X) != count(self._prepared[1]) or layout != other:  # type: ignore[operator]
+            # `learn` attaches counts to strings and graphs, once it has checked them here.
+            return count(X) == count(self._prepared[1]) and any(map(is_point_set, parts(X)))
+        return jnp.all(jnp.stack(list(map(jnp.array_equal, own, given))))
+
+    def least_penalty(self, rows: int, dtype: np.dtype) -> float:
         """Only the matrices of the neighbourhoods are factored."""
         return 4 * min(self.neighbors + 1, rows) * float(
             np.finfo(dtype).eps
-        ) + super()._least_penalty(rows, dtype)
+        ) + super().least_penalty(rows, dtype)
 
     def _failure(self, problem: Problem, report: Report) -> str:
-        pair = repeated_rows(problem)
-        cause = f" X has repeated rows, such as {pair[0]} and {pair[1]}." if pair else ""
         return (
             f"The matrix of some row and its neighbours is singular or not positive definite in "
-            f"{problem.dtype}.{cause} Raise the penalty{or_use_float64(problem.dtype)}. "
+            f"{problem.dtype}.{repeats(problem)} Raise the penalty{or_use_float64(problem.dtype)}. "
             f"{NOT_A_KERNEL}"
         )
 
 
-def _changed(posterior: Posterior, change: Callable[[VecchiaPosterior], Posterior]) -> Posterior:
-    """A trend or a loss wraps the solver's own posterior."""
-    is_own = lambda node: isinstance(node, VecchiaPosterior)
-    return jax.tree.map(lambda p: change(p) if is_own(p) else p, posterior, is_leaf=is_own)
+def unprepared(solver: Solver) -> Solver:
+    """`solver` without what serves only one set of rows."""
+    is_own = isinstance(solver, Vecchia)
+    return replace(solver, _neighbourhoods=None, _prepared=None) if is_own else solver
+
+
+def as_kept(solver: Solver) -> Solver:
+    """`solver` as a model keeps it: prepared only if the user prepared it."""
+    return solver if isinstance(solver, Vecchia) and solver._prepared else unprepared(solver)
+
+
+def may_be_outdated(solver: Solver) -> bool:
+    return isinstance(solver, Vecchia) and solver._prepared is None
+
+
+def is_outdated(solver: Any, problem: Problem) -> Bool[Array, ""]:
+    """Whether the kernel of `problem` has moved far from that which found the neighbours."""
+    return _search(problem).is_stretched_from(solver._neighbourhoods)
+
+
+def with_neighbours(solver: Solver, posterior: Posterior, problem: Problem, Z: Points) -> Posterior:
+    """`posterior`, ready for the points `Z`. A row has itself, so a point gets one more."""
+    if not isinstance(solver, Vecchia):
+        return posterior
+    search = (
+        NeighbourSearch(*solver._prepared, None, problem.dtype)
+        if solver._prepared
+        else _search(problem)
+    )
+    nearest, is_own = (
+        search.around(Z, solver.neighbors + 1),
+        lambda n: isinstance(n, VecchiaPosterior),
+    )
+    # A trend or a loss wraps the solver's own posterior.
+    ready = lambda node: replace(node, nearest=nearest) if is_own(node) else node
+    return jax.tree.map(ready, posterior, is_leaf=is_own)
+
+
+def _search(rows: Problem | System) -> NeighbourSearch:
+    return NeighbourSearch(rows.kernel, rows.points, rows.weights, rows.dtype)

@@ -1,0 +1,1 @@
+"""Posteriors and marginal likelihoods, beside a trend and under a loss."""

@@ -1,0 +1,1 @@
+"""`ridge`, the `Model` that it returns, and what a model answers."""

@@ -1,0 +1,344 @@
+"""The result of a ridge solve: a function, and the Gaussian process posterior around it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxkern._data.arguments import as_problem, per_row
+from jaxkern._data.data import Data
+from jaxkern._data.noise import Noise
+from jaxkern._data.problem import Problem
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Kernel
+from jaxkern._measurements.function import Function
+from jaxkern._measurements.outputs import for_kernel
+from jaxkern._measurements.sets import (
+    Measurements,
+    by_point,
+    example_points,
+    outputs_of,
+    plain_points,
+    rows_per_point,
+)
+from jaxkern._model import growth, queries
+from jaxkern._model.history import History
+from jaxkern._model.queries import Solved, answer
+from jaxkern._model.sample_paths import draw_paths
+from jaxkern._parameters.printing import show
+from jaxkern._parameters.stored import Natural, replace
+from jaxkern._points import sets
+from jaxkern._points.conversion import as_points, as_row, whole_number
+from jaxkern._points.encoding import Encoding
+from jaxkern._points.frames import (
+    ColumnNames,
+    column_names,
+    match_columns,
+    warn_of_reordered_index,
+)
+from jaxkern._points.precision import cast, keeping, warn_of_lost_digits
+from jaxkern._points.sets import Point, Points, conform
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.padding import to_device, to_host
+from jaxkern._runtime.randomness import or_default
+from jaxkern._trends.anchoring import needed_degree
+from jaxkern._trends.basis import Trend
+from jaxkern.losses import squared
+from jaxkern.losses._base import Loss
+from jaxkern.losses._own import as_given
+from jaxkern.losses._predictive import Predictive
+from jaxkern.solvers._posterior import Posterior
+from jaxkern.solvers._report import Report
+from jaxkern.solvers._solver import Solver
+
+
+class Model(Natural):
+    """What `ridge`, `learn` and `fit` return. It is an immutable pytree.
+
+    Attributes:
+        kernel: The kernel, as used.
+        mean: The prior mean, as used.
+        solver: The solver, as used.
+
+    Under a matrix kernel, answers at points have an axis of outputs, and those on measurements have
+    flat rows.
+
+    >>> model = jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 0.1)
+    >>> model.predict([0.5, 1.5, 2.5]).shape, model.covariance([0.5, 1.5]).shape
+    ((3,), (2, 2))
+    """
+
+    kernel: Kernel
+    mean: Any
+    solver: Solver
+    _data: Data | None  # `None` if its posterior can do without them, even to grow.
+    _noise: Noise
+    _loss: Loss | None
+    _trend: Trend | None
+    _posterior: Posterior
+    _units: Float[Array, " q"]  # The prior deviation of each output, over the kernel's.
+    _outputs: tuple[int, ...] = eqx.field(static=True)  # The shape of one target.
+    _history: History | None = None
+    columns: ColumnNames = eqx.field(static=True, default=())
+    encoding: Encoding | None = eqx.field(static=True, default=None)
+    _rows: int | None = eqx.field(static=True, default=None)  # Those before any padding.
+
+    @property
+    def penalty(self) -> Any:
+        """The penalty, as used."""
+        noise = self._noise
+        return self._unpadded(noise.penalty) if noise.is_by_row else noise.penalty
+
+    @property
+    def loss(self) -> Any:
+        """The loss, as used."""
+        return as_given(self._loss)
+
+    @property
+    def trend_weights(self) -> Float[Array, "p ..."] | None:
+        """The weight of each function of the trend; `None` if there is no trend.
+
+        For a degree those are the monomials, in the order of scikit-learn's `PolynomialFeatures`.
+        """
+        return None if self._trend is None else queries.read(queries.trend_weights, solved_of(self))
+
+    @property
+    def history(self) -> Float[Array, " steps"] | None:
+        """The objective at each learning step; `None` after `ridge`.
+
+        Under a trace, or in a batch of models, it is padded with NaN to the most steps allowed.
+        """
+        return None if self._history is None else self._history.read()
+
+    @property
+    def points(self) -> Points:
+        """The training points, or under `solvers.Nystrom` the centres."""
+        return self._unpadded(plain_points(self._points))
+
+    @property
+    def coefficients(self) -> Float[Array, "n ..."]:
+        """The coefficient of each of `points`, with a column for each output if `y` had one."""
+        values = queries.read(queries.coefficients, solved_of(self))
+        return by_point(self._unpadded(values), self._points, self.report.ok.ndim)
+
+    @property
+    def feature_weights(self) -> Float[Array, "p ..."] | None:
+        """The weight of each explicit feature under `solvers.Primal`; otherwise `None`."""
+        return queries.read(queries.feature_weights, solved_of(self))
+
+    @property
+    def function(self) -> Function:
+        """The solution less `mean` and the trend, as an element of the kernel's Hilbert space."""
+        self._require_precision()
+        if not self.report.exact and needed_degree(self.kernel) >= 0:
+            raise InputError(f"Under {self.solver} the solution is no expansion in {self.kernel}.")
+        return replace(Function(self.kernel, self.points, self.coefficients), columns=self.columns)
+
+    @property
+    def report(self) -> Report:
+        """How the solve went: `.ok`, `.exact`, `.steps` and `.residual`."""
+        return self._posterior.report
+
+    def __call__(self, x: Point) -> Float[Array, "..."]:
+        """The prediction at one point, for `jax.grad` and `jax.vmap`."""
+        if self.encoding is not None and not isinstance(x, jax.Array):
+            raise InputError("This model encodes its rows. Use predict, with a frame of one row.")
+        return self.predict(as_row(x, self.columns))[0]
+
+    def predict(self, X: Any) -> Float[Array, "m ..."]:
+        """The predictions at m points, of shape `(m,)` or `(m, outputs)`."""
+        return self._answer(queries.predict, self._query(X))
+
+    def variance(self, X: Any) -> Float[Array, "m ..."]:
+        """The posterior variance k(x, x) − kₓᵀA⁻¹kₓ, noise excluded, shaped as `predict`."""
+        self._require_likelihood("variance")
+        return self._answer(queries.variance, self._query(X))
+
+    def predictive(self, X: Any, *, weights: Any = None) -> Predictive:
+        """The distribution of a new observation at each point, noise included.
+
+        It has `.mean`, `.variance`, `.quantile(level)`, `.interval(level=0.95)` and `.log_prob(y)`.
+        For classes, `.mean` is the probability. Under normal or Student's noise, `weights` are
+        those of the new observations, as for `ridge`. The default is 1.
+
+        >>> model = jk.ridge(jk.gaussian(), [0.0], [0.0], 3.0)
+        >>> [round(float(end[0]), 2) for end in model.predictive([100.0]).interval(0.95)]
+        [-3.92, 3.92]
+        """
+        self._require_likelihood("predictive distribution")
+        self._noise.require_for_new_rows("predictive")
+        Z, loss = self._query(X), cast(self._loss or squared(), self._dtype)
+        if self._noise.is_by_output and not rows_per_point(Z):
+            raise InputError(
+                "This model has a penalty for each output, so predictive takes points, and not "
+                "measurements, whose noise it does not know. Use predict and variance."
+            )
+        spread = self._answer(queries.point_covariances if loss.is_coupled else queries.variance, Z)
+        noise = _scaled(self.penalty, self._units)
+        noise = noise if self._noise.is_by_output else noise.reshape(self._outputs)
+        mean = self._answer(queries.predict, Z)
+        if weights is not None:
+            noise = loss.weighted_noise(noise, per_row(weights, "weights", len(mean)), mean)
+        return loss.predictive(mean, spread, noise)
+
+    def covariance(self, X: Any) -> Float[Array, "m m ..."]:
+        """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
+
+        Under softmax or a matrix kernel the shape is `(m, outputs, m, outputs)`.
+        """
+        self._require_likelihood("covariance")
+        values = answer(queries.covariance, solved_of(self), Z := self._query(X))
+        return values.swapaxes(1, 2) if values.ndim == 4 else by_point(by_point(values, Z, 1), Z)
+
+    def sample(self, X: Any, count: int, *, key: PRNGKeyArray | None = None) -> Array:
+        """`count` draws from the posterior, noise excluded, of shape `(count, *predict.shape)`."""
+        self._require_likelihood("samples")
+        Z, draws = self._query(X), whole_number(count, "count", 1)
+        return by_point(answer(queries.sample, solved_of(self), Z, draws, or_default(key)), Z, 1)
+
+    def sample_paths(
+        self, count: int, *, features: int = 1024, key: PRNGKeyArray | None = None
+    ) -> Callable[[Point], Float[Array, "count ..."]]:
+        """`count` draws from the posterior, as one differentiable function of a point.
+
+        Its values have a leading axis of `count`. The prior's part of each draw uses `features`
+        random Fourier features for each term of the kernel that has no explicit ones, so the
+        error in its covariance is about the amplitude over √features.
+
+        >>> model = jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 1e-6)
+        >>> paths = model.sample_paths(3)
+        >>> paths(1.0).round(1).tolist(), jax.jacobian(paths)(0.5).shape
+        ([2.0, 2.0, 2.0], (3,))
+        """
+        self._require_precision()
+        self._require_likelihood("sample paths")
+        draws, features = whole_number(count, "count", 1), whole_number(features, "features", 1)
+        return draw_paths(solved_of(self), self.columns, draws, features, or_default(key))
+
+    def update(self, X: Any, y: Any, *, weights: Any = None) -> "Model":
+        """What `ridge` would give with these rows added, and the same kernel, penalty and solver.
+
+        `Cholesky` takes O(n²) time for each new row, and `Nystrom` needs none of the earlier rows.
+
+        >>> model = jk.ridge(jk.linear(), [1.0], [2.0], 5.0).update([2.0], [4.0])
+        >>> round(float(model(3.0)), 4)
+        3.0
+        """
+        self._noise.require_for_new_rows("update")
+        given = self.kernel, self._query(X), y, self.penalty, weights
+        new = as_problem(*given, loss=self._loss, trend=self._trend, may_be_absent=True)
+        if math.prod(new.targets.shape[1:]) != len(self._units):
+            raise InputError(
+                f"The model has {len(self._units)} outputs, but y has shape {new.targets.shape}."
+            )
+        warn_of_reordered_index(X, y)
+        if self.encoding is not None:
+            self = replace(self, encoding=self.encoding.including(X))
+        new = replace(new, mean=vars(self)["mean"], dtype=self._dtype)
+        old = self._unpadded_problem()
+        rows = None if old.problem.data is None else old.problem.rows + new.rows
+        return self._with(growth.updated(old, new), rows)
+
+    def reserve(self, rows: int) -> "Model":
+        """This model with room for `rows` rows in all, so that `update` changes no shape.
+
+        It can then be the carry of `lax.scan`, and a compiled function of it never recompiles.
+        `points` and `coefficients` have `rows` rows, the unused coefficients being 0. Going past
+        the room is an error, or when traced NaN and a false `report.ok`.
+
+        >>> model = jk.ridge(jk.gaussian(), [0.0], [1.0], 0.1).reserve(5)
+        >>> model.update([1.0], [2.0]).coefficients.shape
+        (5,)
+        """
+        self._require_precision()
+        self._noise.require_for_new_rows("reserve")
+        rows = whole_number(rows, "rows", 1) * math.prod(rows_per_point(self._points))
+        return self._with(growth.reserved(self._unpadded_problem(), rows), None)
+
+    def __repr__(self) -> str:
+        options = {"loss": self._loss, "trend": self._trend}
+        chosen = "".join(f"  {name}: {value}\n" for name, value in options.items() if value)
+        return (
+            f"Model(\n  kernel: {self.kernel}\n  penalty: {show(self.penalty)}\n{chosen}"
+            f"  mean: {show(self.mean)}\n  points: {sets.count(self.points):,}\n"
+            f"  solver: {self.solver}\n  report: {self.report}\n)"
+        )
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return self.report.residual.dtype
+
+    @property
+    def _points(self) -> Points:
+        return solved_of(self).points
+
+    def _unpadded(self, tree: Any) -> Any:
+        """NumPy cuts concrete arrays, since JAX would compile for each length."""
+        if self._rows is None:
+            return tree
+        rows = (*[slice(None)] * self.report.ok.ndim, slice(self._rows))
+        with keeping(self._dtype):
+            return to_device(jax.tree.map(lambda array: array[rows], to_host(tree)))
+
+    def _unpadded_problem(self) -> Solved:
+        solved = solved_of(self)
+        if self._rows is None:
+            return solved
+        return solved._replace(problem=solved.problem.resized(self._rows))
+
+    def _with(self, solved: Solved, rows: int | None) -> "Model":
+        """With other data, of which any past `rows` are padding."""
+        problem, solver, posterior, *_ = solved
+        rows = rows if rows is not None and rows < problem.rows else None
+        fields = {"_data": problem.data, "_noise": problem.noise, "_posterior": posterior}
+        return replace(self, solver=solver, _rows=rows, **fields)
+
+    def _answer(self, question: Callable[..., Array], Z: Points) -> Array:
+        return by_point(answer(question, solved_of(self), Z), Z)
+
+    def _require_precision(self) -> None:
+        if jax.dtypes.canonicalize_dtype(self._dtype) != self._dtype:
+            raise InputError(
+                "This model was solved in float64, and with x64 off its sums would lose all their "
+                'digits. Call jax.config.update("jax_enable_x64", True), or if it belongs to an '
+                "estimator, use the estimator's own methods."
+            )
+
+    def _require_likelihood(self, wanted: str) -> None:
+        if self._loss is not None:
+            advice = "For error bands use jk.losses.student_t(), logistic() or two quantiles."
+            self._loss.require_likelihood(wanted, advice)
+
+    def _query(self, X: Any) -> Points:
+        self._require_precision()
+        X = X if self.encoding is None else self.encoding(X)
+        Z, training = (
+            match_columns(as_points(X), column_names(X), self.columns, "X"),
+            example_points(self._points),
+        )
+        Z = conform(Z, training, "X", "the training data")
+        warn_of_lost_digits(Z, self._dtype, "X", training=training)
+        if isinstance(Z, Measurements):
+            return for_kernel(self.kernel, Z)
+        return Measurements.of_points(Z, outputs_of(self._points))
+
+
+def solved_of(model: Model) -> Solved:
+    data: Any = model._data  # A model that keeps no rows has `None`.
+    given = model.kernel, data, model._noise, vars(model)["mean"], model._dtype
+    problem = Problem(*given, model._loss, model._trend)
+    return Solved(problem, model.solver, model._posterior, model._units, model._outputs)
+
+
+def annotated(model: Model, **fields: Any) -> Model:
+    """`model` with another `history`, `units` or other part that is not its public face."""
+    return replace(model, **{f"_{name}": value for name, value in fields.items()})
+
+
+@compiled
+def _scaled(penalty: Array, units: Array) -> Array:
+    return penalty.astype(units.dtype).ravel() * units**2

@@ -1,1 +1,0 @@
-"""`ridge`, `Model` and `penalty_path`."""

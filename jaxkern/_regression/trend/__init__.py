@@ -1,1 +1,0 @@
-"""Trends: a few functions whose weights are not penalised."""

@@ -1,0 +1,1 @@
+"""Functions whose weights are not penalised."""
