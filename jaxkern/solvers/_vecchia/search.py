@@ -91,7 +91,7 @@ class NeighbourSearch(NamedTuple):
             if is_concrete((held, Z)) and (queries := held._on_host(Z)) is not None:
                 rows, tree = self._tree()
                 found = tree_search.nearest(tree, queries, np.full(len(queries), tree.n), k)
-                return np.where(found >= 0, rows[found], -1)
+                return np.where(found >= 0, rows[found], -1)  # type: ignore[return-value]
         return _around(held, Z, k)
 
     def is_stretched_from(self, near: Neighbourhoods) -> Bool[Array, ""]:
