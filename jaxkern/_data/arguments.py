@@ -16,7 +16,9 @@ from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._measurements.gram import match_nodes
 from jaxkern._measurements.outputs import for_kernel
 from jaxkern._measurements.sets import outputs_of, rows_per_point
+from jaxkern._parameters.parameter import is_parameter
 from jaxkern._parameters.stored import Split, natural
+from jaxkern._parameters.user_functions import hold_function
 from jaxkern._points.conversion import Numbers, as_numbers, as_points, as_target_numbers
 from jaxkern._points.frames import column_names, warn_of_reordered_index
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
@@ -61,9 +63,7 @@ def as_problem(
     warn_of_lost_digits(given_points, dtype, "X")
     warn_of_lost_digits(targets, dtype, "y")
     penalty = as_penalty(penalty, points)
-    k, mean = jax.tree.map(
-        without_explicit_axes, (match_nodes(k, column_names(X)), Split(_as_mean(mean)))
-    )
+    k, mean = jax.tree.map(without_explicit_axes, (match_nodes(k, column_names(X)), _as_mean(mean)))
     if (loss := as_loss(loss)) is not None:
         if loss.is_coupled and outputs_of(points):
             raise InputError(
@@ -125,12 +125,12 @@ def as_real(values: Numbers) -> Numbers:
     return values.astype(float) if is_integral(values) else values
 
 
-def _as_mean(mean: Any) -> Any:
+def _as_mean(mean: Any) -> Split:
     if callable(mean):
-        return mean
+        return hold_function(mean, "mean")
     values = as_numbers(natural(mean), "mean")
     if values.ndim > 1:
         raise InputError(
             f"mean must be a number, one for each output, or a function; not shape {values.shape}."
         )
-    return as_real(values)
+    return Split(mean if is_parameter(mean) else as_real(values))

@@ -12,8 +12,8 @@ from jaxkern._fitting.kernels.series import SeriesFamily
 from jaxkern._fitting.outliers import discounted, with_weights
 from jaxkern._fitting.proposals import Residuals
 from jaxkern._kernel.base import Kernel
-from jaxkern._learning.search import Search
-from jaxkern._learning.start import given_penalty
+from jaxkern._learning.search import improve, objective_of
+from jaxkern._learning.start import as_learned_penalty
 from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._parameters.prior import with_priors
 from jaxkern._points.precision import cast
@@ -52,28 +52,29 @@ class Fitted(NamedTuple):
         size = sum(parameter.raw.size for parameter in with_priors(self.family))
         return self.history[-1] - size * math.log(2 * math.pi) / 2
 
-    def improved(self, steps: int = _MOST_STEPS, **changes: Any) -> "Fitted":
+    def improved(
+        self, steps: int = _MOST_STEPS, others: Sequence[Family] = (), **changes: Any
+    ) -> "Fitted":
+        """With `others`, each start is tried for a few steps, and the best goes on."""
         problem = self.problem.changed(**changes)
         penalty, floor = (
-            given_penalty(problem.penalty, problem),
+            as_learned_penalty(problem.penalty, problem),
             _LEAST_PENALTY[problem.dtype.itemsize],
         )
-        given = negative_log_likelihood, problem, penalty, Cholesky()
-        search = Search(*given, steps=steps, floor=floor, pads=True, least_gain=_LEAST_GAIN).run()
-        best = search.result()[0]
+        objective = objective_of(negative_log_likelihood, problem, penalty, Cholesky(), floor)
+        kernels = problem.kernel, *others
+        best, history = improve(
+            objective, kernels, steps, trial_steps=_TRIAL_STEPS, least_gain=_LEAST_GAIN
+        )
         found = problem.changed(
             kernel=best.kernel, penalty=np.asarray(best.penalty), loss=best.loss
         )
-        return Fitted(found, self.history + search.history())
+        return Fitted(found, self.history + history)
 
 
 def from_best_start(problem: Problem, starts: Sequence[Family], steps: int = _MOST_STEPS) -> Fitted:
-    """Try each start for a few steps, and go on from the best."""
     first = Fitted(problem.changed(penalty=np.asarray(FIRST_PENALTY)), [])
-    if len(starts) == 1:
-        return first.improved(steps, kernel=starts[0])
-    trials = [first.improved(_TRIAL_STEPS, kernel=family) for family in starts]
-    return min(trials, key=lambda trial: trial.value).improved(steps)
+    return first.improved(steps, starts[1:], kernel=starts[0])
 
 
 def with_both_terms(best: Fitted) -> Fitted:

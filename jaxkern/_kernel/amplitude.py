@@ -12,6 +12,7 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._kernel.fold import Reading
 from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
+from jaxkern._runtime.tracing import numerics
 
 Rescale: TypeAlias = Callable[[Any], Kernel] | None  # It takes the logarithm of the factor.
 
@@ -23,7 +24,8 @@ def rescaled(k: Kernel, factor: Any) -> Kernel | None:
     a matrix kernel it may be one for each output; an amplitude that outputs share takes their mean.
     """
     rescale = Amplitudes()(k)
-    return rescale(jnp.log(jnp.squeeze(factor))) if rescale else None
+    xp = numerics()
+    return rescale(xp.log(xp.squeeze(factor))) if rescale else None
 
 
 def is_free_amplitude(parameter: Parameter) -> bool:
@@ -32,7 +34,10 @@ def is_free_amplitude(parameter: Parameter) -> bool:
 
 def shifted(amplitude: Parameter, shift: Any) -> Parameter:
     """A free amplitude times exp(shift). It holds a logarithm."""
-    return replace(amplitude, raw=(amplitude.raw + shift).astype(amplitude.raw.dtype))
+    xp = numerics()
+    return replace(
+        amplitude, raw=xp.asarray(xp.asarray(amplitude.raw) + shift, amplitude.raw.dtype)
+    )
 
 
 class Amplitudes(Reading[Rescale]):
@@ -61,7 +66,7 @@ class Amplitudes(Reading[Rescale]):
         def rescale(shift: Any) -> Kernel:
             if inner and jnp.ndim(shift) and k.is_matrix:
                 return replace(k, kernel=inner(shift))
-            return replace(k, scale=shifted(scale, jnp.mean(shift)))
+            return replace(k, scale=shifted(scale, numerics().mean(shift)))
 
         return rescale
 

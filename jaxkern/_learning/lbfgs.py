@@ -1,35 +1,74 @@
 """L-BFGS with a line search that backs away from a failed solve.
 
-The directions are optax's. Its line searches would compile the objective again, and they stall at
-the NaN that a failed solve gives. This one follows Nocedal and Wright (2006), "Numerical
-optimization", chapter 3: it extends a step that is still steep, and interpolates one that is too
-long.
+The line searches of optax would compile the objective again, and they stall at the NaN that a
+failed solve gives. This one follows Nocedal and Wright (2006), "Numerical optimization", chapter 3:
+it extends a step that is still steep, and interpolates one that is too long.
 """
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern._kernel.base import Scalar
-from jaxkern._learning.state import Evaluation, Method, Move, Status, select
-from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.tracing import array_module
+from jaxkern._learning.method import Evaluation, Method, Move, Status
+from jaxkern._learning.objective import Objective, Position, value_and_gradient
+from jaxkern._runtime.iteration import select
+from jaxkern._runtime.tracing import numerics
 
-_CURVATURES = optax.scale_by_lbfgs(memory_size=30)  # Few kernels have more parameters.
+_MOST_PAIRS, _PAIRS_PER_PARAMETER = 30, 4
 _TRIALS = 20
 _DECREASE, _CURVATURE = 1e-4, 0.9  # The usual constants of Wolfe's conditions.
 _LONGEST_FIRST_TRIAL = 2.0  # In any one raw parameter, so a positive one grows e² times at most.
 _QUIET_STEPS = 3  # One step may gain little by chance.
-_STEEP = 0.01  # A gradient this large, over the value, is not that of a minimum.
+_STEEP = 0.01  # A gradient this large, over the objective's magnitude, is not that of a minimum.
+
+
+class _Memory(NamedTuple):
+    """The latest steps S and changes of gradient Y. An empty place holds zeros.
+
+    This is the compact form of Byrd, Nocedal and Schnabel (1994), which needs no loop.
+    """
+
+    steps: Float[Array, "pairs size"]
+    changes: Float[Array, "pairs size"]
+    inverse: Float[Array, "pairs pairs"]  # Of the upper triangle of S Yᵀ.
+
+    @classmethod
+    def empty(cls, position: Position) -> "_Memory":
+        pairs = min(_MOST_PAIRS, _PAIRS_PER_PARAMETER * len(position) + 1)
+        zeros = lambda columns: numerics().zeros((pairs, columns), position.dtype)
+        return cls(zeros(len(position)), zeros(len(position)), zeros(pairs))
+
+    def including(self, step: Position, change: Position) -> "_Memory":
+        """With this pair in place of the oldest. The inverse gains a column, and needs no solve."""
+        xp, (steps, changes, _), kept = numerics(), self, self.inverse[1:, 1:]
+        column = xp.append(-_times(kept, _times(steps[1:], change)), xp.ones(1, step.dtype))
+        below = xp.vstack([kept, xp.zeros((1, len(kept)), step.dtype)])
+        inverse = xp.hstack([below, column[:, None] / xp.sum(step * change)])
+        return _Memory(xp.vstack([steps[1:], step]), xp.vstack([changes[1:], change]), inverse)
+
+    def solve(self, gradient: Position) -> Position:
+        """The estimate of the inverse Hessian, times `gradient`."""
+        steps, changes, inverse = self
+        curvatures, weights = (
+            (steps * changes).sum(axis=1),
+            _times(inverse, _times(steps, gradient)),
+        )
+        rest = (gradient - _times(changes.T, weights)) * curvatures[-1] / (changes[-1] ** 2).sum()
+        weights = _times(inverse.T, curvatures * weights - _times(changes, rest))
+        return rest + _times(steps.T, weights)
+
+
+def _times(matrix: Array, vector: Array) -> Array:
+    """A call of BLAS would leave its threads spinning while the objective runs."""
+    return (matrix * vector[None, :]).sum(axis=1)
 
 
 class _Line(NamedTuple):
     """A search along one direction. Lengths count from `origin`."""
 
     origin: Evaluation
-    direction: Float[Array, " size"]
+    direction: Position
     length: Scalar  # That of the trial.
     best: Evaluation
     best_length: Scalar
@@ -39,20 +78,13 @@ class _Line(NamedTuple):
 
     @classmethod
     def along(cls, origin: Evaluation, direction: Array, length: Array) -> "_Line":
-        xp = array_module(origin.value)
+        xp = numerics()
         no = xp.zeros((), bool)
         return cls(origin, direction, length, origin, xp.zeros_like(length), xp.int32(0), no, no)
 
-    @classmethod
-    def before(cls, position: Float[Array, " size"]) -> "_Line":
-        """A line of no length, which the first evaluation ends, as that is lower than infinity."""
-        xp = array_module(position)
-        zeros, one = xp.zeros_like(position), xp.ones((), position.dtype)
-        return cls.along(Evaluation(position, xp.inf * one, zeros), zeros, one)
-
     def after(self, trial: Evaluation, least_gain: Scalar) -> tuple["_Line", Bool[Array, ""]]:
         """The line with its next trial, and whether that is to be taken."""
-        xp = array_module(trial.value)
+        xp = numerics()
         length, derivative = self.length, xp.sum(self.origin.gradient * self.direction)
         ceiling = self.best.value + _DECREASE * (length - self.best_length) * derivative
         is_lower = trial.is_finite & (trial.value < ceiling)
@@ -78,64 +110,55 @@ class _State(NamedTuple):
     """The line in hand, and what the earlier ones left."""
 
     line: _Line
-    memory: Any
-    quiet: Int[Array, ""]  # How many steps in a row have gained less than the tolerance.
+    memory: _Memory
+    quiet: Int[Array, ""]  # How many steps in a row have gained less than the least gain.
     is_steepest: Bool[Array, ""]  # Whether the line goes straight down.
 
 
 class LBFGS(Method):
-    """It ends when the relative gains stay below `tolerance`."""
+    """It ends when its steps gain less than the objective's least gain, plus `least_gain`."""
 
-    tolerance: Scalar
-    scales: Float[Array, " size"]  # How far each coordinate can move before the objective is new.
-    least_gain: Any = 0.0
+    scales: Position  # The step scale of each parameter.
+    least_gain: float = 0.0
 
-    def start(self, position: Float[Array, " size"]) -> _State:
-        return _State(
-            _Line.before(position), _CURVATURES.init(position), jnp.int32(0), jnp.bool(True)
-        )
+    def start(self, objective: Objective | None, position: Position) -> _State:
+        """The first line has no length, and the first evaluation ends it."""
+        xp, origin = numerics(), Evaluation.before(position)
+        line = _Line.along(origin, origin.gradient, xp.ones((), position.dtype))
+        return _State(line, _Memory.empty(position), xp.int32(0), xp.ones((), bool))
 
-    def restarted(self, state: _State, position: Array, condition: Bool[Array, ""]) -> _State:
-        """If `condition`, a new descent. Its first line has no curvature, so the memory clears."""
-        fresh = _Line.before(position), 0 * state.quiet
-        line, quiet = select(condition, fresh, (state.line, state.quiet))
-        return state._replace(line=line, quiet=quiet)
+    def resumed(self, state: _State, position: Position) -> _State:
+        return self.start(None, position)
 
-    def advance(self, state: _State, evaluation: Evaluation) -> tuple[_State, Move]:
-        xp, origin = array_module(evaluation.value), state.line.origin
-        least_gain = self.tolerance * xp.abs(origin.value) + xp.asarray(
-            self.least_gain, origin.value.dtype
-        )
-        line, goes_on = state.line.after(evaluation, least_gain)
+    def advance(self, objective: Objective, state: _State, most_steps: Any) -> tuple[_State, Move]:
+        xp, origin = numerics(), state.line.origin
+        position = origin.position + state.line.length * state.line.direction
+        trial = Evaluation(position, *map(xp.asarray, value_and_gradient(objective, position)))
+        least_gain = objective.least_gain(origin.value) + self.least_gain
+        line, goes_on = state.line.after(trial, least_gain)
         here, has_moved = line.best, line.best_length > 0
         is_quiet = xp.isfinite(origin.value) & (origin.value - here.value <= least_gain)
         quiet = xp.where(has_moved, xp.where(is_quiet, state.quiet + 1, 0), state.quiet)
-
-        # Without a positive curvature the memory misleads, so the next line goes straight down.
-        curvature = xp.sum((here.position - origin.position) * (here.gradient - origin.gradient))
-        is_steepest, gradient = ~(curvature > 0), here.gradient * self.scales
-        newton, memory = _remember(
-            state.memory, here.position / self.scales, gradient, is_steepest, goes_on
-        )
-        steepest = gradient / xp.max(xp.abs(gradient))
-        step = xp.where(is_steepest, steepest / xp.linalg.norm(steepest), xp.asarray(newton))
-        length = xp.minimum(1, _LONGEST_FIRST_TRIAL / xp.max(xp.abs(step)))
-        turned = _Line.along(here, -step * self.scales, length), quiet, is_steepest
+        gradient = here.gradient * self.scales
 
         is_over = (quiet >= _QUIET_STEPS) | (~has_moved & state.is_steepest) | ~gradient.any()
-        is_blocked = line.has_failed & (xp.linalg.norm(gradient) > _STEEP * xp.abs(here.value))
-        ending = xp.where(is_blocked, Status.BLOCKED, Status.CONVERGED)
-        line, quiet, is_steepest = select(goes_on, (line, state.quiet, state.is_steepest), turned)
-        trial = line.origin.position + line.length * line.direction
+        is_steep = xp.linalg.norm(gradient) > _STEEP * objective.magnitude(here.value)
+        ending = xp.where(line.has_failed & is_steep, Status.BLOCKED, Status.CONVERGED)
         status = xp.where(is_over & ~goes_on, ending, Status.RUNNING)
-        return _State(line, memory, quiet, is_steepest), Move(
-            trial, status, has_moved & ~goes_on, here
-        )
+        move = Move(here.value[None], (has_moved & ~goes_on)[None], here, status)
+        turned = self._turned(state.memory, origin, here, quiet)
+        return select(goes_on, state._replace(line=line), turned), move
 
-
-@compiled
-def _remember(memory: Any, position: Array, gradient: Array, forgets: Array, skips: Array) -> Any:
-    """The quasi-Newton step at a new point, and the memory with that point unless it `skips` it."""
-    earlier = select(forgets, _CURVATURES.init(position), memory)
-    step, later = _CURVATURES.update(gradient, earlier, position)
-    return step, select(skips, memory, later)
+    def _turned(self, memory: _Memory, origin: Evaluation, here: Evaluation, quiet: Any) -> _State:
+        """The state on the next line, after a step from `origin` to `here`."""
+        xp, gradient = numerics(), here.gradient * self.scales
+        step = (here.position - origin.position) / self.scales
+        change = gradient - origin.gradient * self.scales
+        newton = (memory := memory.including(step, change)).solve(gradient)
+        # Without a positive curvature the memory misleads, so the next line goes straight down.
+        is_steepest = ~((xp.sum(step * change) > 0) & xp.isfinite(newton).all())
+        steepest = gradient / xp.max(xp.abs(gradient), initial=0)
+        step = xp.where(is_steepest, steepest / xp.linalg.norm(steepest), newton)
+        length = xp.minimum(1, _LONGEST_FIRST_TRIAL / xp.max(xp.abs(step), initial=0))
+        memory = select(is_steepest, _Memory.empty(step), memory)
+        return _State(_Line.along(here, -step * self.scales, length), memory, quiet, is_steepest)

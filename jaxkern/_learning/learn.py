@@ -3,39 +3,43 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from jaxkern import objectives
 from jaxkern._data.arguments import as_problem
 from jaxkern._data.problem import Problem
-from jaxkern._errors import ConvergenceWarning, InputError, warn
+from jaxkern._errors import InputError, warn
 from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._learning.batches import Batches, for_batches, for_validation, spread_evenly
+from jaxkern._learning.method import Status
+from jaxkern._learning.minimise import MOST_STEPS
 from jaxkern._learning.objective import OwnObjective
-from jaxkern._learning.search import Search
-from jaxkern._learning.start import given_penalty
-from jaxkern._learning.state import Status
-from jaxkern._learning.verdict import warn_of_ending, warn_of_poor_fit
-from jaxkern._model import ridge
-from jaxkern._model.history import History
-from jaxkern._model.model import Model, annotated, solved_of
+from jaxkern._learning.optimizers import Optax, decaying_adam
+from jaxkern._learning.result import Ending, Step, Watch
+from jaxkern._learning.search import Outcome, explain_bad_start, objective_of, search
+from jaxkern._learning.start import as_learned_penalty
+from jaxkern._learning.validation import Validation, default_fraction, split
+from jaxkern._learning.verdict import warn_of_divergence, warn_of_ending, warn_of_poor_fit
+from jaxkern._model.model import Model
 from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
+from jaxkern._parameters.user_functions import warn_of_python_floats
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.frames import column_names
-from jaxkern._runtime.iteration import iterate
-from jaxkern._runtime.progress import showing_progress
-from jaxkern._runtime.tracing import array_module, is_concrete
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.progress import progress_bar, showing_progress
+from jaxkern._runtime.tracing import is_concrete, is_tracing, stop_gradient
 from jaxkern.losses._own import as_loss
 from jaxkern.objectives import _scores
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import choose, has_leave_one_out
-from jaxkern.solvers._solver import Solver, raise_if_failed
-from jaxkern.solvers._vecchia.solver import may_be_outdated, unprepared
+from jaxkern.solvers._solver import Solver
 
-_RETREATS = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1])  # Parts of the way from the best to the start.
+_BATCH_STEPS = 200
 
 
 def learn(
@@ -55,13 +59,19 @@ def learn(
     progress: bool | None = None,
     loss: Any = None,
     trend: Any = None,
+    validation: Any = None,
+    callback: Callable[[Step], Any] | None = None,
 ) -> Model:
     """Learn the kernel and the penalty, and return the `Model` at the best step.
 
+    With no `optimizer` and no `steps`, it also tries starts in the units of the data, and holds
+    rows out if the parameters are too many for them, as a network's are. After Ctrl-C, the
+    `KeyboardInterrupt` has the best model so far as its `.model`.
+
     It works under `jax.jit` and `jax.vmap`, with `steps` and `batch_size` static, and gives the
-    same model there. Then a failure shows in `report.ok`, and nothing warns. With no `optimizer`
-    and no `steps`, a search that explains little is started again from rescaled parameters.
-    After Ctrl-C, the `KeyboardInterrupt` has the best model so far as its `.model`.
+    same model there. Then a failure shows in `report.ok`, and nothing warns. It can be
+    differentiated in the data, the weights and fixed values; the derivative is NaN if the search
+    stopped before the gradient vanished.
 
     Args:
         k: The kernel to start from. Its `jk.fixed` values stay.
@@ -79,131 +89,157 @@ def learn(
         steps: The most steps to take, of which the first evaluates the start. `None` runs to
             convergence and warns at 1,000; with a `batch_size` it is 200.
         weights: As for `ridge`.
-        mean: As for `ridge`. An Equinox module is learned too.
+        mean: As for `ridge`. The floating arrays of a function are learned, as in a `warp`, and so
+            is a `jk.positive` or `jk.bounded`. A bare number stays.
         solver: As for `ridge`.
         batch_size: If given, each step sees this many random rows, and `history` is the objective
-            on one fixed batch. The model that is returned is solved on all rows.
+            on them. The model is that of the last step, unless there is a `validation`, and is
+            solved on all rows.
         key: The source of batches and of stochastic estimates.
         progress: Whether to show a bar. `None` shows it on a terminal or in a notebook.
         loss: As for `ridge`.
         trend: As for `ridge`.
+        validation: `(X_val, y_val)`, or a fraction of the rows, on which the search never trains.
+            It stops once their predictive density, or else their loss, no longer improves, and
+            returns the best step. After a fraction, the last solve uses all rows.
+        callback: Called after each step, or group of steps on batches, with an object that has
+            `.step`, `.objective`, `.validation` and `.model()`. A true result stops the search.
 
     >>> X = np.linspace(0, 6, 30)
     >>> model = jk.learn(1.0 * jk.gaussian(0.2), X, np.sin(X), jk.fixed(0.01))
     >>> bool(model.kernel.kernel.lengthscale > 1), bool(model.history[-1] < model.history[0])
     (True, True)
     """
-    problem, columns = (
-        as_problem(k, X, y, 1.0, weights, mean, loss=loss, trend=trend, key=key),
-        column_names(X),
-    )
-    if problem.loss is None:
-        problem = problem.changed(penalty=np.zeros(()))
-    elif penalty is None and not problem.loss.has_scale:
+    problem = as_problem(k, X, y, 1.0, weights, mean, loss=loss, trend=trend, key=key)
+    if penalty is None and problem.loss is not None and not problem.loss.has_scale:
         penalty = 1.0
+    start, columns = as_learned_penalty(penalty, problem), column_names(X)
+    # The solver is chosen for a penalty of this shape.
+    shaped = start.value if start.raw.ndim else np.asarray(float(problem.loss is not None))
+    problem = problem.changed(penalty=shaped)
     steps = None if steps is None else whole_number(steps, "steps")
-    if optimizer is not None and not hasattr(optimizer, "update"):
-        raise InputError(f"optimizer must be one such as optax.adam(0.05), not {optimizer!r}.")
-    if penalty is not None:
-        penalty = given_penalty(penalty, problem)
-        problem = problem.changed(penalty=penalty.value if penalty.raw.ndim else problem.penalty)
-    if batch_size is not None and whole_number(batch_size, "batch_size", 1) >= problem.point_count:
-        batch_size = None
-    if batch_size is not None and problem.noise.is_by_row:
-        raise InputError("With a batch_size the penalty must be one number. Use weights for rows.")
+    _check(problem, optimizer, batch_size, validation, callback)
     final = choose(solver, problem, columns)  # A problem that is too large is refused at once.
-    stepping = final
-    if batch_size is not None:
-        batch_size = int(batch_size)
-        stepping = final if solver else choose(None, problem.take_points(np.arange(batch_size)))
+    if validation is None and optimizer is None and steps is None:
+        validation = default_fraction(problem)
+    training, held = (
+        (problem, None) if validation is None else split(problem, validation, columns, key)
+    )
+    stepping = final if training is problem else choose(solver, training, columns)
 
     if isinstance(objective, Holdout):
         objective = objective.matched_to(columns)
     given = {"weights": weights, "solver": solver, "key": key, "loss": loss, "trend": trend}
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean
-    score = _score(objective, tuple(name for name, value in given.items() if value is not None))
-    searched = problem
-    if objective is None and problem.loss is not None and not problem.loss.has_likelihood:
-        score = _scores.leave_one_out if has_leave_one_out(stepping) else _scores.held_out_fifth
-        rows = problem.targets, problem.weights, problem.dtype, problem.rows // problem.point_count
-        searched = replace(problem, loss=as_loss(loss).for_learning(*rows))  # type: ignore[union-attr]
-    if score is not _scores.negative_log_likelihood and with_priors((problem, penalty)):
+    options = tuple(name for name, value in given.items() if value is not None)
+    size = None if batch_size is None or batch_size >= training.point_count else int(batch_size)
+    on_batch = size and for_batches(solver and stepping, training, size)
+    score, training = _score(objective, options, training, on_batch or stepping, loss)
+    if score is not _scores.negative_log_likelihood and with_priors((problem, start)):
         warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)
-    options: dict[str, Any] = {"optimizer": optimizer, "steps": steps, "batch_size": batch_size}
+    floor = (on_batch or stepping).least_penalty(problem.rows, problem.dtype)
+    of_rows = lambda rows, solver: objective_of(score, rows, start, solver, floor)
+
+    batches, judge = None, held and Validation.of(held, start)
+    if size is None:
+        searched = whole = of_rows(training, stepping)
+    else:
+        steps = _BATCH_STEPS if steps is None else steps
+        batches, optimizer = (
+            Batches.of(training, size, steps, key),
+            optimizer or decaying_adam(steps),
+        )
+        searched = of_rows(spread_evenly(training, size), on_batch)
+        searched = replace(searched, prior_weight=size / training.point_count)
+        whole = of_rows(training, stepping) if is_tracing() else searched.under(None, stepping)
+        judge = held and Validation.of(
+            held, start, *for_validation(solver and stepping, training, batches)
+        )
+    method = optimizer and Optax(optimizer, batches, steps is None)
+    ending = Ending(
+        whole, problem, final, columns, MOST_STEPS if steps is None else steps, size is not None
+    )
+    arguments = searched, method, judge, steps
     with showing_progress(progress):
-        search = Search(
-            score,
-            searched,
-            penalty,
-            stepping,
-            key=key,
-            pads=not isinstance(score, OwnObjective),
-            **options,
+        outcome = _run(arguments, ending, callback, has_penalty=penalty is not None)
+        if is_concrete(outcome) and not outcome.record.count and steps != 0:
+            explain_bad_start(searched, outcome.first)
+        model = ending.model(outcome.record, outcome.record.best, outcome.first)
+    if is_concrete(outcome):
+        _warn_of_result(
+            outcome, ending, model, is_own_limit=steps is None, is_validated=held is not None
         )
-        finish = lambda: replace(
-            _model(search, problem, None if solver else final), columns=columns
-        )
-        try:
-            search.run()
-        except KeyboardInterrupt as interrupt:
-            interrupt.model = finish()  # type: ignore[attr-defined]
-            raise
-        model = finish()
-    if is_concrete(search.state):
-        is_told = warn_of_ending(search.state, is_own_limit=search.is_own_limit)
-        is_default = search.is_own_limit and optimizer is None
-        if is_default and not is_told and any(jax.tree.leaves(search.objective.start.movable())):
-            learned = problem.changed(penalty=model.penalty)
-            value = float(search.state.least)
-            warn_of_poor_fit(value, search.baseline, learned, search.is_at_floor())
     return model
 
 
-def _score(objective: Callable[..., Scalar] | None, options: tuple[str, ...]) -> _scores.Score:
-    """A built-in objective need not check its arguments again."""
+def _check(
+    problem: Problem, optimizer: Any, batch_size: Any, validation: Any, callback: Any
+) -> None:
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise InputError(f"optimizer must be one such as optax.adam(0.05), not {optimizer!r}.")
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of one step, not {callback!r}.")
+    if callback is not None and is_tracing():
+        raise InputError("A callback runs in Python, so learn takes none under jit, grad or vmap.")
+    has_batches = (
+        batch_size is not None and whole_number(batch_size, "batch_size", 1) < problem.point_count
+    )
+    if problem.noise.is_by_row and (has_batches or validation is not None):
+        raise InputError(
+            "With a batch_size or a validation the penalty must be one number. Weigh the rows."
+        )
+    warn_of_python_floats((problem.kernel, problem.mean))
+
+
+def _score(
+    objective: Any, options: tuple[str, ...], rows: Problem, solver: Solver, loss: Any
+) -> tuple[_scores.Score, Problem]:
+    """What to minimise, and on what. A built-in objective need not check its arguments again."""
+    if objective is None and rows.loss is not None and not rows.loss.has_likelihood:
+        given = rows.targets, rows.weights, rows.dtype, rows.rows // rows.point_count
+        rows = replace(rows, loss=as_loss(loss).for_learning(*given))  # type: ignore[union-attr]
+        return _scores.leave_one_out if has_leave_one_out(solver) else _scores.held_out_fifth, rows
     objective = objective or objectives.negative_log_likelihood
     for name in "negative_log_likelihood", "leave_one_out", "generalized_cv":
         if objective is getattr(objectives, name):
-            return getattr(_scores, name)
-    return OwnObjective(objective, options)
+            return getattr(_scores, name), rows
+    return OwnObjective(objective, options), rows
 
 
-def _model(search: Search, rows: Problem, solver: Solver | None) -> Model:
-    """The model of all `rows` at the best step, under `solver` or else that of the search.
+def _run(
+    arguments: tuple[Any, ...], ending: Ending, callback: Any, *, has_penalty: bool
+) -> Outcome:
+    """`search`, as one program under a trace, and otherwise watched from Python."""
+    with jax.debug_nans(False):  # A healthy search may try a step at which the solve fails.
+        if is_tracing():
+            return stop_gradient(
+                compiled(search)(*stop_gradient(arguments), has_penalty=has_penalty)
+            )
+        with progress_bar("learning", arguments[-1]) as bar:
+            watch = Watch(ending, bar, callback, arguments[2] is not None)
+            try:
+                return search(*arguments, watch, has_penalty=has_penalty)
+            except KeyboardInterrupt as interrupt:
+                if watch.record is not None:
+                    interrupt.model = ending.model(watch.record, watch.record.best)  # type: ignore[attr-defined]
+                raise
 
-    At the very edge of what the precision allows, this solve can round differently from that of the
-    search, and on more rows than a batch it can fail. It then retreats towards the start.
-    """
-    best, state = search.best(), search.state
 
-    def solve(attempt: Any) -> tuple[Any, Model]:
-        xp = array_module(attempt)
-        found, learned = search.result(best, xp.asarray(_RETREATS)[attempt])
-        problem = rows.changed(kernel=found.kernel, penalty=found.penalty, mean=found.mean)
-        if rows.loss is not None and rows.loss.has_likelihood:  # No other has learned numbers.
-            problem = replace(problem, loss=found.loss)
-        own = solver or learned
-        own = unprepared(own).configured(problem) if may_be_outdated(own) else own
-        return attempt + 1, ridge.attempt(problem, own)
-
-    def is_done(outcome: tuple[Any, Model]) -> Array:
-        ok = outcome[1].report.ok
-        return (np.asarray(ok) if is_concrete(ok) else ok) | (outcome[0] == len(_RETREATS))
-
-    attempts, model = iterate(lambda outcome: solve(outcome[0]), solve(np.int32(0)), is_done)
-    problem = rows.changed(kernel=model.kernel, penalty=model.penalty, mean=vars(model)["mean"])
-    raise_if_failed(model.solver, problem, model.report)
-    if not is_concrete(state):
-        posterior = solved_of(model).posterior.fail_unless(state.status != Status.BAD_START)
-        model = annotated(model, posterior=posterior)
-    elif is_concrete(attempts) and attempts > 1:
-        warn(
-            "The solve on all rows failed at the best step of learning, so parameters nearer the "
-            "start are returned. Bound the penalty from below with jk.bounded.",
-            ConvergenceWarning,
-        )
-    xp = array_module(state)
-    values = xp.asarray(state.history)[: search.limit].astype(rows.dtype)
-    return annotated(
-        model, history=History(*jax.device_put((values, xp.asarray(state.steps).astype(int))))
+def _warn_of_result(
+    outcome: Outcome, ending: Ending, model: Model, *, is_own_limit: bool, is_validated: bool
+) -> None:
+    (best, history, count), objective = (
+        jax.tree.map(
+            np.asarray, outcome.record._replace(best=outcome.record.best._replace(solver=None))
+        ),
+        ending.objective,
     )
+    if warn_of_ending(int(best.status), history[:count], is_own_limit=is_own_limit) or is_validated:
+        return
+    if ending.has_batches:
+        warn_of_divergence(history[:count])
+    elif outcome.baseline is not None and best.at.position.size and best.status != Status.STOPPED:
+        own = eqx.combine(objective.free(best.at.position), objective.start).penalty.value
+        is_at_floor = bool(np.any(np.asarray(own) < np.asarray(model.penalty) / 2))
+        learned = ending.rows.changed(penalty=model.penalty)
+        warn_of_poor_fit(float(best.at.value), outcome.baseline, learned, is_at_floor)

@@ -1,29 +1,32 @@
 """An objective as a function of one vector, which holds the numbers that learning may move."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from jaxkern._data.problem import Problem
 from jaxkern._kernel.base import Kernel, Scalar
-from jaxkern._learning.start import Variances
+from jaxkern._learning.variances import prior_variance
 from jaxkern._measurements.sets import by_point, plain_points
-from jaxkern._parameters.parameter import Parameter, trainable
+from jaxkern._parameters.parameter import Parameter, is_parameter, trainable
 from jaxkern._parameters.prior import log_prior, with_priors
-from jaxkern._parameters.stored import Stored
+from jaxkern._parameters.stored import Split, replace
 from jaxkern._parameters.user_functions import one_number
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.padding import to_device
+from jaxkern._runtime.tracing import numerics
 from jaxkern.losses._base import Loss
 from jaxkern.losses._own import OwnLoss, as_given
-from jaxkern.objectives._scores import Score
+from jaxkern.objectives._scores import Score, negative_log_likelihood
 from jaxkern.solvers._solver import Solver
 
-# Positions are padded to a multiple of this, so that kernels share the optimizer's program.
-_SIZE_STEP = 16
+Position: TypeAlias = Float[Array, " size"]  # The free numbers of a setting, as they are stored.
+_TOLERANCE = {4: 1e-6, 8: 1e-8}  # The least relative gain that counts, by the size of a float.
 
 
 class Setting(NamedTuple):
@@ -31,67 +34,102 @@ class Setting(NamedTuple):
 
     kernel: Kernel
     penalty: Parameter
-    mean: Stored
+    mean: Split
     solver: Solver
     loss: Loss | None = None
 
     def movable(self) -> "Setting":
-        """The mask of what is learned. A mean that is a number or a plain function is not."""
+        """The mask of what is learned. A mean that is a bare number or array is not."""
         mask, nothing = trainable(self), jax.tree.map(lambda _: False, self)
         return mask._replace(
-            mean=(mask if isinstance(self.mean.value, eqx.Module) else nothing).mean,
+            mean=(nothing if eqx.is_array(self.mean.whole) else mask).mean,
             solver=(mask if getattr(self.solver, "learn_centers", False) else nothing).solver,
             loss=(nothing if isinstance(self.loss, OwnLoss) else mask).loss,
         )
 
 
 class Objective(eqx.Module):
-    """A score on some rows. Its arrays are arguments of compiled code, and never constants.
-
-    A position is the free numbers of a `Setting`, as they are stored, after one more number. That
-    is the logarithm of a factor on `floor`, which has no gradient, but which a search may raise.
-    """
+    """A score on some rows. Its arrays are arguments of compiled code, and never constants."""
 
     score: Score
-    start: Setting
+    start: Setting  # A position replaces its free numbers.
     rows: Problem  # Its kernel, penalty and mean are not used.
-    floor: (
-        Scalar | None
-    )  # The least penalty, over the mean prior variance. It is added to the rest.
-    prior_weight: float = eqx.field(static=True, default=0.0)  # The share of the rows in a batch.
+    floor: Any  # Times the mean prior variance, it is added to a learned penalty. Or `None`.
+    prior_weight: float = eqx.field(static=True, default=1.0)  # The share of the rows in a batch.
 
-    def __call__(self, position: Float[Array, " size"]) -> Scalar:
-        problem, solver = self.at(position)
+    def __call__(self, position: Position) -> Scalar:
+        return self.value(self.free(position))
+
+    def value(self, free: PyTree) -> Scalar:
+        """The objective at the free half of a setting."""
+        problem, solver = self.at(free)
         # Line searches in optax need the value in the dtype of the parameters.
-        value = one_number(self.score(solver, problem), position.dtype, "An objective")
-        if not self.prior_weight:
+        value = one_number(self.score(solver, problem), jnp.result_type(float), "An objective")
+        if not (self.is_likelihood and with_priors(self.start)):
             return value
         total = log_prior((problem.kernel, problem.mean, problem.loss))
         for penalty in with_priors(self.start.penalty):  # The stored one leaves out the floor.
             total += penalty.prior.log_density(problem.penalty)  # type: ignore[union-attr]
         return value - self.prior_weight * total.astype(value.dtype)
 
-    def at(self, position: Float[Array, " size"]) -> tuple[Problem, Solver]:
-        """The problem and the solver that a position stands for."""
-        kernel, stored, mean, solver, loss = eqx.combine(self.free(position), self.start)
+    @property
+    def is_likelihood(self) -> bool:
+        """Only a likelihood takes priors, and fixes the overall scale of kernel and penalty."""
+        return self.score is negative_log_likelihood
+
+    def magnitude(self, value: Scalar) -> Scalar:
+        """What gains and gradients are measured against.
+
+        A log likelihood shifts with the units of y, but its changes grow with the count of targets.
+        """
+        xp = numerics()
+        return xp.full_like(value, self.rows.targets.size) if self.is_likelihood else xp.abs(value)
+
+    def least_gain(self, value: Scalar) -> Scalar:
+        return _TOLERANCE[self.rows.dtype.itemsize] * self.magnitude(value)
+
+    def at(self, free: PyTree) -> tuple[Problem, Solver]:
+        """The problem and the solver that the free half of a setting stands for."""
+        whole = eqx.combine(free, self.start)
+        whole = jax.tree.map(_kept_at_zero, whole, self.start, is_leaf=is_parameter)
+        kernel, stored, mean, solver, loss = to_device(whole)
         problem = self.rows.changed(kernel=kernel, penalty=stored.value, mean=mean, loss=loss)
         if self.floor is None:
             return problem, solver
-        floor = self.floor * jnp.exp(jax.lax.stop_gradient(position[0]))
-        least = floor * mean_prior_variance(problem).astype(floor.dtype)
-        return problem.changed(penalty=jnp.minimum(problem.penalty + least, stored.high)), solver
+        xp, least = numerics(), self.floor * prior_variance(problem, problem.noise.is_by_output)
+        penalty = xp.minimum(xp.asarray(problem.penalty) + least, stored.high)
+        return problem.changed(penalty=xp.asarray(penalty)), solver
 
-    def position(self, free: PyTree) -> Float[Array, " size"]:
-        """The position of the free half of a setting, or of a whole one."""
-        numbers = ravel_pytree(eqx.filter(free, self.start.movable()))[0].astype(float)
-        numbers = jnp.where(numbers == -jnp.inf, 0, numbers)
-        return jnp.pad(numbers, (1, -(len(numbers) + 1) % _SIZE_STEP))
+    def position(self, setting: PyTree) -> Position:
+        """The position of a setting, or of its free half."""
+        xp, dtype = numerics(), jnp.result_type(float)
+        leaves = jax.tree.leaves(eqx.filter(setting, self.start.movable()))
+        numbers = xp.concatenate([xp.asarray(a, dtype).ravel() for a in [np.zeros(0), *leaves]])
+        return xp.where(numbers == -xp.inf, 0, numbers)
 
-    def free(self, position: Float[Array, " size"]) -> PyTree:
-        """The free half of a setting. A positive number that was traced at 0 stays there."""
-        start, unravel = ravel_pytree(eqx.filter(self.start, self.start.movable()))
-        numbers = position[1 : len(start) + 1].astype(start.dtype)
-        return unravel(jnp.where(start == -jnp.inf, start, numbers))
+    def free(self, position: Position) -> PyTree:
+        """The free half of a setting."""
+        leaves, layout = jax.tree.flatten(eqx.filter(self.start, self.start.movable()))
+        pieces = numerics().split(position, np.cumsum([leaf.size for leaf in leaves], dtype=int))
+        shaped = lambda piece, leaf: piece.reshape(leaf.shape).astype(leaf.dtype)
+        return layout.unflatten(map(shaped, pieces, leaves))
+
+    def under(self, floor: Any, solver: Solver) -> Self:
+        """With the two things that a search may change on its way."""
+        return replace(self, floor=floor, start=self.start._replace(solver=solver))
+
+
+@compiled
+def value_and_gradient(objective: Objective, position: Position) -> tuple[Scalar, Position]:
+    return jax.value_and_grad(objective)(position)
+
+
+def _kept_at_zero(node: Any, start: Any) -> Any:
+    """A positive number that was traced at 0 stays there, as it would from Python."""
+    if not is_parameter(node) or node.frozen or node.low == -np.inf:
+        return node
+    xp = numerics()
+    return replace(node, raw=xp.where(xp.asarray(start.raw) == -xp.inf, -xp.inf, node.raw))
 
 
 class OwnObjective(eqx.Module):
@@ -111,11 +149,3 @@ class OwnObjective(eqx.Module):
         return self.function(
             problem.kernel, plain_points(X), shaped(problem.targets), penalty, **options
         )
-
-
-def mean_prior_variance(problem: Problem) -> Scalar:
-    """It has the shape of a penalty that is one number, or one for each output."""
-    system = problem.system()
-    if problem.noise.is_by_output:
-        return Variances.by_output(system).prior
-    return jnp.sum(system.prior_variances()) / system.rows_present()

@@ -1,25 +1,27 @@
 """Telling a search that has ended badly, and saying so."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._data.problem import Problem
-from jaxkern._data.system import System
 from jaxkern._errors import ConvergenceWarning, PrecisionWarning, warn
 from jaxkern._kernel.base import Scalar
-from jaxkern._learning.other_starts import FAR_OFF
-from jaxkern._learning.start import Variances, for_each_output
-from jaxkern._learning.state import State, Status
+from jaxkern._learning.method import Status
+from jaxkern._learning.objective import Objective
+from jaxkern._learning.variances import Variances
+from jaxkern._parameters.prior import with_priors
 from jaxkern._points.precision import or_use_float64
+from jaxkern._runtime.tracing import numerics
 from jaxkern.objectives import _scores
 from jaxkern.solvers._diagnosis import repeated_rows
 
 _CHANCE_GAIN = 4.0  # A few parameters gain more log likelihood on pure noise once in fifty times.
 _DOUBTFUL = 0.1  # A fit that leaves this part of the variance may have missed something.
 _FEWEST_ROWS_JUDGED = 20  # Fewer rows may well be too few to tell a real fit from noise.
+FAR_OFF = 1e3  # A lengthscale that differs so much from its column has next to no gradient.
+_STRETCHES, _FEWEST_STEPS_JUDGED, _CLEARLY_WORSE = 5, 10, 4.0  # The last is in deviations.
 _COARSE_FLOOR = 0.01  # Of the variance of the targets.
 
 _ENDINGS = {
@@ -48,49 +50,54 @@ class Baseline(NamedTuple):
     noise: Scalar  # Above this it is no better than a constant plus noise.
     doubtful: Scalar
     variance: Scalar  # That of the targets.
-    unevenness: Scalar | float = 1.0
+    unevenness: Scalar
 
     @classmethod
     def of(
-        cls, score: _scores.Score | None, system: System, variances: Variances, rows: int
-    ) -> "Baseline":
-        """`system` is a sample of the `rows` that are scored. Only plain squares have one."""
-        variance = variances.about_average
-        if score is _scores.negative_log_likelihood:
-            outputs, present = system.targets.shape[1], system.rows_present().astype(float)
-            numbers = outputs * present * rows / system.rows
-            weights = jnp.where(system.present(), system.root_weights() ** 2, 1).astype(float)
-            each = jnp.log(2 * math.pi * math.e * variance) - jnp.sum(jnp.log(weights)) / present
+        cls, objective: Objective, variances: Variances, ratio: float, unevenness: Scalar
+    ) -> Self:
+        """Only plain squares have one. The `variances` are of one row in `ratio`."""
+        xp, start, rows = numerics(), objective.start, objective.rows
+        variance, present = variances.about_average, xp.maximum(variances.rows, 1)
+        is_plain = start.loss is None and rows.trend is None
+        noise, doubtful, shares = xp.full_like(variance, xp.inf), xp.full_like(variance, -xp.inf), 1
+        if is_plain and objective.is_likelihood and not with_priors(start):
+            outputs = rows.targets.size // rows.rows
+            each = xp.log(2 * math.pi * math.e * variance) - variances.log_weight
             # This is what it costs to learn the constant, if the mean misses it.
-            constant = jnp.log1p(present * (variances.about_mean / variance - 1))
-            noise = jnp.where(variance > 0, (numbers * each + outputs * constant) / 2, jnp.inf)
-            gain = jnp.maximum(_CHANCE_GAIN, -numbers / 2 * math.log(_DOUBTFUL))
-            return cls(noise - _CHANCE_GAIN, noise - gain, variance)
-        never = jnp.full_like(variance, jnp.inf)
-        if score in (_scores.leave_one_out, _scores.generalized_cv):
-            noise = variance * jnp.exp(-2 * _CHANCE_GAIN / system.rows_present().astype(float))
-            return cls(jnp.where(variance > 0, noise, never), _DOUBTFUL * variance, variance)
-        return cls(never, -never, variance)
-
-    @classmethod
-    def by_output(
-        cls, score: _scores.Score | None, system: System, variances: Variances, rows: int
-    ) -> "Baseline":
-        """The same, where each output of a matrix kernel has its own constant and noise."""
-        alone = lambda system: cls.of(score, system, Variances.of(system), rows)
-        each, present = for_each_output(alone, system), for_each_output(System.rows_present, system)
-        is_sum = score is _scores.negative_log_likelihood  # The others are means over the rows.
-        shares = (1 if is_sum else present / present.sum()) * jnp.ones_like(each.noise)
-        total = lambda values: jnp.sum(jnp.where(present > 0, shares * values, 0))
-        return cls(total(each.noise), total(each.doubtful), variances.about_average)
+            constant = xp.log1p(present * (variances.about_mean / variance - 1))
+            noise = outputs * (present * ratio * each + constant) / 2
+            gain = xp.maximum(_CHANCE_GAIN, -outputs * present * ratio / 2 * math.log(_DOUBTFUL))
+            noise, doubtful = noise - _CHANCE_GAIN, noise - gain
+        elif is_plain and objective.score in (_scores.leave_one_out, _scores.generalized_cv):
+            noise, doubtful = variance * xp.exp(-2 * _CHANCE_GAIN / present), _DOUBTFUL * variance
+            shares = variances.rows / variances.rows.sum()  # These are means over the rows.
+        total = lambda each: xp.where(
+            variances.rows > 0, shares * xp.where(variance > 0, each, xp.inf), 0
+        ).sum()
+        return cls(total(noise), total(doubtful), variance, unevenness)
 
 
-def warn_of_ending(state: State, *, is_own_limit: bool) -> bool:
+def warn_of_ending(status: int, history: np.ndarray, *, is_own_limit: bool) -> bool:
     """Warn, and return true, if the search did not converge. A limit that was set is no fault."""
-    status = int(state.status)
-    if is_told := status in _ENDINGS and (is_own_limit or status == Status.LOST):
-        warn(_ENDINGS[status].format(steps=int(state.steps)), ConvergenceWarning)
+    is_short = status == Status.OUT_OF_STEPS and len(history) == 1  # There was nothing to learn.
+    if is_told := status in _ENDINGS and (is_own_limit or status == Status.LOST) and not is_short:
+        warn(_ENDINGS[status].format(steps=len(history)), ConvergenceWarning)
     return is_told
+
+
+def warn_of_divergence(history: np.ndarray) -> None:
+    """With batches the last step is returned, so its stretch must not be clearly the worse."""
+    if len(history) < _STRETCHES * _FEWEST_STEPS_JUDGED:
+        return
+    stretches = np.array_split(history, _STRETCHES)
+    best = min(stretches, key=np.median)
+    if np.median(stretches[-1]) > np.median(best) + _CLEARLY_WORSE * best.std():
+        warn(
+            "The objective was clearly lower earlier in the search than at its end. Lower the "
+            "learning rate, or pass validation= to return the best step.",
+            ConvergenceWarning,
+        )
 
 
 def warn_of_poor_fit(value: float, baseline: Baseline, problem: Problem, is_at_floor: bool) -> None:

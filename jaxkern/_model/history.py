@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -13,17 +14,20 @@ from jaxkern._runtime.tracing import is_concrete
 class History(eqx.Module):
     """A buffer and a count, so that searches with one limit give models of one shape."""
 
-    values: Float[Array, " limit"]  # NaN after the first `count`.
+    values: Float[Array, " limit"]  # Only the first `count` have a meaning.
     count: Int[Array, ""]
+    penalty_note: str = eqx.field(static=True, default="")  # If it was fixed, or had a prior.
 
     @classmethod
-    def of(cls, values: Any, dtype: np.dtype) -> Self:
+    def of(cls, values: Any, dtype: np.dtype, penalty_note: str = "") -> Self:
         """From concrete values, which fill the buffer."""
         values = np.asarray(values, dtype)
-        return cls(*jax.device_put((values, np.full(values.shape[:-1], values.shape[-1]))))
+        count = np.full(values.shape[:-1], values.shape[-1])
+        return cls(*jax.device_put((values, count)), penalty_note)
 
     def read(self) -> Float[Array, " steps"]:
         if not is_concrete(self) or self.count.ndim:
-            return self.values
+            is_taken = jnp.arange(self.values.shape[-1]) < self.count[..., None]
+            return jnp.where(is_taken, self.values, jnp.nan)
         # Slicing on the device would compile a program for each length.
         return jax.device_put(np.asarray(self.values)[: int(self.count)])

@@ -29,6 +29,8 @@ from jaxkern._model import growth, queries
 from jaxkern._model.history import History
 from jaxkern._model.queries import Solved, answer
 from jaxkern._model.sample_paths import draw_paths
+from jaxkern._parameters.parameter import thawed
+from jaxkern._parameters.paths import constraints
 from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points import sets
@@ -86,6 +88,8 @@ class Model(Natural):
     columns: ColumnNames = eqx.field(static=True, default=())
     encoding: Encoding | None = eqx.field(static=True, default=None)
     _rows: int | None = eqx.field(static=True, default=None)  # Those before any padding.
+    # Under a trace, the answers of a learned model are differentiated in its fixed values too.
+    _is_thawed: bool = eqx.field(static=True, default=False)
 
     @property
     def penalty(self) -> Any:
@@ -262,9 +266,12 @@ class Model(Natural):
     def __repr__(self) -> str:
         options = {"loss": self._loss, "trend": self._trend}
         chosen = "".join(f"  {name}: {value}\n" for name, value in options.items() if value)
+        note = f" ({note})" if (note := self._history and self._history.penalty_note) else ""
+        parts = {"": self.kernel, "mean.": vars(self)["mean"], "loss.": self._loss}
         return (
-            f"Model(\n  kernel: {self.kernel}\n  penalty: {show(self.penalty)}\n{chosen}"
-            f"  mean: {show(self.mean)}\n  points: {sets.count(self.points):,}\n"
+            f"Model(\n  kernel: {self.kernel}\n  penalty: {show(self.penalty)}{note}\n{chosen}"
+            f"  mean: {show(self.mean)}\n{constraints(parts)}"
+            f"  points: {sets.count(self.points):,}\n"
             f"  solver: {self.solver}\n  report: {self.report}\n)"
         )
 
@@ -331,6 +338,7 @@ def solved_of(model: Model) -> Solved:
     data: Any = model._data  # A model that keeps no rows has `None`.
     given = model.kernel, data, model._noise, vars(model)["mean"], model._dtype
     problem = Problem(*given, model._loss, model._trend)
+    problem = thawed(problem) if model._is_thawed else problem
     return Solved(problem, model.solver, model._posterior, model._units, model._outputs)
 
 

@@ -30,7 +30,8 @@ def lean(model: Model) -> Model:
 def as_saved(model: Model) -> Model:
     """`lean`, with no rows that only an update would need, and no room in its history."""
     with keeping(model._dtype):
-        history = None if model.history is None else History.of(model.history, model._dtype)
+        kept = model._history
+        history = kept and History.of(model.history, model._dtype, kept.penalty_note)
     model = lean(model)
     data = model._data if model._posterior.needs_rows else None
     return replace(model, _data=data, _history=history)

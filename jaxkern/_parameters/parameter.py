@@ -99,6 +99,30 @@ class Parameter(Stored):
         return show(self.value)
 
 
+class _Thawed(Parameter):
+    """A fixed parameter that passes derivatives on."""
+
+    @property
+    def value(self) -> Array:
+        return self.raw
+
+
+def thawed(tree: PyTree) -> PyTree:
+    """`tree`, to be differentiated in its fixed values too. They are still not learned."""
+    return _with_fixed_as(_Thawed, tree)
+
+
+def refrozen(tree: PyTree) -> PyTree:
+    """The inverse of `thawed`."""
+    return _with_fixed_as(Parameter, tree)
+
+
+def _with_fixed_as(kind: type[Parameter], tree: PyTree) -> PyTree:
+    is_fixed = lambda node: is_parameter(node) and node.frozen
+    change = lambda node: kind(node.raw, node.low, node.high, True) if is_fixed(node) else node
+    return jax.tree.map(change, tree, is_leaf=is_parameter)
+
+
 def constrained(
     value: Any, name: str, low: float = -math.inf, high: float = math.inf, *, frozen: bool = False
 ) -> Parameter:
@@ -124,12 +148,18 @@ def constrained(
     values = xp.array(values, dtype=float)  # A copy, since the caller may change the original.
     if xp is np and not np.all((low < values) & (values < high)):
         raise InputError(f"{name} must be {_describe(low, high)}, but is {show(values)}.")
-    if not frozen and (math.isfinite(low) or math.isfinite(high)):
-        above = xp.log(values - low) if math.isfinite(low) else 0.0
-        below = xp.log(high - values) if math.isfinite(high) else 0.0
-        values = above - below
+    values = values if frozen else unconstrained(values, low, high)
     # A weakly typed leaf would change its type at the first update, and recompile.
     return Parameter(jnp.asarray(values, jnp.result_type(float)), low, high, frozen)
+
+
+def unconstrained(values: Any, low: float, high: float) -> Any:
+    """The stored form of free values between `low` and `high`."""
+    if math.isinf(low) and math.isinf(high):
+        return values
+    xp = array_module(values)
+    above = xp.log(values - low) if math.isfinite(low) else 0.0
+    return above - (xp.log(high - values) if math.isfinite(high) else 0.0)
 
 
 def nonnegative(value: Any, name: str) -> Parameter:
@@ -196,10 +226,19 @@ def fixed(v: Any) -> Any:
 
     def freeze(node: Any) -> Any:
         if is_parameter(node):
-            return Parameter(node.value, node.low, node.high, frozen=True)
+            return Parameter(thawed(node).value, node.low, node.high, frozen=True)
+        if isinstance(node, float) and is_ambiguous:
+            return constrained(node, "A value given to jk.fixed", frozen=True)
         return Parameter(owned(node), frozen=True) if is_floating(node) else node
 
+    is_ambiguous = has_only_python_floats(v)
     return jax.tree.map(freeze, v, is_leaf=is_parameter)
+
+
+def has_only_python_floats(fn: PyTree) -> bool:
+    """Whether it holds such floats and no floating array, so they may be meant for learning."""
+    leaves = jax.tree.leaves(fn)
+    return any(isinstance(leaf, float) for leaf in leaves) and not any(map(is_floating, leaves))
 
 
 def trainable(k: PyTree) -> PyTree:

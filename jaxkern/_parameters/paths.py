@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 
 from jaxkern._errors import InputError
 from jaxkern._parameters.parameter import Parameter, constrained, fixed, is_parameter, nonnegative
+from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import detached, replace
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.precision import is_floating
@@ -50,6 +51,23 @@ def with_parameters(k: _Tree, values: Mapping[str, Any]) -> _Tree:
         _changed(node, values[name], name) if name and name in values else node
         for name, node in named
     )
+
+
+def constraints(parts: Mapping[str, PyTree]) -> str:
+    """The lines of a printed model that say what is fixed, and what has a prior, by prefix."""
+    named = [
+        ((prefix + name).rstrip("."), node)
+        for prefix, part in parts.items()
+        for name, node in _named_nodes(part)[0]
+        if name is not None and is_parameter(node)
+    ]
+    lines = {
+        "fixed": [name for name, node in named if node.frozen],
+        "priors": [
+            f"{name} ~ {show(node.prior.distribution)}" for name, node in named if node.prior
+        ],
+    }
+    return "".join(f"  {title}: {', '.join(items)}\n" for title, items in lines.items() if items)
 
 
 def _changed(node: Parameter | Array, value: Any, name: str) -> Parameter | Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxkern._parameters.stored import Natural
@@ -23,8 +24,22 @@ def show(value: Any) -> str:
             return f"{value.dtype}{list(value.shape)}"
         return show(np.asarray(value).tolist())
     if callable(value) and not isinstance(value, Natural):
-        return getattr(value, "__name__", type(value).__name__)
+        return _function(value)
     return repr(value)
+
+
+def _function(fn: Any) -> str:
+    """Its name, and any floating arrays that it holds: their values if they are few."""
+    named = fn.func if isinstance(fn, jax.tree_util.Partial) else fn
+    name = getattr(named, "__name__", type(named).__name__)
+    arrays = [pair for pair in jax.tree.leaves_with_path(fn) if eqx.is_inexact_array(pair[1])]
+    if (size := sum(array.size for _, array in arrays)) > _MOST_NUMBERS_SHOWN:
+        return f"{name}({size:,} numbers)"
+    label = lambda path: jax.tree_util.keystr(path, simple=True, separator=".").lstrip(
+        "0123456789."
+    )
+    texts = [f"{label(path)}={show(array)}".removeprefix("=") for path, array in arrays]
+    return f"{name}({', '.join(texts)})" if texts else name
 
 
 def call(name: str, /, *arguments: Any, **keywords: Any) -> str:

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._errors import InputError, warn
-from jaxkern._parameters.stored import Split
-from jaxkern._points.precision import cast, is_integral, to_floating
+from jaxkern._parameters.parameter import fixed, has_only_python_floats
+from jaxkern._parameters.printing import show
+from jaxkern._parameters.stored import Split, is_unit
+from jaxkern._points.precision import cast, is_floating, is_integral, to_floating
 from jaxkern._points.sets import Point, is_point_set, parts
 
 
@@ -27,7 +29,51 @@ def hold_function(fn: Any, name: str) -> Any:
             "them fixed, pass lambda x: module.apply(variables, x).",
             UserWarning,
         )
-    return Split(fn)
+    if any(map(_uses_batch_statistics, jax.tree.leaves(fn, is_leaf=_uses_batch_statistics))):
+        raise InputError(
+            f"{name} is applied to one point at a time, which a BatchNorm in training mode turns "
+            "into a constant. Call the network's .eval(), which keeps its statistics fixed. To "
+            "train them, see the recipe 'Batch statistics and dropout', or use LayerNorm."
+        )
+    return Split(jax.tree_util.tree_map_with_path(_fixed_if_state, fn, is_leaf=_is_whole))
+
+
+def _uses_batch_statistics(node: Any) -> bool:
+    """Flax and Equinox each say so in their own way."""
+    is_equinox = isinstance(node, eqx.nn.BatchNorm) and not node.inference
+    return is_equinox or (
+        hasattr(node, "__dict__") and vars(node).get("use_running_average") is False
+    )
+
+
+def _is_whole(node: Any) -> bool:
+    return is_unit(node) or "Variable" in _flax_classes(node)
+
+
+def _flax_classes(node: Any) -> set[str]:
+    return {cls.__name__ for cls in type(node).__mro__ if cls.__module__.startswith("flax.nnx")}
+
+
+def _fixed_if_state(path: tuple[Any, ...], node: Any) -> Any:
+    """Of Flax's variables, only the parameters are learned."""
+    is_statistic = jax.tree_util.DictKey("batch_stats") in path
+    is_state = is_statistic or (
+        "Variable" in (kinds := _flax_classes(node)) and "Param" not in kinds
+    )
+    freeze = lambda leaf: fixed(leaf) if is_floating(leaf) else leaf
+    return jax.tree.map(freeze, node, is_leaf=is_unit) if is_state else node
+
+
+def warn_of_python_floats(tree: Any) -> None:
+    """For the functions in `tree` whose numbers `learn` would all leave, although none is fixed."""
+    is_held = lambda node: isinstance(node, Split)
+    for held in filter(is_held, jax.tree.leaves(tree, is_leaf=is_held)):
+        if callable(fn := held.whole) and has_only_python_floats(fn):
+            warn(
+                f"The numbers in {show(fn)} are Python floats, which learn leaves as they are. To "
+                "learn one, make it a jnp.array or a jk.positive. To keep them, pass jk.fixed(it).",
+                UserWarning,
+            )
 
 
 def _is_flax_linen(fn: Any) -> bool:

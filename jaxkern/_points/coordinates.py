@@ -15,9 +15,9 @@ def as_vector(x: Point) -> Float[Array, " d"]:
     return jnp.concatenate([jnp.ravel(part) for part in _arrays(x)])
 
 
-def as_matrix(X: Points, dtype: np.dtype) -> Float[Array, "n d"]:
-    flat = [part.reshape(len(part), math.prod(part.shape[1:])) for part in _arrays(X)]
-    return jnp.concatenate([jnp.asarray(part, dtype) for part in flat], axis=1)
+def as_matrix(X: Points, dtype: np.dtype, xp: Any = jnp) -> Float[Array, "n d"]:
+    arrays = (xp.asarray(part, dtype) for part in _arrays(X))
+    return xp.concatenate([a.reshape(len(a), math.prod(a.shape[1:])) for a in arrays], axis=1)
 
 
 def per_column(values: Array, columns: int, name: str) -> Float[Array, " d"]:

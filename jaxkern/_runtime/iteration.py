@@ -31,3 +31,20 @@ def iterate(
     goes_on = lambda arrays: ~is_done(eqx.combine(arrays, rest))
     body = lambda arrays: eqx.filter(step(eqx.combine(arrays, rest)), eqx.is_array)
     return eqx.combine(jax.lax.while_loop(goes_on, body, arrays), rest)
+
+
+def select(condition: Any, first: _State, second: _State) -> _State:
+    """`where` on two trees."""
+    if is_concrete(condition):
+        return first if condition else second
+    pick = lambda a, b: a if a is b else jax.numpy.where(condition, a, b)
+    return jax.tree.map(pick, first, second)
+
+
+def when(condition: Any, compute: Callable[[], _State], otherwise: _State) -> _State:
+    """The result of `compute`, which runs only if `condition` holds, or else `otherwise`."""
+    if is_concrete(condition):
+        return compute() if condition else otherwise
+    arrays, rest = eqx.partition(otherwise, eqx.is_array)
+    found = jax.lax.cond(condition, lambda: eqx.filter(compute(), eqx.is_array), lambda: arrays)
+    return eqx.combine(found, rest)

@@ -21,6 +21,11 @@ def array_module(tree: PyTree) -> Any:
     return np if is_concrete(tree) else jax.numpy
 
 
+def numerics() -> Any:
+    """NumPy, unless this runs under a trace, where constants and tracers mix."""
+    return jax.numpy if is_tracing() else np
+
+
 def stop_gradient(tree: PyTree) -> PyTree:
     """`jax.lax.stop_gradient` for a tree in which not every leaf is an array."""
     return jax.tree.map(lambda a: jax.lax.stop_gradient(a) if eqx.is_array(a) else a, tree)

@@ -213,7 +213,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         ),
         "data": (Data, "points targets weights used"),
         "noise": (Noise, "penalty"),
-        "history": (History, "values count"),
+        "history": (History, "values count penalty_note?"),
         "prior": (Prior, "distribution"),
         "solvers.state_space": (StateSpace, ""),
         "posterior.exact": (ExactPosterior, "report coefficients"),

@@ -92,3 +92,7 @@ def held_out_fifth(solver: Solver, problem: Problem) -> tuple[Scalar, Report]:
 
 def _mean_square(errors: Array, system: System) -> Scalar:
     return jnp.sum(errors**2) / (system.rows_present() * errors.shape[1])
+
+
+def is_built_in(score: Score) -> bool:
+    return score in (negative_log_likelihood, leave_one_out, generalized_cv, held_out_fifth)

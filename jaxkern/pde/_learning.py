@@ -1,5 +1,7 @@
 """Learning a kernel by the likelihood of linearised equations."""
 
+import contextlib
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -8,14 +10,13 @@ from jaxtyping import Array
 from jaxkern._data.arguments import as_problem
 from jaxkern._data.problem import Problem
 from jaxkern._data.system import System
-from jaxkern._errors import InputError, SolveError
+from jaxkern._errors import InputError
 from jaxkern._inference.evidence import Likelihood
 from jaxkern._kernel.algebra import Scaled
 from jaxkern._kernel.base import Kernel, Scalar
-from jaxkern._learning.search import Search
+from jaxkern._learning.search import improve, objective_of
 from jaxkern._parameters.parameter import fixed, trainable
 from jaxkern._parameters.paths import parameters, with_parameters
-from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
@@ -61,19 +62,14 @@ def learn_kernel(
     objective = _Likelihood(linear, penalty, is_scale_free)
     problem = as_problem(k, linear.rows, linear.targets, 0.0)
     solver = choose(Cholesky(), problem)
-
-    def descend(start: Kernel, steps: int) -> tuple[list[float], Kernel]:
-        search = Search(objective, replace(problem, kernel=start), fixed(0.0), solver, steps=steps)
-        return search.run().history(), search.result()[0].kernel
-
-    trials = []
-    for stretch in (1.0, *_STRETCHES) if widely else ():  # The likelihood has local minima.
-        try:
-            trials.append(descend(_stretched(k, stretch), 1))
-        except (InputError, SolveError):  # Past a bound, or singular.
-            continue
-    start = min(trials, key=lambda trial: trial[0])[1] if trials else k
-    history, k = descend(start, _STEPS)
+    starts = [k]
+    for stretch in _STRETCHES if widely else ():  # The likelihood has local minima.
+        with contextlib.suppress(InputError):  # It is past a bound.
+            starts.append(_stretched(k, stretch))
+    found, history = improve(
+        objective_of(objective, problem, fixed(0.0), solver, 0.0), starts, _STEPS
+    )
+    k = found.kernel
     if is_scale_free and isinstance(k, Scaled) and not vars(k)["scale"].frozen:
         k = with_parameters(k, {"scale": k.scale * _best_amplitude(objective, k)})
     return k, np.inf if widely else history[0] - min(history)

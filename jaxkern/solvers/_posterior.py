@@ -34,6 +34,7 @@ Factorize: TypeAlias = Callable[[System], Factor]
 _CPU_NUMBERS_PER_BLOCK, _MOST_QUERIES_PER_BLOCK = 2**23, 2**14
 
 
+_RESOLUTION = 1.5  # In eps of the prior variance.
 # It marks a field with an entry for each row of the data, in which that of an absent row is 0.
 BY_ROW = {"by_row": True}
 
@@ -133,7 +134,12 @@ class ExpansionPosterior(Posterior):
     def variance(self, system: System, Z: Points) -> Float[Array, " m"]:
         explained = lambda block: jnp.sum(math.prod(self.explained(system, block)), axis=0)
         prior = gram_diagonal(system.kernel, Z, system.dtype)
-        return prior - by_query_blocks(explained, Z, self.numbers_per_query, system.dtype)
+        left = prior - by_query_blocks(explained, Z, self.numbers_per_query, system.dtype)
+        # Noise leaves some variance everywhere, even where the subtraction cannot resolve it.
+        least = jnp.minimum(
+            _RESOLUTION * float(jnp.finfo(left.dtype).eps) * prior, system.penalty.min()
+        )
+        return left + jax.lax.stop_gradient(jnp.maximum(least - left, 0))
 
     def covariance(self, system: System, Z: Points) -> Float[Array, "m m"]:
         m = count(Z)

@@ -8,7 +8,6 @@ import pytest
 from statsmodels.datasets import co2
 
 import jaxkern as jk
-from jaxkern._learning import search
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
 from tests.truth import close, noisy_table
 

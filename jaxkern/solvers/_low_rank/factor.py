@@ -24,7 +24,7 @@ class LowRankFactor(ReportingFactor):
     A exists at a penalty of 0 too, where B is singular. Then only the posterior does.
     """
 
-    scaled: System  # The same system, with one penalty for all rows.
+    scaled: System  # The same system as the basis sees it, with one penalty for all rows.
     basis: Basis
     moments: Float[Array, "p p"]
     right_side: Float[Array, "p q"]
@@ -55,7 +55,8 @@ class LowRankFactor(ReportingFactor):
         targets = reciprocal(self.system.root_weights())[:, None] * b
         sums = sum_rows(replace(self.scaled, targets=targets), self.basis, self.devices)
         weights = self.cholesky.solve(self.basis.finish(sums.targets))
-        fitted = self.basis.each_row(lambda features: dot(features, weights), self.system)
+        rows = replace(self.scaled, weights=self.system.weights)
+        fitted = self.basis.each_row(lambda features: dot(features, weights), rows)
         x = (b - fitted) / self.system.penalties()[:, None]
         return x, self.report.fail_unless(self.scaled.penalty > 0)
 

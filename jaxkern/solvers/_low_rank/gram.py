@@ -22,15 +22,16 @@ class LowRankGram(Gram):
     the weights (Xu et al. 2016, "Sub-sampled Newton methods with non-uniform sampling").
     """
 
+    inner: System  # The same system as the basis sees it.
     basis: Basis
     features: Float[Array, "n p"] | None
 
     @classmethod
-    def of(cls, solver: object, system: System, basis: Basis) -> "LowRankGram":
-        system, features = replace(system, weights=None), None
+    def of(cls, solver: object, system: System, inner: System, basis: Basis) -> "LowRankGram":
+        system, inner, features = replace(system, weights=None), replace(inner, weights=None), None
         if system.rows * basis.size <= _MOST_NUMBERS_STORED:
-            features = basis.each_row(lambda features: features, system)
-        return cls(solver, system, basis, features)
+            features = basis.each_row(lambda features: features, inner)
+        return cls(solver, system, inner, basis, features)
 
     @property
     def is_rough(self) -> bool:
@@ -40,13 +41,13 @@ class LowRankGram(Gram):
         return self._expand(self.basis.prior_covariance(self._project(v)))
 
     def weights_used(self, weights: Float[Array, " n"]) -> Float[Array, " n"]:
-        return self._sampled(with_unit_noise(self.system, weights))[1] if self.is_rough else weights
+        return self._sampled(with_unit_noise(self.inner, weights))[1] if self.is_rough else weights
 
     def inverse(self, weights: Float[Array, " n"]) -> Inverse:
         if self.features is not None:
             moments = dot(self.features.T * weights[None, :], self.features)
         else:
-            system = with_unit_noise(self.system, weights)
+            system = with_unit_noise(self.inner, weights)
             if self.is_rough:
                 system, weights = self._sampled(system)
             moments = sum_rows(system, self.basis, devices_of(self.solver)).moments(self.basis)
@@ -77,8 +78,8 @@ class LowRankGram(Gram):
 
     def _project(self, v: Columns) -> Float[Array, "p t"]:
         if self.features is None:
-            return self.basis.project(self.system, v)
+            return self.basis.project(self.inner, v)
         return dot(v.T, self.features).T
 
     def _expand(self, z: Float[Array, "p t"]) -> Columns:
-        return self.basis.expand(self.system, z) if self.features is None else dot(self.features, z)
+        return self.basis.expand(self.inner, z) if self.features is None else dot(self.features, z)

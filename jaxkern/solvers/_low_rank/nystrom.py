@@ -9,9 +9,11 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxkern._combinators.inputs import Warped
 from jaxkern._data.problem import Problem
 from jaxkern._data.system import System
 from jaxkern._errors import InputError, PrecisionWarning, warn
+from jaxkern._kernel.algebra import Scaled
 from jaxkern._kernel.base import Kernel
 from jaxkern._linalg.cholesky import Triangle
 from jaxkern._measurements.evaluation import gram_matrix
@@ -27,6 +29,7 @@ from jaxkern._points.sets import Points, conform, count, is_point_set, parts
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import Blocks
 from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.mesh import checked_mesh, devices_of
@@ -135,23 +138,24 @@ class Nystrom(Solver):
         return replace(self, _count=count(centres), _points=centres, _columns=(), _key=None)
 
     def factor(self, system: System) -> "NystromFactor":
-        basis = self._basis(system)
-        sums = sum_rows(with_one_penalty(system), basis, devices_of(self))
-        return NystromFactor.of(system, basis, sums, devices_of(self), exact=False)
+        inner, basis = self._basis(system)
+        sums = sum_rows(with_one_penalty(inner), basis, devices_of(self))
+        factor = NystromFactor.of(inner, basis, sums, devices_of(self), exact=False)
+        return replace(factor, system=system)
 
     def gram(self, system: System) -> LowRankGram:
-        return LowRankGram.of(self, system, self._basis(system))
+        return LowRankGram.of(self, system, *self._basis(system))
 
-    def _basis(self, system: System) -> CentreBasis:
+    def _basis(self, system: System) -> tuple[System, CentreBasis]:
+        system, centres = _unwarped(system, cast(self._points, system.dtype))
         precision = jnp.sum(system.root_weights() ** 2 / system.penalties())
-        basis = CentreBasis.of(
-            system.kernel, cast(self._points, system.dtype), system.rows, precision
-        )
-        return replace(basis, triangle=_if_gradient_fits(basis.triangle))
+        basis = CentreBasis.of(system.kernel, centres, system.rows, precision)
+        return system, replace(basis, triangle=_if_gradient_fits(basis.triangle))
 
     def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
         basis, triangle = factor.basis, factor.cholesky.triangle
-        fields = basis.triangle.unwhiten(factor.weights), basis.centres, basis.triangle, triangle
+        centres = cast(self._points, factor.system.dtype)
+        fields = basis.triangle.unwhiten(factor.weights), centres, basis.triangle, triangle
         return NystromPosterior(factor.report, *fields, factor.scaled.penalty)
 
     def least_squares(self, problem: Problem) -> Posterior:
@@ -209,6 +213,28 @@ class Nystrom(Solver):
             f"penalty{or_use_float64(problem.dtype)}, or use fewer centres. The likelihood, and "
             f"penalties given row by row, need a penalty above 0. {NOT_A_KERNEL}"
         )
+
+
+def _unwarped(system: System, centres: Points) -> tuple[System, Points]:
+    """The same system on the images of an outer `warp`, if they fit in memory.
+
+    A network then runs once for each row and centre, and not in each pass over the blocks.
+    """
+    scale, k = (
+        (system.kernel, system.kernel.kernel)
+        if isinstance(system.kernel, Scaled)
+        else (None, system.kernel)
+    )
+    if not isinstance(k, Warped) or any(
+        isinstance(X, Measurements) for X in (system.points, centres)
+    ):
+        return system, centres
+    images = k.map_set(centres)
+    held = system.rows * sum(part.nbytes for part in jax.tree.leaves(images)) / count(centres)
+    if held > device_in_use().budget / 4:
+        return system, centres
+    inner = k.kernel if scale is None else replace(scale, kernel=k.kernel)
+    return replace(system, kernel=inner, points=k.map_set(system.points)), images
 
 
 @jax.custom_jvp

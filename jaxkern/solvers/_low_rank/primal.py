@@ -69,7 +69,7 @@ class Primal(Solver):
         return replace(factor, report=factor.report.fail_unless(is_regular))
 
     def gram(self, system: System) -> LowRankGram:
-        return LowRankGram.of(self, system, conditioned_basis(with_one_penalty(system)))
+        return LowRankGram.of(self, system, system, conditioned_basis(with_one_penalty(system)))
 
     def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
         basis, weights, coefficients = factor.basis, factor.basis.transformed(factor.weights), None

@@ -1,0 +1,154 @@
+"""The model that a search ends with, and those that it shows on its way."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from jaxkern._data.problem import Problem
+from jaxkern._errors import ConvergenceWarning, warn
+from jaxkern._learning.derivative import as_minimum
+from jaxkern._learning.method import Status
+from jaxkern._learning.minimise import Found, Record
+from jaxkern._learning.objective import Objective, Position
+from jaxkern._model import ridge
+from jaxkern._model.history import History
+from jaxkern._model.model import Model, annotated, solved_of
+from jaxkern._parameters.parameter import is_parameter, refrozen, thawed
+from jaxkern._parameters.printing import show
+from jaxkern._parameters.stored import replace
+from jaxkern._points.frames import ColumnNames
+from jaxkern._runtime.iteration import iterate
+from jaxkern._runtime.tracing import is_concrete, is_tracing, numerics, stop_gradient
+from jaxkern.solvers._solver import Solver, raise_if_failed
+from jaxkern.solvers._vecchia.solver import may_be_outdated, unprepared
+
+_RETREATS = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1])  # Parts of the way from the best to the start.
+
+
+class Ending(NamedTuple):
+    """How to turn a position into a model of all rows."""
+
+    objective: Objective  # The one that the search minimises, or that its batches estimate.
+    rows: Problem
+    solver: Solver
+    columns: ColumnNames
+    steps: int
+    has_batches: bool
+
+    def model(self, record: Record, found: Found, first: Position | None = None) -> Model:
+        """The model at `found`, with the history of `record`.
+
+        At the very edge of what the precision allows, this solve can round differently from that of
+        the search, and on more rows than a batch it can fail. It then retreats towards `first`.
+        """
+        position = found.at.position
+        if is_tracing():
+            own = thawed(self._objective_at(found))
+            position = as_minimum(own, position, found.at.value, found.status == Status.CONVERGED)
+        model, has_retreated = self._solved(found, position, position if first is None else first)
+        rows = self.rows.changed(
+            kernel=model.kernel, penalty=model.penalty, mean=vars(model)["mean"]
+        )
+        raise_if_failed(model.solver, rows, model.report)
+        if not is_concrete(found):
+            model = annotated(
+                model, posterior=solved_of(model).posterior.fail_unless(record.count > 0)
+            )
+        elif has_retreated:
+            warn(
+                "The solve on all rows failed at the best step of learning, so parameters nearer "
+                "the start are returned. Bound the penalty from below with jk.bounded.",
+                ConvergenceWarning,
+            )
+        kernel, mean, loss = refrozen(
+            (model.kernel, vars(model)["mean"], solved_of(model).problem.loss)
+        )
+        nodes = jax.tree.leaves((kernel, mean, loss), is_leaf=is_parameter)
+        is_thawed = not is_concrete([node for node in nodes if is_parameter(node) and node.frozen])
+        model = annotated(model, history=self._history(record), loss=loss, is_thawed=is_thawed)
+        return replace(model, kernel=kernel, mean=mean, columns=self.columns)
+
+    def _objective_at(self, found: Found) -> Objective:
+        own = self.objective.start.solver
+        return self.objective.under(found.floor, own if self.has_batches else found.solver)
+
+    def _solved(self, found: Found, position: Position, first: Position) -> tuple[Model, Any]:
+        xp = numerics()
+        at = lambda n: position + xp.asarray(_RETREATS, position.dtype)[n] * (first - position)
+        if not is_tracing():
+            for number in range(len(_RETREATS)):
+                if (model := self._attempt(found, at(number))).report.ok:
+                    break
+            return model, number > 0
+        # A loop has no reverse derivative, so this one only finds out which solve will work.
+        tried = lambda n: stop_gradient(self)._attempt(found, stop_gradient(at(n))).report.ok
+        is_done = lambda state: state[1] | (state[0] == len(_RETREATS))
+        number = iterate(lambda s: (s[0] + 1, tried(s[0])), (xp.int32(0), xp.bool(False)), is_done)[
+            0
+        ]
+        return self._attempt(found, at(number - 1)), number > 1
+
+    def _attempt(self, found: Found, position: Position) -> Model:
+        objective, xp = self._objective_at(found), numerics()
+        free, stored = objective.free(position), objective.start.penalty
+        learned, solver = thawed(objective).at(thawed(free))
+        penalty = learned.penalty
+        penalty = penalty if stored.frozen else xp.asarray(found.noise_factor * xp.asarray(penalty))
+        rows = self.rows.changed(kernel=learned.kernel, penalty=penalty, mean=learned.mean)
+        if rows.loss is not None and rows.loss.has_likelihood:  # No other has learned numbers.
+            rows = replace(rows, loss=learned.loss)
+        solver = solver if getattr(solver, "learn_centers", False) else self.solver
+        solver = unprepared(solver).configured(rows) if may_be_outdated(solver) else solver
+        return ridge.attempt(rows, solver)
+
+    def _history(self, record: Record) -> History:
+        xp, penalty = numerics(), self.objective.start.penalty
+        values = xp.asarray(record.history[: self.steps], self.rows.dtype)
+        note = (
+            "fixed"
+            if penalty.frozen
+            else penalty.prior and f"prior {show(penalty.prior.distribution)}"
+        )
+        return History(*jax.device_put((values, record.count.astype(int))), note or "")
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """What the `callback` of `learn` is shown.
+
+    Attributes:
+        step: How many steps have been taken, which is the length of the history so far.
+        objective: Its value at the last of them.
+        validation: The score there on the validation rows, or `None` if there are none.
+        model: A function of no arguments, which solves for the model at that step.
+    """
+
+    step: int
+    objective: float
+    validation: float | None
+    model: Callable[[], Model]
+
+
+@dataclasses.dataclass
+class Watch:
+    """It keeps the latest record for Ctrl-C, moves the bar, and calls the user's callback."""
+
+    ending: Ending
+    bar: tqdm
+    callback: Callable[[Step], Any] | None
+    is_validated: bool
+    record: Record | None = None
+
+    def __call__(self, record: Record, here: Found) -> bool:
+        self.record, count, value = record, int(record.count), float(here.at.value)
+        self.bar.set_postfix(objective=f"{value:.6g}", refresh=False)
+        self.bar.update(count - self.bar.n)
+        score, model = (
+            float(here.score) if self.is_validated else None,
+            lambda: self.ending.model(record, here),
+        )
+        return bool(self.callback and self.callback(Step(count, value, score, model)))

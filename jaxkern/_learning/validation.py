@@ -1,0 +1,145 @@
+"""Rows that a search never trains on, and the score of a position on them."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxkern._data.arguments import as_problem
+from jaxkern._data.problem import Problem
+from jaxkern._errors import InputError
+from jaxkern._kernel.base import Scalar
+from jaxkern._learning.batches import on_device, prepared
+from jaxkern._learning.objective import Objective, Position
+from jaxkern._measurements.sets import example_points
+from jaxkern._model import queries, ridge
+from jaxkern._model.model import solved_of
+from jaxkern._parameters.parameter import Parameter, is_parameter
+from jaxkern._points.conversion import as_points
+from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.precision import cast, is_floating
+from jaxkern._points.sets import conform
+from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.iteration import when
+from jaxkern._runtime.randomness import or_default
+from jaxkern._runtime.tracing import array_module, numerics
+from jaxkern.losses._squared import squared
+from jaxkern.solvers._solver import Solver
+
+_FEWEST_WEIGHTS, _ROWS_PER_WEIGHT = 30, 10  # More weights than both allow can overfit.
+_NOISE_FACTORS = np.logspace(0, 6, 145)
+_FRACTION, _FEWEST_ROWS, _MOST_ROWS_HELD = 0.2, 20, 2000
+
+
+class Validation(eqx.Module):
+    """The mean negative log predictive density of the `held` rows, or else their mean loss.
+
+    A network fits its training rows better than new ones, and so learns too small a penalty. Then
+    the validation `sets_noise`: it raises the penalty until that accounts for the errors here.
+    """
+
+    held: Problem
+    sets_noise: bool
+    rows: Problem | None  # Those to solve on, and with what, if not the objective's own.
+    solver: Solver | None
+
+    @classmethod
+    def of(cls, held: Problem, penalty: Parameter, rows: Any = None, solver: Any = None) -> Self:
+        sets_noise = (
+            held.loss is None and not penalty.frozen and _count_weights(held) > _FEWEST_WEIGHTS
+        )
+        return cls(on_device(held), sets_noise, rows and on_device(prepared(rows)), solver)
+
+    def __call__(self, objective: Objective, position: Position) -> tuple[Scalar, Scalar]:
+        """The score, and the factor on the penalty."""
+        xp = numerics()
+        scored = lambda factor: tuple(map(xp.asarray, _score(self, objective, position, factor)))
+        score, factor = scored(xp.ones((), position.dtype))
+        return when(factor > 1, lambda: scored(factor)[0], score), factor
+
+
+@compiled
+def _score(
+    validation: Validation, objective: Objective, position: Position, factor: Scalar
+) -> tuple[Scalar, Scalar]:
+    found, solver = objective.at(objective.free(position))
+    learned = {"kernel": found.kernel, "mean": found.mean, "loss": found.loss}
+    learned["penalty"] = factor * found.penalty
+    held, rows = (part.changed(**learned) for part in (validation.held, validation.rows or found))
+    solved = solved_of(ridge.attempt(rows, validation.solver or solver))
+    ask = lambda question: queries.answer(question, solved, held.points)
+    system, loss = held.system(), cast(held.loss or squared(), held.dtype)
+    f, y = (table.reshape(held.rows, -1) for table in (ask(queries.predict), held.targets))
+    weights, present = system.root_weights()[:, None] ** 2, system.present()[:, None]
+    mean = lambda table: jnp.sum(jnp.where(present, table, 0).mean(axis=1)) / jnp.sum(present)
+    penalty, wanted = system.penalties()[:, None], jnp.ones_like(factor)
+    if not loss.has_likelihood or not (loss.has_scale or held.loss is None or held.weights is None):
+        costs = loss.held_out_cost(f, y, weights, penalty)
+        return mean(costs.reshape(held.rows, -1)).astype(factor.dtype), wanted
+    spread = ask(queries.point_covariances) if loss.is_coupled else ask(queries.variance)
+    spread = spread if loss.is_coupled else spread.reshape(f.shape)
+    noise = jnp.broadcast_to(penalty / jnp.where(present, weights, 1), f.shape)
+    costs = -loss.predictive(f, spread, noise).log_prob(y).reshape(held.rows, -1)
+    if validation.sets_noise:
+        # The best of many scores flatters, so the errors count as one standard error larger.
+        squares = (y - f) ** 2 * (1 + jnp.sqrt(2 / jnp.sum(present, dtype=f.dtype)))
+        cost = lambda c: mean(jnp.log(spread + c * noise) + squares / (spread + c * noise))
+        factors = jnp.asarray(_NOISE_FACTORS, f.dtype)
+        wanted = factors[jnp.argmin(jax.vmap(cost)(factors))]
+        wanted = jnp.minimum(wanted, objective.start.penalty.high / found.penalty.max())
+    return mean(costs).astype(factor.dtype), wanted.astype(factor.dtype)
+
+
+def _count_weights(problem: Problem) -> int:
+    """The free numbers that no bound holds, such as those of a network."""
+    nodes = jax.tree.leaves((problem.kernel, problem.mean), is_leaf=is_parameter)
+    is_weight = lambda n: not n.frozen and n.low == -n.high if is_parameter(n) else is_floating(n)
+    return sum(jax.tree.leaves(node)[0].size for node in nodes if is_weight(node))
+
+
+def default_fraction(problem: Problem) -> float | None:
+    """The part of the rows that `learn` holds out unasked, if any."""
+    is_flexible = _count_weights(problem) > max(
+        _FEWEST_WEIGHTS, problem.targets.size / _ROWS_PER_WEIGHT
+    )
+    if not is_flexible or problem.point_count < _FEWEST_ROWS or problem.noise.is_by_row:
+        return None
+    return min(_FRACTION, _MOST_ROWS_HELD / problem.point_count)
+
+
+def split(
+    problem: Problem, given: Any, columns: ColumnNames, key: PRNGKeyArray | None
+) -> tuple[Problem, Problem]:
+    """The rows to train on and those to hold out, from the argument `validation` of `learn`."""
+    if isinstance(given, tuple | list) and len(given) == 2:
+        return problem, _as_held(problem, *given, columns)
+    if not (isinstance(given, numbers.Real) and 0 < given < 1):  # type: ignore[operator]
+        raise InputError(
+            "validation must be a fraction of the rows, between 0 and 1, or a pair (X_val, y_val)."
+        )
+    held = math.ceil(round(float(given) * (rows := problem.point_count), 6))
+    if held >= rows:
+        raise InputError(f"validation={given} leaves none of the {rows} rows to train on.")
+    with jax.ensure_compile_time_eval():
+        # Its own stream, since the batches and some objectives draw from the key too.
+        order = jax.random.permutation(jax.random.split(or_default(key))[1], rows)
+    xp = array_module(order)
+    training, held_out = (xp.sort(part) for part in xp.split(xp.asarray(order), [rows - held]))
+    return problem.take_points(training), problem.take_points(held_out)
+
+
+def _as_held(problem: Problem, X: Any, y: Any, columns: ColumnNames) -> Problem:
+    Z = match_columns(as_points(X, "X_val"), column_names(X), columns, "X_val")
+    Z = conform(Z, example_points(problem.points), "X_val", "X")
+    try:
+        held = as_problem(problem.kernel, Z, y, 1.0, loss=problem.loss)
+    except InputError as error:
+        raise InputError(f"In validation=(X, y): {error}") from error
+    if (outputs := held.targets[0].size) != problem.targets[0].size:
+        raise InputError(f"y has {problem.targets[0].size} outputs, but y_val has {outputs}.")
+    return problem.changed(data=held.data)
