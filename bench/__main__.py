@@ -4,6 +4,7 @@ import argparse
 
 from bench import (
     cubic,
+    deep,
     first_answers,
     fit,
     gradients,
@@ -31,6 +32,8 @@ BENCHMARKS = {
     "step-kernels": step.run_kernels,
     "ridge": ridge.run,
     "learn": learn.run,
+    "deep": deep.run,
+    "deep-step": deep.run_step,
     "first-answers": first_answers.run,
     "many-fits": first_answers.run_many,
     "many-models": many_models.run,

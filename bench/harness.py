@@ -96,7 +96,7 @@ def compare(title, contestants, *arguments, tolerance=None, operations=None, rat
             except (concurrent.futures.BrokenExecutor, MemoryError):
                 if name == "jaxkern":
                     raise
-        if time.monotonic() - start > _LONG_SECONDS and len(seen["jaxkern"]) == 1:
+        if time.monotonic() - start > _LONG_SECONDS and max(map(len, seen.values())) == 1:
             break
     results = {}
     for name in contestants:
@@ -117,7 +117,7 @@ def compare(title, contestants, *arguments, tolerance=None, operations=None, rat
         if tolerance is not None:
             ours = results["jaxkern"].value
             np.testing.assert_allclose(result.value, ours, 0, tolerance * np.abs(ours).max(), name)
-    ours, *peers = results.values()
+    ours, *peers = results.values() or [None]
     if peers:
         speed = min(peer.seconds for peer in peers) / ours.seconds
         memory = ours.megabytes / min(peer.megabytes for peer in peers)

@@ -37,7 +37,7 @@ class Batches(eqx.Module):
     is_streamed: bool  # Whether the data are too large for the device, and stay on the host.
 
     @classmethod
-    def of(cls, problem: Problem, size: int, steps: int, key: PRNGKeyArray | None) -> Self:
+    def of(cls, problem: Problem, size: int, steps: Any) -> Self:
         problem, (order, present) = prepared(problem), problem.present_points()
         held = sum(leaf.nbytes for leaf in jax.tree.leaves(problem.data) if eqx.is_array(leaf))
         is_streamed = not is_tracing() and held > device_in_use().budget / 4
@@ -45,7 +45,7 @@ class Batches(eqx.Module):
         at_once = 10 ** (len(str(most)) - 1)  # A power of ten, so that programs are shared.
         rows = problem if is_streamed else on_device(problem)
         pool = array_module(present).maximum(present, size)
-        return cls(rows, to_device(order), pool, key, size, at_once, is_streamed)
+        return cls(rows, to_device(order), pool, problem.key, size, at_once, is_streamed)
 
     def group(self, first: Any) -> tuple[Problem, Int[Array, "steps size"]]:
         """Data on the device, and their rows in each batch from the number `first` on."""
@@ -79,7 +79,7 @@ def _draw(key: Any, first: Array, order: Any, pool: Array, size: int, number: in
 
     def batch(step: Array) -> Array:
         draws = jax.random.randint(
-            jax.random.fold_in(or_default(key), step), size, 0, pool - size + 1
+            jax.random.fold_in(or_default(key), step), (size,), 0, pool - size + 1
         )
         return jnp.sort(draws) + jnp.arange(size)
 

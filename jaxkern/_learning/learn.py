@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
-import jax
 import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
@@ -15,24 +13,21 @@ from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, warn
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.batches import Batches, for_batches, for_validation, spread_evenly
-from jaxkern._learning.method import Status
-from jaxkern._learning.minimise import MOST_STEPS
 from jaxkern._learning.objective import OwnObjective
 from jaxkern._learning.optimizers import Optax, decaying_adam
-from jaxkern._learning.result import Ending, Step, Watch
-from jaxkern._learning.search import Outcome, explain_bad_start, objective_of, search
+from jaxkern._learning.result import Ending
+from jaxkern._learning.running import Step, run
+from jaxkern._learning.search import Plan, objective_of
 from jaxkern._learning.start import as_learned_penalty
 from jaxkern._learning.validation import Validation, default_fraction, split
-from jaxkern._learning.verdict import warn_of_divergence, warn_of_ending, warn_of_poor_fit
 from jaxkern._model.model import Model
 from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import warn_of_python_floats
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.frames import column_names
-from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.progress import progress_bar, showing_progress
-from jaxkern._runtime.tracing import is_concrete, is_tracing, stop_gradient
+from jaxkern._runtime.progress import showing_progress
+from jaxkern._runtime.tracing import is_tracing
 from jaxkern.losses._own import as_loss
 from jaxkern.objectives import _scores
 from jaxkern.objectives._holdout import Holdout
@@ -114,62 +109,56 @@ def learn(
     if penalty is None and problem.loss is not None and not problem.loss.has_scale:
         penalty = 1.0
     start, columns = as_learned_penalty(penalty, problem), column_names(X)
-    # The solver is chosen for a penalty of this shape.
+    # The solver is chosen for a penalty of this shape, and under squares for one that may be 0.
     shaped = start.value if start.raw.ndim else np.asarray(float(problem.loss is not None))
     problem = problem.changed(penalty=shaped)
     steps = None if steps is None else whole_number(steps, "steps")
     _check(problem, optimizer, batch_size, validation, callback)
     final = choose(solver, problem, columns)  # A problem that is too large is refused at once.
+
     if validation is None and optimizer is None and steps is None:
         validation = default_fraction(problem)
-    training, held = (
-        (problem, None) if validation is None else split(problem, validation, columns, key)
-    )
-    stepping = final if training is problem else choose(solver, training, columns)
+    training, held = split(problem, validation, columns)
+    if batch_size is not None and batch_size < training.point_count:
+        steps = _BATCH_STEPS if steps is None else steps
+        optimizer = optimizer or decaying_adam(steps)
+    else:
+        batch_size = None
 
-    if isinstance(objective, Holdout):
-        objective = objective.matched_to(columns)
+    own = final if training is problem else choose(solver, training, columns)
+    stepping = own if batch_size is None else for_batches(solver and own, training, int(batch_size))
     given = {"weights": weights, "solver": solver, "key": key, "loss": loss, "trend": trend}
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean
-    options = tuple(name for name, value in given.items() if value is not None)
-    size = None if batch_size is None or batch_size >= training.point_count else int(batch_size)
-    on_batch = size and for_batches(solver and stepping, training, size)
-    score, training = _score(objective, options, training, on_batch or stepping, loss)
+    objective = objective.matched_to(columns) if isinstance(objective, Holdout) else objective
+    score, training = _score(objective, given, training, stepping)
     if score is not _scores.negative_log_likelihood and with_priors((problem, start)):
         warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)
-    floor = (on_batch or stepping).least_penalty(problem.rows, problem.dtype)
+    floor = stepping.least_penalty(problem.rows, problem.dtype)
     of_rows = lambda rows, solver: objective_of(score, rows, start, solver, floor)
 
-    batches, judge = None, held and Validation.of(held, start)
-    if size is None:
-        searched = whole = of_rows(training, stepping)
+    if batch_size is None:
+        searched = whole = of_rows(training, own)
+        batches: Any = None
+        judged_on: Any = ()
     else:
-        steps = _BATCH_STEPS if steps is None else steps
-        batches, optimizer = (
-            Batches.of(training, size, steps, key),
-            optimizer or decaying_adam(steps),
-        )
-        searched = of_rows(spread_evenly(training, size), on_batch)
-        searched = replace(searched, prior_weight=size / training.point_count)
-        whole = of_rows(training, stepping) if is_tracing() else searched.under(None, stepping)
-        judge = held and Validation.of(
-            held, start, *for_validation(solver and stepping, training, batches)
-        )
+        batches = Batches.of(training, int(batch_size), steps)
+        searched = of_rows(spread_evenly(training, batches.size), stepping)
+        searched = replace(searched, prior_weight=batches.size / training.point_count)
+        # Only a derivative needs the objective on all rows.
+        whole = of_rows(training, own) if is_tracing() else searched.under(None, own)
+        judged_on = held and for_validation(solver and own, training, batches)
     method = optimizer and Optax(optimizer, batches, steps is None)
-    ending = Ending(
-        whole, problem, final, columns, MOST_STEPS if steps is None else steps, size is not None
+    plan = Plan(
+        searched,
+        method,
+        held and Validation.of(held, start, *judged_on),
+        steps,
+        penalty is not None,
     )
-    arguments = searched, method, judge, steps
     with showing_progress(progress):
-        outcome = _run(arguments, ending, callback, has_penalty=penalty is not None)
-        if is_concrete(outcome) and not outcome.record.count and steps != 0:
-            explain_bad_start(searched, outcome.first)
-        model = ending.model(outcome.record, outcome.record.best, outcome.first)
-    if is_concrete(outcome):
-        _warn_of_result(
-            outcome, ending, model, is_own_limit=steps is None, is_validated=held is not None
+        return run(
+            plan, Ending(whole, problem, final, columns, plan.limit, batches is not None), callback
         )
-    return model
 
 
 def _check(
@@ -192,54 +181,16 @@ def _check(
 
 
 def _score(
-    objective: Any, options: tuple[str, ...], rows: Problem, solver: Solver, loss: Any
+    objective: Any, given: dict[str, Any], rows: Problem, solver: Solver
 ) -> tuple[_scores.Score, Problem]:
     """What to minimise, and on what. A built-in objective need not check its arguments again."""
     if objective is None and rows.loss is not None and not rows.loss.has_likelihood:
-        given = rows.targets, rows.weights, rows.dtype, rows.rows // rows.point_count
-        rows = replace(rows, loss=as_loss(loss).for_learning(*given))  # type: ignore[union-attr]
+        data = rows.targets, rows.weights, rows.dtype, rows.rows // rows.point_count
+        rows = replace(rows, loss=as_loss(given["loss"]).for_learning(*data))  # type: ignore[union-attr]
         return _scores.leave_one_out if has_leave_one_out(solver) else _scores.held_out_fifth, rows
     objective = objective or objectives.negative_log_likelihood
     for name in "negative_log_likelihood", "leave_one_out", "generalized_cv":
         if objective is getattr(objectives, name):
             return getattr(_scores, name), rows
+    options = tuple(name for name, value in given.items() if value is not None)
     return OwnObjective(objective, options), rows
-
-
-def _run(
-    arguments: tuple[Any, ...], ending: Ending, callback: Any, *, has_penalty: bool
-) -> Outcome:
-    """`search`, as one program under a trace, and otherwise watched from Python."""
-    with jax.debug_nans(False):  # A healthy search may try a step at which the solve fails.
-        if is_tracing():
-            return stop_gradient(
-                compiled(search)(*stop_gradient(arguments), has_penalty=has_penalty)
-            )
-        with progress_bar("learning", arguments[-1]) as bar:
-            watch = Watch(ending, bar, callback, arguments[2] is not None)
-            try:
-                return search(*arguments, watch, has_penalty=has_penalty)
-            except KeyboardInterrupt as interrupt:
-                if watch.record is not None:
-                    interrupt.model = ending.model(watch.record, watch.record.best)  # type: ignore[attr-defined]
-                raise
-
-
-def _warn_of_result(
-    outcome: Outcome, ending: Ending, model: Model, *, is_own_limit: bool, is_validated: bool
-) -> None:
-    (best, history, count), objective = (
-        jax.tree.map(
-            np.asarray, outcome.record._replace(best=outcome.record.best._replace(solver=None))
-        ),
-        ending.objective,
-    )
-    if warn_of_ending(int(best.status), history[:count], is_own_limit=is_own_limit) or is_validated:
-        return
-    if ending.has_batches:
-        warn_of_divergence(history[:count])
-    elif outcome.baseline is not None and best.at.position.size and best.status != Status.STOPPED:
-        own = eqx.combine(objective.free(best.at.position), objective.start).penalty.value
-        is_at_floor = bool(np.any(np.asarray(own) < np.asarray(model.penalty) / 2))
-        learned = ending.rows.changed(penalty=model.penalty)
-        warn_of_poor_fit(float(best.at.value), outcome.baseline, learned, is_at_floor)

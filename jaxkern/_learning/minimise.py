@@ -41,7 +41,7 @@ class Record(NamedTuple):
 
     best: Found
     history: Float[Array, " capacity"]
-    count: Int[Array, ""]
+    length: Int[Array, ""]
 
     @classmethod
     def empty(cls, objective: Objective, position: Position, capacity: int) -> "Record":
@@ -66,7 +66,7 @@ class _Descent(NamedTuple):
     best: Found  # Its floor, solver and status are the present ones.
     state: Any
     history: Float[Array, " capacity"]
-    count: Int[Array, ""]
+    length: Int[Array, ""]
     steps: Int[Array, ""]
     gainful: Int[Array, ""]  # The moves up to the best,
     idle: Int[Array, ""]  # and since.
@@ -87,12 +87,12 @@ def minimise(search: Search, start: Position, steps: Any, earlier: Record) -> tu
     def record(descent: _Descent) -> Record:
         own, other = descent.best, earlier.best
         is_better = own.at.value < bar if search.validation is None else own.score < other.score
-        best = select(is_better | ((earlier.count == 0) & (descent.steps > 0)), own, other)
+        best = select(is_better | ((earlier.length == 0) & (descent.steps > 0)), own, other)
         has_last_word = (own.status == Status.STOPPED) | (other.status == Status.OUT_OF_STEPS) & (
             own.score <= other.score
         )
         status = xp.where(has_last_word, own.status, best.status)
-        return Record(best._replace(status=status), descent.history, descent.count)
+        return Record(best._replace(status=status), descent.history, descent.length)
 
     def advance(descent: _Descent) -> _Descent:
         objective = search.objective.under(descent.best.floor, descent.best.solver)
@@ -107,7 +107,7 @@ def minimise(search: Search, start: Position, steps: Any, earlier: Record) -> tu
         return _renewed(search, later, later.steps < steps)
 
     first, state = _nothing_found(search.objective, start), method.start(search.objective, start)
-    descent = _Descent(first, state, earlier.history, earlier.count, zero, zero, zero, zero)
+    descent = _Descent(first, state, earlier.history, earlier.length, zero, zero, zero, zero)
     descent = iterate(advance, descent, lambda descent: descent.best.status != Status.RUNNING)
     return descent.best, record(descent)
 
@@ -134,11 +134,11 @@ def _after(descent: _Descent, move: Move, here: Found, is_kept: Any, search: Sea
     is_last_best = search.method.is_stochastic and search.validation is None
     is_best = has_moved & (is_last_best | (here.score < descent.best.score))
     # A history that is full goes on in its last place.
-    places = xp.minimum(descent.count + xp.cumsum(is_kept, dtype=np.int32), capacity) - 1
+    places = xp.minimum(descent.length + xp.cumsum(is_kept, dtype=np.int32), capacity) - 1
     return descent._replace(
         best=select(is_best, here, descent.best),
         history=_written(descent.history, places, move.values, is_kept),
-        count=places[-1] + 1,
+        length=places[-1] + 1,
         steps=descent.steps + move.is_step.sum(dtype=np.int32),
         gainful=xp.where(is_best, descent.gainful + descent.idle + 1, descent.gainful),
         idle=xp.where(is_best, 0, descent.idle + has_moved.astype(np.int32)),

@@ -15,7 +15,7 @@ from jaxkern._learning.variances import prior_variance
 from jaxkern._measurements.sets import by_point, plain_points
 from jaxkern._parameters.parameter import Parameter, is_parameter, trainable
 from jaxkern._parameters.prior import log_prior, with_priors
-from jaxkern._parameters.stored import Split, replace
+from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import one_number
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.padding import to_device
@@ -34,7 +34,7 @@ class Setting(NamedTuple):
 
     kernel: Kernel
     penalty: Parameter
-    mean: Split
+    mean: Any
     solver: Solver
     loss: Loss | None = None
 
@@ -112,7 +112,7 @@ class Objective(eqx.Module):
         leaves, layout = jax.tree.flatten(eqx.filter(self.start, self.start.movable()))
         pieces = numerics().split(position, np.cumsum([leaf.size for leaf in leaves], dtype=int))
         shaped = lambda piece, leaf: piece.reshape(leaf.shape).astype(leaf.dtype)
-        return layout.unflatten(map(shaped, pieces, leaves))
+        return jax.tree.unflatten(layout, map(shaped, pieces, leaves))
 
     def under(self, floor: Any, solver: Solver) -> Self:
         """With the two things that a search may change on its way."""

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, PyTree
 
-from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Scalar
 from jaxkern._learning.batches import Batches
@@ -109,7 +108,7 @@ def _start(method: Optax, free: PyTree) -> _State:
 
 @compiled
 def _steps(
-    method: Optax, objective: Objective, state: _State, most: Any, pool: Problem, rows: Any
+    method: Optax, objective: Objective, state: _State, most: Any, pool: Any, rows: Any
 ) -> tuple[_State, Move]:
     def step(carry: tuple[_State, Any], rows: Any) -> tuple[Any, Any]:
         state, left = carry

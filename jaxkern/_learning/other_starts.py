@@ -83,7 +83,7 @@ def other_starts(
         penalty = moved(start.penalty, noise)
         return objective.position(start._replace(kernel=scaled or k, penalty=penalty))
 
-    def positions(k: Kernel, table: Any) -> Array:
+    def positions(k: Kernel, table: Any) -> Any:
         at, table = lambda factors: position(k, factors), np.array(table, jnp.result_type(float))
         return jax.vmap(at)(table) if is_tracing() else np.stack(list(map(at, table)))
 
@@ -185,7 +185,8 @@ def step_scales(
 
 def scaling(objective: Objective, start: Setting) -> Position | None:
     """The step that multiplies both the kernel and the penalty by e, if they are free to."""
-    penalty, larger = start.penalty, rescaled(start.kernel, math.e)
+    penalty = start.penalty
+    larger: Any = rescaled(start.kernel, math.e)
     is_linear = larger is not None and not larger.is_matrix and start.loss is None
     if (
         not (is_linear and objective.is_likelihood)

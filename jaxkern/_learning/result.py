@@ -1,12 +1,9 @@
-"""The model that a search ends with, and those that it shows on its way."""
+"""The model that a search ends with."""
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from jaxkern._data.problem import Problem
 from jaxkern._errors import ConvergenceWarning, warn
@@ -56,7 +53,10 @@ class Ending(NamedTuple):
         raise_if_failed(model.solver, rows, model.report)
         if not is_concrete(found):
             model = annotated(
-                model, posterior=solved_of(model).posterior.fail_unless(record.count > 0)
+                model,
+                posterior=solved_of(model).posterior.fail_unless(
+                    (record.length > 0) | (not self.steps)
+                ),
             )
         elif has_retreated:
             warn(
@@ -113,42 +113,6 @@ class Ending(NamedTuple):
             if penalty.frozen
             else penalty.prior and f"prior {show(penalty.prior.distribution)}"
         )
-        return History(*jax.device_put((values, record.count.astype(int))), note or "")
-
-
-@dataclasses.dataclass(frozen=True)
-class Step:
-    """What the `callback` of `learn` is shown.
-
-    Attributes:
-        step: How many steps have been taken, which is the length of the history so far.
-        objective: Its value at the last of them.
-        validation: The score there on the validation rows, or `None` if there are none.
-        model: A function of no arguments, which solves for the model at that step.
-    """
-
-    step: int
-    objective: float
-    validation: float | None
-    model: Callable[[], Model]
-
-
-@dataclasses.dataclass
-class Watch:
-    """It keeps the latest record for Ctrl-C, moves the bar, and calls the user's callback."""
-
-    ending: Ending
-    bar: tqdm
-    callback: Callable[[Step], Any] | None
-    is_validated: bool
-    record: Record | None = None
-
-    def __call__(self, record: Record, here: Found) -> bool:
-        self.record, count, value = record, int(record.count), float(here.at.value)
-        self.bar.set_postfix(objective=f"{value:.6g}", refresh=False)
-        self.bar.update(count - self.bar.n)
-        score, model = (
-            float(here.score) if self.is_validated else None,
-            lambda: self.ending.model(record, here),
+        return History(
+            jax.device_put(values), jax.device_put(record.length.astype(int)), note or ""
         )
-        return bool(self.callback and self.callback(Step(count, value, score, model)))

@@ -13,19 +13,18 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._learning.batches import on_device, prepared, spread_evenly
 from jaxkern._learning.best_of import Starts, best_of
 from jaxkern._learning.lbfgs import LBFGS
-from jaxkern._learning.method import Method
 from jaxkern._learning.minimise import MOST_STEPS, Record, Search
-from jaxkern._learning.objective import Objective, Setting
+from jaxkern._learning.objective import Objective, Position, Setting
 from jaxkern._learning.other_starts import in_standard_units, other_starts, scaling, step_scales
 from jaxkern._learning.start import above_floor, first_setting, floor_under, has_floor
-from jaxkern._learning.survey import Survey
+from jaxkern._learning.survey import Survey, require_distinct_images
 from jaxkern._learning.validation import Validation
 from jaxkern._learning.variances import Variances
 from jaxkern._learning.verdict import FAR_OFF, Baseline
 from jaxkern._parameters.parameter import Parameter
 from jaxkern._parameters.stored import replace
 from jaxkern._runtime.mesh import devices_of
-from jaxkern._runtime.tracing import is_concrete, numerics
+from jaxkern._runtime.tracing import is_concrete, is_tracing, numerics
 from jaxkern.objectives._scores import Score, is_built_in
 from jaxkern.solvers._choice import placed
 from jaxkern.solvers._solver import Solver
@@ -56,32 +55,39 @@ def _narrowed(leaf: Any) -> Any:
     return np.asarray(leaf, np.float32) if is_wide else leaf
 
 
+class Plan(NamedTuple):
+    """What `learn` has been asked to do. With no `method` and no `steps` it tries other starts."""
+
+    objective: Objective
+    method: Any
+    validation: Validation | None
+    steps: int | None
+    has_penalty: bool  # Otherwise the start comes from the data.
+
+    @property
+    def limit(self) -> int:
+        return MOST_STEPS if self.steps is None else self.steps
+
+
 class Outcome(NamedTuple):
     """What a search found, where it began, and what that is to be judged by."""
 
     record: Record
-    first: Any
+    first: Position
     baseline: Baseline | None
 
 
 @np.errstate(all="ignore")
-def search(
-    objective: Objective,
-    method: Method | None,
-    validation: Validation | None,
-    steps: int | None,
-    watch: Callable[..., Any] | None = None,
-    *,
-    has_penalty: bool,
-) -> Outcome:
-    """The search of `learn`. Only with no `method` and no `steps` does it try other starts."""
-    xp, is_default = numerics(), method is None and steps is None
+def search(plan: Plan, watch: Callable[..., Any] | None = None) -> Outcome:
+    objective, method, validation, steps, has_penalty = plan
+    xp, is_default, limit = numerics(), method is None and steps is None, plan.limit
     rows, variances = _sample(objective)
+    if not is_tracing():
+        require_distinct_images(rows.kernel, rows)
     start, own = first_setting(objective, objective.start, variances, has_penalty=has_penalty)
     objective = _with_floor(objective, start, own, may_raise=is_default)
     first = objective.position(start := above_floor(start, objective.floor, own))
     method = method or LBFGS(step_scales(objective, start, rows, own))
-    limit = MOST_STEPS if steps is None else steps
     starts, baseline = Starts.of(first[None], limit), None
     if is_default:
         starts, baseline = _default_starts(objective, first, rows, variances, has_penalty)
@@ -93,7 +99,7 @@ def search(
         starts = starts._replace(
             bars=xp.where(is_empty & (xp.arange(len(starts.bars)) > 0), xp.inf, starts.bars)
         )
-    capacity = max(steps or 0, MOST_STEPS)
+    capacity = max(plan.limit, MOST_STEPS)
     record = best_of(Search(objective, method, validation, watch), starts, limit, capacity)
     return Outcome(record, first, baseline)
 
@@ -176,7 +182,7 @@ def improve(
 
 def explain_bad_start(objective: Objective, position: Any) -> None:
     problem, solver = objective.at(objective.free(position))
-    value = objective.score(solver, problem)  # A built-in one raises.
+    value: Any = objective.score(solver, problem)  # A built-in one raises.
     fault = "gradient of the objective" if np.isfinite(value).all() else "objective"
     raise SolveError(
         f"The {fault} is NaN or infinite at the starting parameters. If the kernel is your "

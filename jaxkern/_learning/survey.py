@@ -5,24 +5,29 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._catalogue.columnwise import Cosine, Periodic
 from jaxkern._catalogue.stationary import Stationary
+from jaxkern._combinators.inputs import Warped
 from jaxkern._combinators.invariance import Invariant
 from jaxkern._combinators.normalization import Normalized
 from jaxkern._data.problem import Problem
-from jaxkern._kernel.algebra import Pointwise
+from jaxkern._errors import InputError
+from jaxkern._kernel.algebra import Pointwise, Scaled
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped
 from jaxkern._measurements.sets import Measurements, plain_points
-from jaxkern._parameters.parameter import Parameter
+from jaxkern._parameters.parameter import Parameter, trainable
 from jaxkern._parameters.stored import replace
 from jaxkern._points.coordinates import as_matrix, per_column
 from jaxkern._points.precision import cast
-from jaxkern._points.sets import Points, count
+from jaxkern._points.sets import Points, count, parts
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.tracing import numerics
 from jaxkern.outputs._independent import Independent
@@ -123,6 +128,26 @@ class Survey(NamedTuple):
         with_leaves(k, rows, inspect)
         largest = lambda ratios: functools.reduce(xp.maximum, ratios, xp.ones(()))
         return cls(largest(mismatches), largest(unevenness), len(mismatches), any(waves))
+
+
+def require_distinct_images(k: Kernel, rows: Problem) -> None:
+    """A warp that makes all rows equal has no gradient, so learning could never leave it."""
+    k = k.kernel if isinstance(k, Scaled) else k
+    if not (isinstance(k, Warped) and any(jax.tree.leaves(trainable(vars(k)["function"])))):
+        return
+    is_same = lambda X: all(
+        eqx.is_array(a) and np.all(np.asarray(a) == np.asarray(a)[:1]) for a in parts(X)
+    )
+    if (
+        not isinstance(X := plain_points(rows.points), Measurements)
+        and is_same(_mapped(k, X, rows.dtype))
+        and not is_same(X)
+    ):
+        raise InputError(
+            "The warp takes every row to the same point, so nothing can be learned. A last layer "
+            "of zeros does that. So does BatchNorm, as a warp sees one point at a time; for that, "
+            "see the recipe 'Batch statistics and dropout'."
+        )
 
 
 def is_free(k: Kernel, name: str) -> bool:

@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem
 from jaxkern._data.problem import Problem
@@ -112,12 +111,12 @@ def default_fraction(problem: Problem) -> float | None:
     return min(_FRACTION, _MOST_ROWS_HELD / problem.point_count)
 
 
-def split(
-    problem: Problem, given: Any, columns: ColumnNames, key: PRNGKeyArray | None
-) -> tuple[Problem, Problem]:
+def split(problem: Problem, given: Any, columns: ColumnNames) -> tuple[Problem, Any]:
     """The rows to train on and those to hold out, from the argument `validation` of `learn`."""
+    if given is None:
+        return problem, None
     if isinstance(given, tuple | list) and len(given) == 2:
-        return problem, _as_held(problem, *given, columns)
+        return problem, _as_held(problem, given[0], given[1], columns)
     if not (isinstance(given, numbers.Real) and 0 < given < 1):  # type: ignore[operator]
         raise InputError(
             "validation must be a fraction of the rows, between 0 and 1, or a pair (X_val, y_val)."
@@ -127,7 +126,7 @@ def split(
         raise InputError(f"validation={given} leaves none of the {rows} rows to train on.")
     with jax.ensure_compile_time_eval():
         # Its own stream, since the batches and some objectives draw from the key too.
-        order = jax.random.permutation(jax.random.split(or_default(key))[1], rows)
+        order = jax.random.permutation(jax.random.split(or_default(problem.key))[1], rows)
     xp = array_module(order)
     training, held_out = (xp.sort(part) for part in xp.split(xp.asarray(order), [rows - held]))
     return problem.take_points(training), problem.take_points(held_out)

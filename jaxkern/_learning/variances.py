@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -27,7 +28,7 @@ class Columns(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> "Columns":
         xp, found = numerics(), _columns(problem.changed(penalty=np.zeros(())))
-        return cls(*(None if a is None else xp.asarray(a, jnp.result_type(float)) for a in found))
+        return cls(*jax.tree.map(lambda a: xp.asarray(a, jnp.result_type(float)), found))
 
     def shares(self, by_output: bool) -> Float[Array, "groups n"]:
         """The weights of a mean over all rows, or those of each output. One with none takes all."""

@@ -60,7 +60,11 @@ class Baseline(NamedTuple):
         xp, start, rows = numerics(), objective.start, objective.rows
         variance, present = variances.about_average, xp.maximum(variances.rows, 1)
         is_plain = start.loss is None and rows.trend is None
-        noise, doubtful, shares = xp.full_like(variance, xp.inf), xp.full_like(variance, -xp.inf), 1
+        noise, doubtful, shares = (
+            xp.full_like(variance, xp.inf),
+            xp.full_like(variance, -xp.inf),
+            xp.ones_like(variance),
+        )
         if is_plain and objective.is_likelihood and not with_priors(start):
             outputs = rows.targets.size // rows.rows
             each = xp.log(2 * math.pi * math.e * variance) - variances.log_weight

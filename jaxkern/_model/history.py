@@ -23,7 +23,7 @@ class History(eqx.Module):
         """From concrete values, which fill the buffer."""
         values = np.asarray(values, dtype)
         count = np.full(values.shape[:-1], values.shape[-1])
-        return cls(*jax.device_put((values, count)), penalty_note)
+        return cls(jax.device_put(values), jax.device_put(count), penalty_note)
 
     def read(self) -> Float[Array, " steps"]:
         if not is_concrete(self) or self.count.ndim:

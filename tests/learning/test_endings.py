@@ -149,17 +149,13 @@ def test_one_batch_does_not_choose_the_result():
         assert abs(model.kernel.scale - 3) < 0.35
 
 
-def test_ctrl_c_keeps_the_best_model(monkeypatch):
-    step = search.Search.step
-
-    def interrupted(self, state):
-        if state.steps == 4:
+def test_ctrl_c_keeps_the_best_model():
+    def interrupt(step):
+        if step.step == 4:
             raise KeyboardInterrupt
-        return step(self, state)
 
     expected = jk.learn(K, X, y, steps=4)
-    monkeypatch.setattr(search.Search, "step", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
-        jk.learn(K, X, y)
+        jk.learn(K, X, y, callback=interrupt)
     close(caught.value.model.history, expected.history)
     close(caught.value.model.predict(X), expected.predict(X))

@@ -1,4 +1,3 @@
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,7 +68,7 @@ def test_float32():
     assert jk.learn(K, X.astype("f"), y.astype("f"), optimizer=optax.lbfgs(), steps=5).report.ok
 
 
-@pytest.mark.parametrize("mean", [0.25, jnp.sum, jax.tree_util.Partial(jnp.dot, jnp.ones(2))])
+@pytest.mark.parametrize("mean", [0.25, jk.fixed(jax.tree_util.Partial(jnp.dot, jnp.ones(2)))])
 def test_fixed_values_stay_also_under_weight_decay(mean):
     k = jk.fixed(1.7) * jk.gaussian() + jk.fixed(jk.periodic(0.3)) + jk.polynomial(1, 0)
     optimizer = optax.adamw(0.1, weight_decay=0.5)
@@ -79,13 +78,7 @@ def test_fixed_values_stay_also_under_weight_decay(mean):
         "terms[0].kernel.lengthscale"
     ]
     assert model.penalty == 0.1 and len(model.history) == 5
-    assert model.mean(X[0]) == mean(X[0]) if callable(mean) else model.mean == mean
-
-
-def test_a_module_as_mean_is_learned():
-    mean = eqx.nn.Linear(2, "scalar", key=jax.random.key(0))
-    model = jk.learn(jk.fixed(0.01 * jk.gaussian()), X, X @ [3.0, -2.0] + 5 + 0.01 * y, mean=mean)
-    close(model.mean.weight, [[3, -2]], 0.01)
+    assert model.mean(X[0]) == X[0].sum() if callable(mean) else model.mean == mean
 
 
 def test_a_bounded_penalty_and_a_literal_zero():

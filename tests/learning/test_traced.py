@@ -17,7 +17,8 @@ OPTIONS = {
     "default": {},
     "adam": {"optimizer": optax.adam(0.1), "steps": 20},
     "line search": {"optimizer": optax.lbfgs(), "steps": 5},
-    "batches": {"batch_size": 10, "steps": 15, "weights": np.arange(40) % 4},
+    "batches": {"batch_size": 10, "steps": 15, "weights": np.arange(40) % 4, "validation": 0.2},
+    "neighbours": {"solver": jk.solvers.Vecchia(4), "steps": 12},
     "centres": {"solver": jk.solvers.Nystrom(5, learn_centers=True), "steps": 5},
 }
 
@@ -62,8 +63,3 @@ def test_models_of_equal_steps_have_one_shape():
         padding = np.full(60 - len(model.history), np.nan)
         np.testing.assert_array_equal(read(model), np.append(model.history, padding))
     assert len(traces) == 1
-
-
-def test_it_is_not_differentiated_in_silence():
-    with pytest.raises(jk.InputError, match="cannot be differentiated"):
-        jax.grad(lambda y: jk.learn(K, X, y, steps=2).penalty)(y)

@@ -1,0 +1,53 @@
+"""The derivative of `learn`, against finite differences of whole searches."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxkern as jk
+from tests.truth import close
+
+RNG = np.random.default_rng(0)
+X, Z = RNG.uniform(-2, 2, (40, 3)), RNG.uniform(-2, 2, (5, 3))
+NOISE, CHANGE = 0.1 * RNG.normal(size=(2, 40))
+K = 1.0 * jk.matern(2.5, np.ones(3))
+
+
+def answers(model):
+    return model.predict(Z).sum() + model.variance(Z).sum()
+
+
+def difference(f, step):
+    return (f(step) - f(-step)) / (2 * step)
+
+
+def test_in_the_data_with_an_irrelevant_column_and_without_noise():
+    def f(t, noise, steps=None):
+        y = jnp.sin(X[:, 0] + (1 + t) * X[:, 1]) + noise * (NOISE + t * CHANGE)
+        return answers(jk.learn(K, X * (1 + t), y, steps=steps))
+
+    derivative = jax.jit(jax.grad(f))
+    for noise in 1.0, 0.0:
+        close(derivative(0.0, noise), difference(lambda t: f(t, noise), 1e-2), 2e-3)  # noqa: B023
+
+
+def test_in_weights_and_fixed_values_and_only_at_a_minimum():
+    def model(t, start):
+        k, y = start * jk.gaussian(jk.fixed(1 + t)), np.sin(X[:, 0]) + NOISE
+        return jk.learn(k, X, y, jk.fixed(0.02 + t / 100), weights=1 + t * CHANGE, steps=12)
+
+    f = lambda t, start=1.0: answers(model(t, start))
+    derivative = jax.jit(lambda start: jax.jvp(lambda t: f(t, start), (0.0,), (1.0,))[1])
+    close(derivative(1.0), difference(f, 1e-3), 1e-4)
+    assert np.isnan(derivative(1e-12))
+    assert jax.grad(lambda k: k(X[0], X[1]))(model(0.0, 1.0).kernel).kernel.lengthscale == 0
+
+
+@pytest.mark.slow
+def test_without_jit_and_in_a_closure():
+    def f(t):
+        k = 1.0 * jk.warp(jk.gaussian(), lambda x: x * jnp.array([1, 1 + t, 0.1]))
+        return answers(jk.learn(k, X, np.sin(X[:, 0]) + NOISE))
+
+    close(jax.grad(f)(0.0), difference(f, 1e-3), 1e-3)
