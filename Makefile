@@ -7,18 +7,23 @@ BENCH ?=
 # The name of a stamp holds the accelerator, so that a change of it installs again.
 INSTALLED := $(VENV)/installed$(ACCELERATOR:%=-%)
 COUNTER := .venv-gpu-cost
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow lint docs bench gpu-cost
+.PHONY: demo test test-end-to-end test-slow lint docs bench gpu-cost
 
 demo: $(INSTALLED).examples
 	$(BIN)/python examples/co2.py
 
 test: $(INSTALLED).test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
-	$(BIN)/python -m pytest -q --optimized
+	$(PYTEST) -m "not slow and not end_to_end"
+	$(PYTEST) --optimized
+
+test-end-to-end: $(INSTALLED).test
+	$(PYTEST) -m "end_to_end and not slow"
 
 test-slow: $(INSTALLED).test
 	$(BIN)/python -m pytest -q -s -m slow
+	$(BIN)/python -m pytest -q -s -m slow --optimized
 
 lint: $(INSTALLED).lint
 	$(BIN)/ruff check .

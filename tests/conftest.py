@@ -18,6 +18,12 @@ import pytest
 jax.config.update("jax_enable_x64", True)
 gc.set_threshold(200_000)  # Tracing makes millions of short-lived objects.
 
+_MOST_PROGRAMS = 700
+_compilations = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, *_, **__: event.endswith("backend_compile_duration") and _compilations.append(1)
+)
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, database=None
 )
@@ -28,7 +34,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--optimized",
         action="store_true",
-        help="run only the tests marked `optimized`, with XLA's settings as users have them",
+        help="run the tests marked `optimized` instead, with XLA's settings as users have them",
     )
 
 
@@ -42,8 +48,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("optimized"):
-        items[:] = [item for item in items if item.get_closest_marker("optimized")]
+    is_marked = lambda item: item.get_closest_marker("optimized") is not None
+    items[:] = [item for item in items if is_marked(item) == config.getoption("optimized")]
 
 
 @pytest.fixture
@@ -67,11 +73,13 @@ def data():
     return folder
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def _forget_compiled_programs():
-    """Thousands of live programs exhaust the memory maps that a process may have."""
+    """Tests share programs, but thousands of them exhaust the memory maps of a process."""
     yield
-    jax.clear_caches()
+    if len(_compilations) > _MOST_PROGRAMS:
+        _compilations.clear()
+        jax.clear_caches()
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,8 @@ import pytest
 
 import jaxkern as jk
 
+pytestmark = pytest.mark.end_to_end
+
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 MODULES = [

@@ -13,6 +13,8 @@ import pytest
 from bench import gpu_check
 from bench.gpu_jobs import JOBS, Scale
 
+pytestmark = pytest.mark.end_to_end
+
 EXAMPLES = pathlib.Path(__file__).resolve().parents[1] / "examples"
 WITHOUT_PICTURE = {"deep_kernel.py", "several_devices.py"}
 SLOW = {"cavity.py", "darcy.py", "kovasznay.py"}  # Each compiles a system of equations.
@@ -75,16 +77,18 @@ def test_notebook(capsys):
     assert type(names["series"].solver).__name__ == "StateSpace"
 
 
-def test_the_gpu_notebook_runs_the_check(tmp_path, capsys):
+@pytest.mark.parametrize("jobs", [["step", "matvec"], pytest.param([], marks=pytest.mark.slow)])
+def test_the_gpu_notebook_runs_the_check(jobs, tmp_path, capsys):
     (tmp_path / "jaxkern-clone").symlink_to(EXAMPLES.parent)
     notebook, names = json.loads((EXAMPLES / "gpu_benchmark.ipynb").read_text("utf-8")), {}
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             exec(compile("".join(cell["source"]), cell["id"], "exec"), names)
+            names["JOBS"], expected = jobs, jobs or list(JOBS)
     rows = list(map(json.loads, (tmp_path / "gpu_check.jsonl").read_text("utf-8").splitlines()))
-    assert [row["job"] for row in rows if row["ok"] and "note" not in row] == list(JOBS)
+    assert [row["job"] for row in rows if row["ok"] and "note" not in row] == expected
     assert max(row.get("by_hand error", 0) for row in rows) < 1e-3
-    assert capsys.readouterr().out.count("  ok  ") == len(JOBS)
+    assert capsys.readouterr().out.count("  ok  ") == len(expected)
 
 
 @pytest.mark.parametrize("name", ["tour.ipynb", "gpu_benchmark.ipynb"])

@@ -41,7 +41,7 @@ def all_finite(tree: PyTree) -> bool:
 
 
 def _is_finite(array: Any) -> bool:
-    is_readable = lambda: array.size <= _MOST_NUMBERS_FETCHED and array.is_fully_addressable
+    is_readable = lambda: array.size <= _MOST_NUMBERS_FETCHED and len(array.devices()) == 1
     if isinstance(array, jax.Array) and not (_is_on_cpu(array) or is_readable()):
         with jax.ensure_compile_time_eval():
             return bool(_is_finite_on_device(array))

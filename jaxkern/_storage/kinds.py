@@ -87,7 +87,13 @@ from jaxkern.strings._weighted_degree import WeightedDegree
 
 VERSION = 4
 # Caches, and a mesh, which belongs to one machine. Each stands for this when it is read.
-_TRANSIENT: dict[str, Any] = {"mesh": None, "tables": {}, "columns": (), "nearest": None}
+_TRANSIENT: dict[str, Any] = {
+    "mesh": None,
+    "tables": {},
+    "columns": (),
+    "nearest": None,
+    "is_thawed": False,
+}
 _COLUMNS = "kernel numbers labels centre width gain"
 _SPECTRAL = "eigenvalues eigenvectors nu lengthscale terms dimension"
 

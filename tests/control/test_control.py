@@ -7,6 +7,8 @@ import scipy.linalg
 import jaxkern as jk
 from tests.truth import close
 
+pytestmark = pytest.mark.end_to_end
+
 STATES, _ = jk.pde.box([-1.5, -1.5], [1.5, 1.5], 400, 0)
 GRID = np.random.default_rng(0).uniform(-1, 1, (200, 2))
 INTEGRATOR = {

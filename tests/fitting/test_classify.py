@@ -6,6 +6,8 @@ import scipy.special
 import jaxkern as jk
 from tests.truth import close
 
+pytestmark = pytest.mark.end_to_end
+
 X = np.array([0, 0.3, 0.6, 5, 5.3, 5.6, 10, 10.3, 10.6])
 MEMBERS = np.repeat([2, 0, 1], 3)
 

@@ -19,6 +19,8 @@ from jaxkern._fitting.search import Fitted, with_both_terms
 from jaxkern._parameters.stored import replace
 from tests.truth import close, noisy_table
 
+pytestmark = pytest.mark.end_to_end
+
 X, y = noisy_table(60)
 Z = noisy_table(20, seed=1)[0]
 

@@ -12,6 +12,8 @@ from jaxkern._fitting import fit
 from jaxkern._fitting.proposals import Residuals
 from tests.truth import close
 
+pytestmark = pytest.mark.end_to_end
+
 rmse = lambda a, b: float(np.sqrt(np.mean((np.asarray(a) - b) ** 2)))
 periods = lambda model: list(map(float, re.findall(r"period=([\d.]+)", str(model.kernel))))
 MONTHS = pd.date_range("2010-01-01", periods=120, freq="MS")

@@ -135,7 +135,7 @@ def spaces(rng, n):
         (jk.matern(1.5, np.ones(2)) + jk.periodic(), "vectors"),
         (jk.manifolds.sphere(1.5, terms=30), "sphere"),
         (jk.manifolds.torus(1.5, terms=4), "vectors"),
-        (jk.strings.subsequence(2), "strings"),
+        pytest.param(jk.strings.subsequence(2), "strings", marks=pytest.mark.slow),
         (jk.strings.weighted_degree(3), "strings"),
         (jk.graphs.random_walk(0.1, steps=2), "graphs"),
     ],

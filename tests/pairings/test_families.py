@@ -21,6 +21,8 @@ from tests.contract.vectors import line
 from tests.pairings.axes import SOLVERS
 from tests.pairings.refusals import expecting
 
+pytestmark = pytest.mark.end_to_end
+
 FAMILIES = {
     "stationary": CASES["matern 3/2"],
     "markov": lambda: (jk.oscillator(2.0, 3.0) + jk.matern(0.5), line()[:, None]),

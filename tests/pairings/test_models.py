@@ -28,6 +28,8 @@ from tests.pairings.covering import covering
 from tests.pairings.dense import CONTRASTS, truth
 from tests.pairings.refusals import WITHOUT_LIKELIHOOD, expecting, refusal
 
+pytestmark = pytest.mark.end_to_end
+
 TOLERANCE = 1e-6
 
 
@@ -120,15 +122,8 @@ def runs(is_refused, quick):
     ]
 
 
-@pytest.fixture(scope="module")
-def solved():
-    return itertools.count(1)
-
-
 @pytest.mark.parametrize(("cell", "name"), runs(False, 8), ids=str)
-def test_accepted_cell_gives_the_dense_answer(cell, name, tmp_path, solved):
-    if next(solved) % 16 == 0:  # The programs of all cells would exhaust a process's memory maps.
-        jax.clear_caches()
+def test_accepted_cell_gives_the_dense_answer(cell, name, tmp_path):
     found, expected = TRANSFORMATIONS[name](cell, tmp_path / "model")
     np.testing.assert_allclose(found, expected, rtol=TOLERANCE, atol=TOLERANCE)
 

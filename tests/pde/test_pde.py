@@ -8,6 +8,8 @@ import jaxkern as jk
 from jaxkern.pde import box, equation, laplacian, partial, solve
 from tests.truth import close
 
+pytestmark = pytest.mark.end_to_end
+
 GRID = np.random.default_rng(0).uniform(size=(500, 2))
 LINE, ENDS = box(0.0, 1.0, 25, 2)
 

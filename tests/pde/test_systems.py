@@ -8,6 +8,8 @@ import pytest
 import jaxkern as jk
 from jaxkern.outputs import independent
 
+pytestmark = pytest.mark.end_to_end
+
 TIMES = np.linspace(0, 1, 12)
 
 

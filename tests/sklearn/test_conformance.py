@@ -6,6 +6,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import jaxkern as jk
 from jaxkern.sklearn import KernelClassifier, KernelFeatures, KernelRegressor
 
+pytestmark = pytest.mark.end_to_end
+
 slow = lambda estimator: pytest.param(estimator, marks=pytest.mark.slow)
 # Some checks fit random targets, and some fit exact copies of a few rows. `learn` is right to warn.
 warns = lambda estimator: pytest.param(

@@ -23,6 +23,8 @@ from jaxkern._data.arguments import as_problem
 from jaxkern.sklearn import KernelClassifier, KernelFeatures, KernelRegressor
 from jaxkern.sklearn._repeats import merged
 
+pytestmark = pytest.mark.end_to_end
+
 _rng = np.random.default_rng(0)
 X, NEW = _rng.uniform(-2, 2, (2, 40, 2))
 Y = np.sin(2 * X[:, 0]) + 0.1 * _rng.normal(size=40)

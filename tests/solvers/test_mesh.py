@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import jaxkern as jk
 from tests.solvers.on_devices import (
@@ -20,6 +21,8 @@ from tests.solvers.on_devices import (
     y,
 )
 from tests.truth import close, flat, noisy_table
+
+pytestmark = pytest.mark.end_to_end
 
 
 def launch(devices, *arguments):

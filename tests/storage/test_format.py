@@ -30,6 +30,7 @@ def description(path):
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.end_to_end
 def test_fixture_answers_as_it_did_and_survives_another_save(path, tmp_path):
     specimen = SPECIMENS[path.stem]
     thing = jk.load(path, like=specimen.like())
@@ -75,12 +76,11 @@ def test_every_class_that_a_result_can_hold_has_a_name():
 
 def test_new_field_with_a_default_breaks_no_file(monkeypatch):
     (added,) = dataclasses.fields(dataclasses.make_dataclass("New", [("extra", int, 7)]))
-    for cls in jk.Model, type(jk.gaussian()), type(jk.linear() + jk.linear()), jk.Classifier:
-        monkeypatch.setitem(cls.__dataclass_fields__, "extra", added)
     for version, name in (4, "model-nystrom"), (4, "model-classifier"), (1, "kernel-algebra"):
         saved, arrays = archive.read(FOLDER / f"version{version}" / f"{name}.npz")
-        thing = Reader(arrays, [], version).build(saved["content"])
-        assert vars(thing)["extra"] == 7
+        read = lambda: Reader(arrays, [], version).build(saved["content"])  # noqa: B023
+        monkeypatch.setitem(type(read()).__dataclass_fields__, "extra", added)
+        assert vars(read())["extra"] == 7
 
 
 def test_field_that_no_record_holds_is_not_lost_silently():
