@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern._kernel.base import Scalar
-from jaxkern._learning.method import Evaluation, Status
-from jaxkern._learning.minimise import Record, Search, minimise
+from jaxkern._learning.method import Evaluation
+from jaxkern._learning.minimise import Found, Record, Search, minimise
 from jaxkern._learning.objective import Position
-from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.tracing import numerics
 
 
@@ -48,47 +48,48 @@ class Starts(NamedTuple):
 
 
 class _Race(NamedTuple):
-    """What the descents so far have left."""
+    """A schedule of descents, and what those so far have left."""
 
-    record: Record
+    starts: Starts  # A trial that has run has the position from which it would go on.
+    steps: Int[Array, ""]  # Of a descent of the full length.
     is_untried: Bool[Array, " count"]
-    positions: Float[Array, "count size"]  # Where each start begins, or would go on.
     promises: Float[Array, " count"]  # Infinite unless it is a trial that may go on.
     level: Scalar
     finalists: Int[Array, ""]
+
+    def _pick(self) -> tuple[Any, Any, Any]:
+        """The number of the next start, whether that is untried, and its steps."""
+        xp, (_, budgets, bars, final_bars, *_) = numerics(), self.starts
+        is_due = self.is_untried & (self.level > bars)
+        due, best = xp.argmax(is_due), xp.argmin(self.promises)
+        bar = final_bars[xp.minimum(self.finalists, len(final_bars) - 1)]
+        is_wanted = (self.promises[best] < self.level) | (self.level > bar)
+        goes_on = is_wanted & (self.promises[best] < xp.inf) & (self.finalists < len(final_bars))
+        steps = xp.where(is_due[due], xp.minimum(budgets[due], self.steps), self.steps * goes_on)
+        return xp.where(is_due[due], due, best), is_due[due], steps.astype(np.int32)
+
+    def upcoming(self) -> tuple[Position, Int[Array, ""]]:
+        number, _, steps = self._pick()
+        return self.starts.positions[number], steps
+
+    def after(self, found: Found) -> "_Race":
+        xp, (number, is_first, steps), value = numerics(), self._pick(), found.at.value
+        is_own, is_trial = xp.arange(len(self.promises)) == number, steps < self.steps
+        position, promise = self.starts.promise(found.at)
+        positions = xp.where(is_own[:, None], position[None], self.starts.positions)
+        level = xp.where(is_first, value, xp.minimum(self.level, value))
+        return self._replace(
+            starts=self.starts._replace(positions=positions),
+            is_untried=self.is_untried & ~is_own,
+            promises=xp.where(is_own, xp.where(is_trial, promise, xp.inf), self.promises),
+            level=xp.where(is_trial, self.level, level),
+            finalists=self.finalists + (~is_first).astype(np.int32),
+        )
 
 
 def best_of(search: Search, starts: Starts, steps: Any, capacity: int) -> Record:
     """The record of all descents, of which none is longer than `steps`."""
     xp, count = numerics(), len(starts.positions)
-    budgets, bars, final_bars = map(xp.asarray, starts[1:4])
-
-    def plan(race: _Race) -> tuple[Any, Any, Any]:
-        """Whether there is another descent, whether it is a first one, and from which start."""
-        is_due = race.is_untried & (race.level > bars)
-        pick, rank = xp.argmin(race.promises), xp.minimum(race.finalists, len(final_bars) - 1)
-        is_wanted = (race.promises[pick] < race.level) | (race.level > final_bars[rank])
-        goes_on = is_wanted & (race.promises[pick] < xp.inf) & (race.finalists < len(final_bars))
-        is_any = (is_due.any() | goes_on) & (race.record.best.status != Status.STOPPED)
-        return is_any, is_due.any(), xp.where(is_due.any(), xp.argmax(is_due), pick)
-
-    def descend(race: _Race) -> _Race:
-        _, is_first, number = plan(race)
-        budget = xp.where(is_first, xp.minimum(budgets[number], steps), steps).astype(np.int32)
-        found, record = minimise(search, race.positions[number], budget, race.record)
-        is_own, is_trial, value = xp.arange(count) == number, budget < steps, found.at.value
-        position, promise = starts.promise(found.at)
-        level = xp.where(is_first, value, xp.minimum(race.level, value))
-        return _Race(
-            record,
-            race.is_untried & ~is_own,
-            xp.where(is_own[:, None], position[None], race.positions),
-            xp.where(is_own, xp.where(is_trial, promise, xp.inf), race.promises),
-            xp.where(is_trial, race.level, level),
-            race.finalists + (~is_first).astype(np.int32),
-        )
-
-    record = Record.empty(search.objective, starts.positions[0], capacity)
-    never = xp.full(count, xp.inf, starts.positions.dtype)
-    race = _Race(record, xp.full(count, steps > 0), starts.positions, never, never[0], xp.int32(0))
-    return iterate(descend, race, lambda race: ~plan(race)[0]).record
+    starts, never = jax.tree.map(xp.asarray, starts), xp.full(count, xp.inf, starts.positions.dtype)
+    race = _Race(starts, xp.int32(steps), xp.ones(count, bool), never, never[0], xp.int32(0))
+    return minimise(search, race, capacity)

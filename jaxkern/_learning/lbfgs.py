@@ -19,7 +19,7 @@ _MOST_PAIRS, _PAIRS_PER_PARAMETER = 30, 4
 _TRIALS = 20
 _DECREASE, _CURVATURE = 1e-4, 0.9  # The usual constants of Wolfe's conditions.
 _LONGEST_FIRST_TRIAL = 2.0  # In any one raw parameter, so a positive one grows e² times at most.
-_QUIET_STEPS = 3  # One step may gain little by chance.
+_QUIET_STEPS, _NO_PROMISE = 3, 0.01
 _STEEP = 0.01  # A gradient this large, over the objective's magnitude, is not that of a minimum.
 
 
@@ -118,7 +118,6 @@ class _State(NamedTuple):
 class LBFGS(Method):
     """It ends when its steps gain less than the objective's least gain, plus `least_gain`."""
 
-    scales: Position  # The step scale of each parameter.
     least_gain: float = 0.0
 
     def start(self, objective: Objective | None, position: Position) -> _State:
@@ -139,14 +138,19 @@ class LBFGS(Method):
         here, has_moved = line.best, line.best_length > 0
         is_quiet = xp.isfinite(origin.value) & (origin.value - here.value <= least_gain)
         quiet = xp.where(has_moved, xp.where(is_quiet, state.quiet + 1, 0), state.quiet)
-        gradient = here.gradient * self.scales
+        gradient, turned = (
+            here.gradient * self.scales,
+            self._turned(state.memory, origin, here, quiet),
+        )
 
-        is_over = (quiet >= _QUIET_STEPS) | (~has_moved & state.is_steepest) | ~gradient.any()
+        # One step may gain little by chance, unless the next one promises even less.
+        promise = -xp.sum(here.gradient * turned.line.direction)
+        is_over = (quiet >= _QUIET_STEPS) | (quiet > 0) & (promise < _NO_PROMISE * least_gain)
+        is_over = is_over | (~has_moved & state.is_steepest) | ~gradient.any()
         is_steep = xp.linalg.norm(gradient) > _STEEP * objective.magnitude(here.value)
         ending = xp.where(line.has_failed & is_steep, Status.BLOCKED, Status.CONVERGED)
         status = xp.where(is_over & ~goes_on, ending, Status.RUNNING)
         move = Move(here.value[None], (has_moved & ~goes_on)[None], here, status)
-        turned = self._turned(state.memory, origin, here, quiet)
         return select(goes_on, state._replace(line=line), turned), move
 
     def _turned(self, memory: _Memory, origin: Evaluation, here: Evaluation, quiet: Any) -> _State:

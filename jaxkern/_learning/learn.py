@@ -143,7 +143,7 @@ def learn(
     else:
         batches = Batches.of(training, int(batch_size), steps)
         searched = of_rows(spread_evenly(training, batches.size), stepping)
-        searched = replace(searched, prior_weight=batches.size / training.point_count)
+        searched = searched._replace(prior_weight=batches.size / training.point_count)
         # Only a derivative needs the objective on all rows.
         whole = of_rows(training, own) if is_tracing() else searched.under(None, own)
         judged_on = held and for_validation(solver and own, training, batches)

@@ -60,6 +60,8 @@ class Move(NamedTuple):
 class Method(eqx.Module):
     """A way downhill that evaluates the objective in one place, so that it compiles once."""
 
+    scales: Any = eqx.field(default=1.0, kw_only=True)  # The step scale of each parameter.
+
     @property
     def is_stochastic(self) -> bool:
         """Whether each step sees other rows, so that values do not compare."""

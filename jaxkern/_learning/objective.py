@@ -48,14 +48,15 @@ class Setting(NamedTuple):
         )
 
 
-class Objective(eqx.Module):
+class Objective(NamedTuple):
     """A score on some rows. Its arrays are arguments of compiled code, and never constants."""
 
     score: Score
     start: Setting  # A position replaces its free numbers.
     rows: Problem  # Its kernel, penalty and mean are not used.
     floor: Any  # Times the mean prior variance, it is added to a learned penalty. Or `None`.
-    prior_weight: float = eqx.field(static=True, default=1.0)  # The share of the rows in a batch.
+    size: Any  # The number of targets, without any padding.
+    prior_weight: float = 1.0  # The share of the rows in a batch.
 
     def __call__(self, position: Position) -> Scalar:
         return self.value(self.free(position))
@@ -83,7 +84,7 @@ class Objective(eqx.Module):
         A log likelihood shifts with the units of y, but its changes grow with the count of targets.
         """
         xp = numerics()
-        return xp.full_like(value, self.rows.targets.size) if self.is_likelihood else xp.abs(value)
+        return xp.asarray(self.size, value.dtype) if self.is_likelihood else xp.abs(value)
 
     def least_gain(self, value: Scalar) -> Scalar:
         return _TOLERANCE[self.rows.dtype.itemsize] * self.magnitude(value)
@@ -116,7 +117,7 @@ class Objective(eqx.Module):
 
     def under(self, floor: Any, solver: Solver) -> Self:
         """With the two things that a search may change on its way."""
-        return replace(self, floor=floor, start=self.start._replace(solver=solver))
+        return self._replace(floor=floor, start=self.start._replace(solver=solver))
 
 
 @compiled

@@ -112,7 +112,7 @@ def _steps(
 ) -> tuple[_State, Move]:
     def step(carry: tuple[_State, Any], rows: Any) -> tuple[Any, Any]:
         state, left = carry
-        own = objective if rows is None else replace(objective, rows=pool.take_points(rows))
+        own = objective if rows is None else objective._replace(rows=pool.take_points(rows))
         is_active = (left > 0) & (state.retreats <= _RETREATS)
         state, is_step = _step(method.optimizer, own, state, is_active)
         return (state, left - is_step.astype(left.dtype)), (state.value, is_step)

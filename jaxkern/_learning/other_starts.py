@@ -34,8 +34,8 @@ from jaxkern.outputs._coregional import Coregional
 # Factors on the lengthscales, the amplitude and the penalty. A lengthscale that is too long is what
 # most often hides the fit, and within a factor of 3 the gradient finds it. If none is free, only a
 # larger amplitude can make the function bend.
-_NOISY = (1, 1, 1), (0.3, 1, 1), (0.1, 1, 1), (0.03, 1, 1)
-_NOISY_WITHOUT_LENGTHSCALES = (1, 1, 1), (1, 1e2, 1), (1, 1e4, 0.3), (1, 1e6, 0.1)
+_NOISY = (2, 3, 0.3), (1, 1, 1), (0.3, 1, 1), (0.1, 1, 1), (0.03, 1, 1)
+_NOISY_WITHOUT_LENGTHSCALES = (1, 0.01, 1), (1, 1, 1), (1, 1e2, 1), (1, 1e4, 0.3), (1, 1e6, 0.1)
 # These are for a wave on a steep trend, whose noise is a far smaller part of the variance.
 _QUIET = (0.3, 1, 1e-4), (0.1, 1, 1e-3), (0.03, 1, 1e-2)
 _QUIET_WITHOUT_LENGTHSCALES = (1, 1e4, 0.01), (1, 1e2, 0.01), (1, 1, 1e-3)

@@ -22,7 +22,6 @@ from jaxkern._learning.validation import Validation
 from jaxkern._learning.variances import Variances
 from jaxkern._learning.verdict import FAR_OFF, Baseline
 from jaxkern._parameters.parameter import Parameter
-from jaxkern._parameters.stored import replace
 from jaxkern._runtime.mesh import devices_of
 from jaxkern._runtime.tracing import is_concrete, is_tracing, numerics
 from jaxkern.objectives._scores import Score, is_built_in
@@ -47,7 +46,8 @@ def objective_of(
     start = Setting(problem.kernel, penalty, problem.mean, solver, problem.loss)
     if not jax.enable_x64.value:  # The kernel may have been made while it was on.
         start = jax.tree.map(_narrowed, start)
-    return Objective(score, start, rows, np.asarray(floor) if has_floor(penalty) else None)
+    least = np.asarray(floor) if has_floor(penalty) else None
+    return Objective(score, start, rows, least, np.asarray(float(problem.targets.size)))
 
 
 def _narrowed(leaf: Any) -> Any:
@@ -87,7 +87,7 @@ def search(plan: Plan, watch: Callable[..., Any] | None = None) -> Outcome:
     start, own = first_setting(objective, objective.start, variances, has_penalty=has_penalty)
     objective = _with_floor(objective, start, own, may_raise=is_default)
     first = objective.position(start := above_floor(start, objective.floor, own))
-    method = method or LBFGS(step_scales(objective, start, rows, own))
+    method = method or LBFGS(scales=step_scales(objective, start, rows, own))
     starts, baseline = Starts.of(first[None], limit), None
     if is_default:
         starts, baseline = _default_starts(objective, first, rows, variances, has_penalty)
@@ -117,7 +117,7 @@ def _with_floor(
     if objective.floor is None:
         return objective
     floor = floor_under(start.penalty, objective.floor, variances, may_raise=may_raise)
-    return replace(objective, floor=floor)
+    return objective._replace(floor=floor)
 
 
 def _default_starts(
@@ -171,7 +171,7 @@ def improve(
     objective = _with_floor(objective, start, variances, may_raise=True)
     start = above_floor(start, objective.floor, variances)
     positions: Any = np.stack([objective.position(start._replace(kernel=k)) for k in kernels])
-    method = LBFGS(step_scales(objective, start, rows, variances), least_gain)
+    method = LBFGS(least_gain, scales=step_scales(objective, start, rows, variances))
     starts = Starts.of(positions, trial_steps if len(kernels) > 1 else steps)
     best, history, count = best_of(Search(objective, method), starts, steps, MOST_STEPS)
     if not count:

@@ -19,6 +19,7 @@ from jaxkern._measurements.sets import example_points
 from jaxkern._model import queries, ridge
 from jaxkern._model.model import solved_of
 from jaxkern._parameters.parameter import Parameter, is_parameter
+from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_points
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.precision import cast, is_floating
@@ -52,7 +53,12 @@ class Validation(eqx.Module):
         sets_noise = (
             held.loss is None and not penalty.frozen and _count_weights(held) > _FEWEST_WEIGHTS
         )
-        return cls(on_device(held), sets_noise, rows and on_device(prepared(rows)), solver)
+        return cls(
+            replace(on_device(held), loss=held.loss),
+            sets_noise,
+            rows and on_device(prepared(rows)),
+            solver,
+        )
 
     def __call__(self, objective: Objective, position: Position) -> tuple[Scalar, Scalar]:
         """The score, and the factor on the penalty."""
@@ -68,6 +74,8 @@ def _score(
 ) -> tuple[Scalar, Scalar]:
     found, solver = objective.at(objective.free(position))
     learned = {"kernel": found.kernel, "mean": found.mean, "loss": found.loss}
+    if found.loss is not None and not found.loss.has_likelihood:  # The search may smooth it more.
+        learned["loss"] = validation.held.loss
     learned["penalty"] = factor * found.penalty
     held, rows = (part.changed(**learned) for part in (validation.held, validation.rows or found))
     solved = solved_of(ridge.attempt(rows, validation.solver or solver))

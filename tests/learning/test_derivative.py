@@ -23,25 +23,33 @@ def difference(f, step):
 
 
 def test_in_the_data_with_an_irrelevant_column_and_without_noise():
-    def f(t, noise, steps=None):
+    def f(t, noise):
         y = jnp.sin(X[:, 0] + (1 + t) * X[:, 1]) + noise * (NOISE + t * CHANGE)
-        return answers(jk.learn(K, X * (1 + t), y, steps=steps))
+        return answers(jk.learn(K, X * (1 + t), y))
 
     derivative = jax.jit(jax.grad(f))
     for noise in 1.0, 0.0:
         close(derivative(0.0, noise), difference(lambda t: f(t, noise), 1e-2), 2e-3)  # noqa: B023
 
 
-def test_in_weights_and_fixed_values_and_only_at_a_minimum():
-    def model(t, start):
-        k, y = start * jk.gaussian(jk.fixed(1 + t)), np.sin(X[:, 0]) + NOISE
-        return jk.learn(k, X, y, jk.fixed(0.02 + t / 100), weights=1 + t * CHANGE, steps=12)
+def test_in_weights_and_fixed_values():
+    def model(t):
+        k, y = 1.0 * jk.gaussian(jk.fixed(1 + t)), np.sin(X[:, 0]) + NOISE
+        return jk.learn(k, X, y, jk.fixed(0.02 + t / 100), weights=1 + t * CHANGE, steps=20)
 
-    f = lambda t, start=1.0: answers(model(t, start))
-    derivative = jax.jit(lambda start: jax.jvp(lambda t: f(t, start), (0.0,), (1.0,))[1])
-    close(derivative(1.0), difference(f, 1e-3), 1e-4)
-    assert np.isnan(derivative(1e-12))
-    assert jax.grad(lambda k: k(X[0], X[1]))(model(0.0, 1.0).kernel).kernel.lengthscale == 0
+    f = lambda t: answers(model(t))
+    close(jax.jit(jax.jacfwd(f))(0.0), difference(f, 1e-3), 1e-4)
+    assert jax.grad(lambda k: k(X[0], X[1]))(model(0.0).kernel).kernel.lengthscale == 0
+
+
+def test_it_is_nan_short_of_a_minimum():
+    objective = lambda k, X, y, penalty: jnp.cosh(k.scale - y[0])
+    options = {"objective": objective, "penalty": jk.fixed(1.0)}
+    best = lambda y, steps: (
+        jk.learn(1.0 * jk.linear(), [1.0], y[None], steps=steps, **options).kernel.scale
+    )
+    assert np.isnan(jax.jit(jax.grad(best), static_argnums=1)(5.0, 2))
+    close(jax.jit(jax.grad(best), static_argnums=1)(5.0, 30), 1.0, 1e-4)
 
 
 @pytest.mark.slow

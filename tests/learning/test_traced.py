@@ -27,7 +27,7 @@ OPTIONS = {
 def test_jit_equals_python(options):
     learn = functools.partial(jk.learn, **options)
     traced, plain = jax.jit(learn)(K, X, y), learn(K, X, y)
-    assert traced.coefficients.shape == plain.coefficients.shape
+    assert traced.points.shape == plain.points.shape
     close(traced.history, plain.history, 1e-7)
     close(flat(traced.kernel), flat(plain.kernel), 1e-4)
     close(traced.predict(X), plain.predict(X), 1e-5)
