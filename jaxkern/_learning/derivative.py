@@ -23,7 +23,7 @@ def as_minimum(
     objective: Objective, position: Position, value: Scalar, has_converged: Bool[Array, ""]
 ) -> Position:
     """`position`, which a search has found, with its derivative in the arrays of `objective`."""
-    gradient = eqx.filter_closure_convert(lambda at: jax.grad(objective)(at), position)
+    gradient = eqx.filter_closure_convert(lambda at: jax.grad(objective.__call__)(at), position)
     return _root(gradient, position, _FLAT * objective.least_gain(value), has_converged)
 
 

@@ -122,7 +122,7 @@ class Objective(NamedTuple):
 
 @compiled
 def value_and_gradient(objective: Objective, position: Position) -> tuple[Scalar, Position]:
-    return jax.value_and_grad(objective)(position)
+    return jax.value_and_grad(objective.__call__)(position)
 
 
 def _kept_at_zero(node: Any, start: Any) -> Any:

@@ -48,6 +48,7 @@ from jaxkern.solvers._solver import Solver
 
 _MATRICES, _GRADIENT_MATRICES = 8, 20  # How many m × m arrays are held at once.
 _DOUBTFUL_EXCESS = 0.01  # In log likelihood, for each row.
+_ROUNDING_MARGIN = 8
 _ROWS_PER_CHUNK = 2**15
 
 
@@ -190,6 +191,16 @@ class Nystrom(Solver):
     def updated(self, posterior: Any, new: Problem) -> Posterior:
         """The sums of the earlier rows follow from the posterior, so those rows are not needed."""
         return _updated(self, posterior, devices_of(self).place(new))
+
+    def least_penalty(self, rows: int, dtype: np.dtype) -> float:
+        """Between close centres the features are rounding, of variance eps over the jitter.
+
+        A penalty below their sum over the rows lets the fit use them. But one that makes the
+        jitter negligible in the bound is always enough.
+        """
+        jitter = usual_jitter(self._count)
+        own = min(_ROUNDING_MARGIN * rows / jitter, jitter / (2 * _DOUBTFUL_EXCESS))
+        return max(own * float(np.finfo(dtype).eps), super().least_penalty(rows, dtype))
 
     def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
         """The bound counts the jitter as variance that the centres miss, over the penalty."""
