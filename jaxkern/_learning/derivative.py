@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Scalar
+from jaxkern._learning.method import Evaluation
 from jaxkern._learning.objective import Objective, Position
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.compilation import compiled
@@ -20,11 +21,16 @@ _FLAT = 100
 
 @compiled
 def as_minimum(
-    objective: Objective, position: Position, value: Scalar, has_converged: Bool[Array, ""]
+    objective: Objective, found: Evaluation, scales: Position, has_converged: Bool[Array, ""]
 ) -> Position:
-    """`position`, which a search has found, with its derivative in the arrays of `objective`."""
-    gradient = eqx.filter_closure_convert(lambda at: jax.grad(objective.__call__)(at), position)
-    return _root(gradient, position, _FLAT * objective.least_gain(value), has_converged)
+    """The position that a search has found, with its derivative in the arrays of `objective`."""
+    # In step scales, what counts as flat does not depend on the units.
+    moved = lambda step: found.position + scales * step
+    zero, flat = jnp.zeros_like(scales), _FLAT * objective.least_gain(found.value)
+    gradient = eqx.filter_closure_convert(
+        lambda at: jax.grad(lambda step: objective(moved(step)))(at), zero
+    )
+    return moved(_root(gradient, zero, flat, has_converged))
 
 
 @eqx.filter_custom_jvp

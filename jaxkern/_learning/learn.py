@@ -116,7 +116,8 @@ def learn(
     _check(problem, optimizer, batch_size, validation, callback)
     final = choose(solver, problem, columns)  # A problem that is too large is refused at once.
 
-    if validation is None and optimizer is None and steps is None:
+    is_default = optimizer is None and steps is None
+    if validation is None and is_default:
         validation = default_fraction(problem)
     training, held = split(problem, validation, columns)
     if batch_size is not None and batch_size < training.point_count:
@@ -148,17 +149,13 @@ def learn(
         whole = of_rows(training, own) if is_tracing() else searched.under(None, own)
         judged_on = held and for_validation(solver and own, training, batches)
     method = optimizer and Optax(optimizer, batches, steps is None)
-    plan = Plan(
-        searched,
-        method,
-        held and Validation.of(held, start, *judged_on),
-        steps,
-        penalty is not None,
+    judge = held and Validation.of(held, start, *judged_on)
+    plan = Plan(searched, method, judge, steps, penalty is not None, is_default)
+    ending = Ending(
+        whole, problem, final, columns, plan.limit, batches is not None, held is not None
     )
     with showing_progress(progress):
-        return run(
-            plan, Ending(whole, problem, final, columns, plan.limit, batches is not None), callback
-        )
+        return run(plan, ending, callback)
 
 
 def _check(

@@ -132,7 +132,10 @@ def _moved(search: Search, earlier: Record, descent: _Descent) -> tuple[Record, 
         gainful=xp.where(is_best, descent.gainful + descent.idle + 1, descent.gainful),
         idle=xp.where(is_best, 0, descent.idle + has_moved.astype(np.int32)),
     )
-    is_kept = move.is_step & (move.values < _bar(search, earlier.best))
+    is_kept = move.values < _bar(search, earlier.best)
+    if search.validation is not None:  # Any step but a later trial may then be the best.
+        is_kept = (descent.limit > 1) | (earlier.length == 0)
+    is_kept = is_kept & move.is_step
     record, status = _recorded(earlier, move, is_kept), _status(search, descent, move, earlier.best)
     so_far = lambda: record._replace(best=_better(search, descent, earlier.best))
     if search.watch and is_kept.any() and search.watch(so_far(), here):
@@ -160,7 +163,8 @@ def _bar(search: Search, earlier: Found) -> Scalar:
 def _better(search: Search, descent: _Descent, earlier: Found) -> Found:
     own, is_first = descent.best, (earlier.status == Status.BAD_START) & (descent.steps > 0)
     is_better = own.at.value < _bar(search, earlier)
-    is_better = is_better if search.validation is None else own.score < earlier.score
+    if search.validation is not None:
+        is_better = (own.score < earlier.score) & (descent.limit > 1)
     best = select(is_better | is_first, own, earlier)
     # A trial that was cut short may turn out to have been at its minimum.
     is_sequel = (earlier.status == Status.OUT_OF_STEPS) & (own.score <= earlier.score)

@@ -55,6 +55,7 @@ class Objective(NamedTuple):
     start: Setting  # A position replaces its free numbers.
     rows: Problem  # Its kernel, penalty and mean are not used.
     floor: Any  # Times the mean prior variance, it is added to a learned penalty. Or `None`.
+    rounding: Any  # The variance of that of the smallest target. It is added as well.
     size: Any  # The number of targets, without any padding.
     prior_weight: float = 1.0  # The share of the rows in a batch.
 
@@ -98,7 +99,7 @@ class Objective(NamedTuple):
         if self.floor is None:
             return problem, solver
         xp, least = numerics(), self.floor * prior_variance(problem, problem.noise.is_by_output)
-        penalty = xp.minimum(xp.asarray(problem.penalty) + least, stored.high)
+        penalty = xp.minimum(xp.asarray(problem.penalty) + least + self.rounding, stored.high)
         return problem.changed(penalty=xp.asarray(penalty)), solver
 
     def position(self, setting: PyTree) -> Position:

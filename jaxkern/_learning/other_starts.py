@@ -150,9 +150,9 @@ def _tuning(rows: Problem) -> Callable[[Any, Table | None], Kernel]:
 
 
 def step_scales(
-    objective: Objective, start: Setting, rows: Problem, variances: Variances
+    objective: Objective, start: Setting, rows: Problem, variances: Variances, of_mean: Any
 ) -> Position:
-    """The step scale of each parameter: 1, but for a wave and for the factor of `coregional`.
+    """The step scale of each parameter: 1, but for a mean, a wave and the factor of `coregional`.
 
     A wave moves only until it is a quarter of a cycle out of step across the data. The factor is no
     logarithm, so it moves in the units of the targets.
@@ -177,9 +177,8 @@ def step_scales(
     k = start.kernel
     k = (rescaled(k, or_one(variances.about_mean / variances.prior)) or k) if k.is_matrix else k
     ones = lambda old, new: np.ones(np.shape(old)) if new is old else new
-    scales = jax.tree.map(
-        ones, *(start._replace(kernel=own) for own in (k, with_leaves(k, rows, with_scale)))
-    )
+    scaled = start._replace(kernel=with_leaves(k, rows, with_scale), mean=of_mean or start.mean)
+    scales = jax.tree.map(ones, start._replace(kernel=k), scaled)
     return or_one(objective.position(scales))
 
 

@@ -35,8 +35,9 @@ class Ending(NamedTuple):
     columns: ColumnNames
     steps: int
     has_batches: bool
+    is_validated: bool
 
-    def model(self, record: Record, found: Found, first: Position | None = None) -> Model:
+    def model(self, record: Record, found: Found, first: Any = None, scales: Any = None) -> Model:
         """The model at `found`, with the history of `record`.
 
         At the very edge of what the precision allows, this solve can round differently from that of
@@ -45,32 +46,27 @@ class Ending(NamedTuple):
         position = found.at.position
         if is_tracing():
             own = thawed(self._objective_at(found))
-            position = as_minimum(own, position, found.at.value, found.status == Status.CONVERGED)
+            # The best step by a validation need not be the one at which its descent ended.
+            has_converged = (found.status == Status.CONVERGED) & (not self.is_validated)
+            position = as_minimum(own, found.at, scales, has_converged)
         model, has_retreated = self._solved(found, position, position if first is None else first)
-        rows = self.rows.changed(
-            kernel=model.kernel, penalty=model.penalty, mean=vars(model)["mean"]
-        )
+        solved = solved_of(model)
+        k, mean, loss = refrozen((model.kernel, solved.problem.mean, solved.problem.loss))
+        rows = self.rows.changed(kernel=k, penalty=model.penalty, mean=mean)
         raise_if_failed(model.solver, rows, model.report)
         if not is_concrete(found):
-            model = annotated(
-                model,
-                posterior=solved_of(model).posterior.fail_unless(
-                    (record.length > 0) | (not self.steps)
-                ),
-            )
+            has_started = (found.score < np.inf) | (not self.steps)
+            model = annotated(model, posterior=solved.posterior.fail_unless(has_started))
         elif has_retreated:
             warn(
                 "The solve on all rows failed at the best step of learning, so parameters nearer "
                 "the start are returned. Bound the penalty from below with jk.bounded.",
                 ConvergenceWarning,
             )
-        kernel, mean, loss = refrozen(
-            (model.kernel, vars(model)["mean"], solved_of(model).problem.loss)
-        )
-        nodes = jax.tree.leaves((kernel, mean, loss), is_leaf=is_parameter)
+        nodes = jax.tree.leaves((k, mean, loss), is_leaf=is_parameter)
         is_thawed = not is_concrete([node for node in nodes if is_parameter(node) and node.frozen])
         model = annotated(model, history=self._history(record), loss=loss, is_thawed=is_thawed)
-        return replace(model, kernel=kernel, mean=mean, columns=self.columns)
+        return replace(model, kernel=k, mean=mean, columns=self.columns)
 
     def _objective_at(self, found: Found) -> Objective:
         own = self.objective.start.solver
@@ -87,10 +83,9 @@ class Ending(NamedTuple):
         # A loop has no reverse derivative, so this one only finds out which solve will work.
         tried = lambda n: stop_gradient(self)._attempt(found, stop_gradient(at(n))).report.ok
         is_done = lambda state: state[1] | (state[0] == len(_RETREATS))
-        number = iterate(lambda s: (s[0] + 1, tried(s[0])), (xp.int32(0), xp.bool(False)), is_done)[
-            0
-        ]
-        return self._attempt(found, at(number - 1)), number > 1
+        step = lambda state: (state[0] + 1, tried(state[0]))
+        attempts, _ = iterate(step, (xp.int32(0), xp.bool(False)), is_done)
+        return self._attempt(found, at(attempts - 1)), attempts > 1
 
     def _attempt(self, found: Found, position: Position) -> Model:
         objective, xp = self._objective_at(found), numerics()
@@ -108,11 +103,6 @@ class Ending(NamedTuple):
     def _history(self, record: Record) -> History:
         xp, penalty = numerics(), self.objective.start.penalty
         values = xp.asarray(record.history[: self.steps], self.rows.dtype)
-        note = (
-            "fixed"
-            if penalty.frozen
-            else penalty.prior and f"prior {show(penalty.prior.distribution)}"
-        )
-        return History(
-            jax.device_put(values), jax.device_put(record.length.astype(int)), note or ""
-        )
+        note = f"prior {show(penalty.prior.distribution)}" if penalty.prior else ""
+        values, length = jax.device_put((values, record.length.astype(int)))
+        return History(values, length, "fixed" if penalty.frozen else note)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from jaxkern._errors import SolveError
 from jaxkern._learning.method import Status
 from jaxkern._learning.minimise import Found, Record
 from jaxkern._learning.result import Ending
@@ -44,7 +45,6 @@ class _Watch:
     ending: Ending
     bar: tqdm
     callback: Callable[[Step], Any] | None
-    is_validated: bool
     record: Record | None = None
 
     def __call__(self, record: Record, here: Found) -> bool:
@@ -52,7 +52,7 @@ class _Watch:
         self.bar.set_postfix(objective=f"{value:.6g}", refresh=False)
         self.bar.update(count - self.bar.n)
         score, model = (
-            float(here.score) if self.is_validated else None,
+            float(here.score) if self.ending.is_validated else None,
             lambda: self.ending.model(record, here),
         )
         return bool(self.callback and self.callback(Step(count, value, score, model)))
@@ -66,7 +66,12 @@ def run(plan: Plan, ending: Ending, callback: Callable[[Step], Any] | None) -> M
             outcome = _watched(plan, ending, callback)
     if is_concrete(outcome) and not outcome.record.length and plan.limit:
         explain_bad_start(plan.objective, outcome.first)
-    model = ending.model(outcome.record, outcome.record.best, outcome.first)
+    if is_concrete(outcome) and not outcome.record.best.score < np.inf and plan.limit:
+        raise SolveError(
+            "The score on the validation rows was never finite. The solve for them may fail, so "
+            "raise the penalty; or all of them have a weight of 0."
+        )
+    model = ending.model(outcome.record, outcome.record.best, outcome.first, outcome.scales)
     if not is_tracing():
         _judge(plan, ending, outcome, model)
     return model
@@ -74,7 +79,7 @@ def run(plan: Plan, ending: Ending, callback: Callable[[Step], Any] | None) -> M
 
 def _watched(plan: Plan, ending: Ending, callback: Any) -> Outcome:
     with progress_bar("learning", plan.steps) as bar:
-        watch = _Watch(ending, bar, callback, plan.validation is not None)
+        watch = _Watch(ending, bar, callback)
         try:
             return search(plan, watch)
         except KeyboardInterrupt as interrupt:
@@ -86,12 +91,19 @@ def _watched(plan: Plan, ending: Ending, callback: Any) -> Outcome:
 def _judge(plan: Plan, ending: Ending, outcome: Outcome, model: Model) -> None:
     (best, history, count), objective = outcome.record, plan.objective
     values, status = np.asarray(history[:count]), int(best.status)
-    if warn_of_ending(status, values, is_own_limit=plan.steps is None) or plan.validation:
+    if warn_of_ending(status, values, is_own_limit=plan.steps is None):
         return
-    if ending.has_batches:
+    if ending.has_batches and not ending.is_validated:
         warn_of_divergence(values)
-    elif outcome.baseline is not None and best.at.position.size and status != Status.STOPPED:
+    elif (
+        not ending.has_batches
+        and outcome.baseline is not None
+        and best.at.position.size
+        and status != Status.STOPPED
+    ):
         own = eqx.combine(objective.free(best.at.position), objective.start).penalty.value
-        is_at_floor = bool(np.any(np.asarray(own) < np.asarray(model.penalty) / 2))
+        is_at_floor = bool(
+            np.any(np.asarray(own) < np.asarray(model.penalty) / best.noise_factor / 2)
+        )
         learned = ending.rows.changed(penalty=model.penalty)
         warn_of_poor_fit(float(best.at.value), outcome.baseline, learned, is_at_floor)

@@ -132,17 +132,13 @@ class Survey(NamedTuple):
 
 def require_distinct_images(k: Kernel, rows: Problem) -> None:
     """A warp that makes all rows equal has no gradient, so learning could never leave it."""
-    k = k.kernel if isinstance(k, Scaled) else k
-    if not (isinstance(k, Warped) and any(jax.tree.leaves(trainable(vars(k)["function"])))):
+    k, X = k.kernel if isinstance(k, Scaled) else k, plain_points(rows.points)
+    is_learned = isinstance(k, Warped) and any(jax.tree.leaves(trainable(vars(k)["function"])))
+    if not is_learned or isinstance(X, Measurements):
         return
-    is_same = lambda X: all(
-        eqx.is_array(a) and np.all(np.asarray(a) == np.asarray(a)[:1]) for a in parts(X)
-    )
-    if (
-        not isinstance(X := plain_points(rows.points), Measurements)
-        and is_same(_mapped(k, X, rows.dtype))
-        and not is_same(X)
-    ):
+    is_constant = lambda a: eqx.is_array(a) and np.all(np.asarray(a) == np.asarray(a)[:1])
+    images = _mapped(k, X, rows.dtype)  # type: ignore[arg-type]
+    if all(map(is_constant, parts(images))) and not all(map(is_constant, parts(X))):
         raise InputError(
             "The warp takes every row to the same point, so nothing can be learned. A last layer "
             "of zeros does that. So does BatchNorm, as a warp sees one point at a time; for that, "

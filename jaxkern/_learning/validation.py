@@ -27,13 +27,14 @@ from jaxkern._points.sets import conform
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.iteration import when
 from jaxkern._runtime.randomness import or_default
-from jaxkern._runtime.tracing import array_module, numerics
+from jaxkern._runtime.tracing import array_module, numerics, stop_gradient
 from jaxkern.losses._squared import squared
+from jaxkern.outputs._coregional import Coregional
 from jaxkern.solvers._solver import Solver
 
 _FEWEST_WEIGHTS, _ROWS_PER_WEIGHT = 30, 10  # More weights than both allow can overfit.
 _NOISE_FACTORS = np.logspace(0, 6, 145)
-_FRACTION, _FEWEST_ROWS, _MOST_ROWS_HELD = 0.2, 20, 2000
+_FRACTION, _FEWEST_ROWS, _MOST_ROWS_HELD = 0.2, 5, 2000
 
 
 class Validation(eqx.Module):
@@ -91,6 +92,8 @@ def _score(
     spread = ask(queries.point_covariances) if loss.is_coupled else ask(queries.variance)
     spread = spread if loss.is_coupled else spread.reshape(f.shape)
     noise = jnp.broadcast_to(penalty / jnp.where(present, weights, 1), f.shape)
+    # With no noise, a copy of a training row would have a variance of 0.
+    noise = jnp.maximum(noise, float(jnp.finfo(f.dtype).eps) * spread.max())
     costs = -loss.predictive(f, spread, noise).log_prob(y).reshape(held.rows, -1)
     if validation.sets_noise:
         # The best of many scores flatters, so the errors count as one standard error larger.
@@ -104,7 +107,10 @@ def _score(
 
 def _count_weights(problem: Problem) -> int:
     """The free numbers that no bound holds, such as those of a network."""
-    nodes = jax.tree.leaves((problem.kernel, problem.mean), is_leaf=is_parameter)
+    is_mixing = lambda node: isinstance(node, Coregional)  # Its factor is only a covariance.
+    unmixed = lambda node: node.kernel if is_mixing(node) else node
+    parts = jax.tree.map(unmixed, (problem.kernel, problem.mean), is_leaf=is_mixing)
+    nodes = jax.tree.leaves(parts, is_leaf=is_parameter)
     is_weight = lambda n: not n.frozen and n.low == -n.high if is_parameter(n) else is_floating(n)
     return sum(jax.tree.leaves(node)[0].size for node in nodes if is_weight(node))
 
@@ -135,9 +141,15 @@ def split(problem: Problem, given: Any, columns: ColumnNames) -> tuple[Problem, 
     with jax.ensure_compile_time_eval():
         # Its own stream, since the batches and some objectives draw from the key too.
         order = jax.random.permutation(jax.random.split(or_default(problem.key))[1], rows)
-    xp = array_module(order)
-    training, held_out = (xp.sort(part) for part in xp.split(xp.asarray(order), [rows - held]))
-    return problem.take_points(training), problem.take_points(held_out)
+    xp = array_module((order, weights := stop_gradient(problem.weights)))
+    order = xp.asarray(order)
+    if weights is not None:  # With the absent rows last, equal steps take a fair share of the rest.
+        is_absent = ~xp.asarray(weights).reshape(rows, -1).any(axis=1)
+        order = order[xp.argsort(is_absent[order], stable=True)]
+    is_held = np.arange(rows) * held % rows < held
+    return problem.take_points(xp.sort(order[~is_held])), problem.take_points(
+        xp.sort(order[is_held])
+    )
 
 
 def _as_held(problem: Problem, X: Any, y: Any, columns: ColumnNames) -> Problem:
@@ -149,4 +161,9 @@ def _as_held(problem: Problem, X: Any, y: Any, columns: ColumnNames) -> Problem:
         raise InputError(f"In validation=(X, y): {error}") from error
     if (outputs := held.targets[0].size) != problem.targets[0].size:
         raise InputError(f"y has {problem.targets[0].size} outputs, but y_val has {outputs}.")
+    if problem.weights is not None and (problem.loss is None or problem.loss.has_scale):
+        # Such weights are precisions in any units, so a new row is taken for an average one.
+        xp = array_module(weights := stop_gradient(problem.weights))
+        usual = xp.asarray(weights).sum() / xp.count_nonzero(xp.asarray(weights))
+        held = held.changed(weights=xp.full(held.rows, usual, problem.dtype))
     return problem.changed(data=held.data)

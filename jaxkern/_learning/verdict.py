@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple, Self
 
+import jax
 import numpy as np
 
 from jaxkern._data.problem import Problem
@@ -59,7 +60,8 @@ class Baseline(NamedTuple):
         """Only plain squares have one. The `variances` are of one row in `ratio`."""
         xp, start, rows = numerics(), objective.start, objective.rows
         variance, present = variances.about_average, xp.maximum(variances.rows, 1)
-        is_plain = start.loss is None and rows.trend is None
+        has_own_mean = rows.trend is not None or any(jax.tree.leaves(start.movable().mean))
+        is_plain = start.loss is None and not has_own_mean
         noise, doubtful, shares = (
             xp.full_like(variance, xp.inf),
             xp.full_like(variance, -xp.inf),

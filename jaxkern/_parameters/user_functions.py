@@ -29,21 +29,23 @@ def hold_function(fn: Any, name: str) -> Any:
             "them fixed, pass lambda x: module.apply(variables, x).",
             UserWarning,
         )
-    if any(map(_uses_batch_statistics, jax.tree.leaves(fn, is_leaf=_uses_batch_statistics))):
+    if inspect.ismethod(fn) and "Module" in _flax_classes(fn.__self__):
+        fn = jax.tree_util.Partial(fn.__func__, fn.__self__)  # The method would hide its module.
+    if any(map(_is_training, jax.tree.leaves(fn, is_leaf=_is_training))):
         raise InputError(
-            f"{name} is applied to one point at a time, which a BatchNorm in training mode turns "
-            "into a constant. Call the network's .eval(), which keeps its statistics fixed. To "
-            "train them, see the recipe 'Batch statistics and dropout', or use LayerNorm."
+            f"{name} must be a fixed function of one point, but has a BatchNorm or a Dropout in "
+            "training mode. Call the network's .eval(). To train with them, see the recipe "
+            "'Batch statistics and dropout'."
         )
     return Split(jax.tree_util.tree_map_with_path(_fixed_if_state, fn, is_leaf=_is_whole))
 
 
-def _uses_batch_statistics(node: Any) -> bool:
-    """Flax and Equinox each say so in their own way."""
-    is_equinox = isinstance(node, eqx.nn.BatchNorm) and not node.inference
-    return is_equinox or (
-        hasattr(node, "__dict__") and vars(node).get("use_running_average") is False
-    )
+def _is_training(node: Any) -> bool:
+    """Flax and Equinox each say so in their own way. Equinox's dropout asks for a key itself."""
+    fields = getattr(node, "__dict__", {}) if _flax_classes(node) else {}
+    drops = fields.get("deterministic") is False and bool(fields.get("rate"))
+    is_flax = drops or fields.get("use_running_average") is False
+    return is_flax or (isinstance(node, eqx.nn.BatchNorm) and not node.inference)
 
 
 def _is_whole(node: Any) -> bool:
@@ -56,10 +58,8 @@ def _flax_classes(node: Any) -> set[str]:
 
 def _fixed_if_state(path: tuple[Any, ...], node: Any) -> Any:
     """Of Flax's variables, only the parameters are learned."""
-    is_statistic = jax.tree_util.DictKey("batch_stats") in path
-    is_state = is_statistic or (
-        "Variable" in (kinds := _flax_classes(node)) and "Param" not in kinds
-    )
+    classes, is_statistic = _flax_classes(node), jax.tree_util.DictKey("batch_stats") in path
+    is_state = is_statistic or ("Variable" in classes and "Param" not in classes)
     freeze = lambda leaf: fixed(leaf) if is_floating(leaf) else leaf
     return jax.tree.map(freeze, node, is_leaf=is_unit) if is_state else node
 

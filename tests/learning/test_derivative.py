@@ -59,3 +59,14 @@ def test_without_jit_and_in_a_closure():
         return answers(jk.learn(k, X, np.sin(X[:, 0]) + NOISE))
 
     close(jax.grad(f)(0.0), difference(f, 1e-3), 1e-3)
+
+
+@pytest.mark.slow
+def test_in_large_units_and_at_a_best_validation():
+    """Far from the data, the prediction is the mean, which follows a shift of the targets."""
+    level, y = jax.tree_util.Partial(lambda c, x: c, jnp.zeros(())), np.sin(X[:, 0]) + NOISE + 3
+    k, options = 1.0 * jk.gaussian(jk.fixed(1.0)), {"mean": level, "steps": 40}
+    far = lambda t, **more: jk.learn(k, X, 1e4 * (y + t), **options, **more)(X[0] + 99) / 1e4
+    close(jax.jit(jax.grad(far))(0.0), 1.0, 1e-3)
+    held = Z, 1e4 * (np.sin(Z[:, 0]) + 3 + np.cos(np.arange(5.0)))
+    assert np.isnan(jax.jit(jax.grad(lambda t: far(t, validation=held)))(0.0))

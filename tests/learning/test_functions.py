@@ -43,6 +43,9 @@ def test_a_module_and_a_partial_as_mean():
 
 def test_a_flax_module_as_mean(nnx):
     require_learned(nnx.Linear(2, 1, rngs=nnx.Rngs(0), param_dtype=float))
+    require_learned(nnx.Linear(2, 1, rngs=nnx.Rngs(0), param_dtype=float).__call__)
+    with pytest.raises(jk.InputError, match="training mode"):
+        jk.warp(jk.gaussian(), nnx.Dropout(0.5, rngs=nnx.Rngs(0)))
 
 
 def test_a_bounded_mean_and_what_print_shows(tmp_path):

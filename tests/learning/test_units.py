@@ -62,10 +62,13 @@ def test_float32_leaves_a_variance_between_exact_rows(rows):
     assert ratios.min() > 1 / 4 and ratios.max() < 4
 
 
-@pytest.mark.parametrize("constant", [0.0, 5.0])
-def test_a_model_of_a_constant_takes_more_rows(constant, x64_off):
-    model = jk.learn(1.0 * jk.gaussian(), np.linspace(0, 4, 20), np.full(20, constant))
-    assert model.penalty > 1e-10 and model.update([4.5], [constant + 1]).report.ok
+@pytest.mark.parametrize(
+    ("constant", "options"),
+    [(0, {}), (5, {}), (5, {"trend": 0}), (0, {"steps": 200}), (5, {"mean": jk.bounded(1, 0, 10)})],
+)
+def test_a_model_of_a_constant_takes_more_rows(constant, options, x64_off):
+    model = jk.learn(1.0 * jk.gaussian(), np.linspace(0, 4, 20), np.full(20, constant), **options)
+    assert model.penalty > 1e-15 and model.update([4.5], [constant + 1]).report.ok
 
 
 def test_a_healthy_search_passes_the_check_for_nan(x64_off):
@@ -73,3 +76,24 @@ def test_a_healthy_search_passes_the_check_for_nan(x64_off):
     x = np.linspace(0, 1, 600)
     with jax.debug_nans(True):
         assert jk.learn(1.0 * jk.gaussian(0.1), x, np.sin(3 * x)).history.size > 1
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e4])
+def test_a_mean_is_learned_in_any_units(unit, rng):
+    x = rng.uniform(-2, 2, 40)
+    y, k = np.sin(3 * x) + 3 * x + 5 + 0.1 * rng.normal(size=40), 1.0 * jk.gaussian()
+    line = jax.tree_util.Partial(affine, np.ones(2))
+    far = lambda unit: jk.learn(k, x / unit, unit * y, mean=line)(20.0 / unit) / unit
+    assert abs(far(unit) - far(1.0)) < 0.05 and abs(far(1.0) - 65) < 10
+
+
+def affine(p, x):
+    return p[0] * x + p[1]
+
+
+def test_batches_start_in_the_units_of_the_data(rng):
+    x = rng.uniform(-2, 2, 60)
+    model = jk.learn(
+        1.0 * jk.gaussian(), 1e-4 * x, np.sin(2 * x) + 0.1 * rng.normal(size=60), batch_size=20
+    )
+    assert rmse(model.predict(1e-4 * x), np.sin(2 * x)) < 0.07

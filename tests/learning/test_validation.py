@@ -124,3 +124,22 @@ def test_a_network_runs_once_for_each_row_and_centre_under_nystrom():
     value, _ = jax.jit(jax.value_and_grad(objective))(k, X)
     close(value, objective(1.0 * jk.gaussian(), np.tanh(X)))
     assert len(calls) == 60 + 8
+
+
+def test_weights_in_any_units_and_absent_rows():
+    plain, heavy = (
+        jk.learn(K, X, y, weights=np.full(60, weight), validation=(Z, truth)).predict(Z)
+        for weight in (1.0, 100.0)
+    )
+    close(heavy, plain, 0.05)
+    for seed in range(8):
+        seen, options = [], {"weights": np.arange(60) < 12, "key": jax.random.key(seed), "steps": 1}
+        jk.learn(K, X, y, validation=0.1, callback=seen.append, **options)
+        assert np.isfinite(seen[0].validation)
+
+
+def test_the_default_search_returns_the_best_score_that_it_showed():
+    for seed in range(6):
+        seen, (X, y) = [], noisy_table(60, seed=seed)
+        model = jk.learn(K, X, y, validation=(Z, truth), callback=seen.append)
+        close(-model.predictive(Z).log_prob(truth).mean(), min(step.validation for step in seen))

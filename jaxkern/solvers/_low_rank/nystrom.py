@@ -231,20 +231,18 @@ def _unwarped(system: System, centres: Points) -> tuple[System, Points]:
 
     A network then runs once for each row and centre, and not in each pass over the blocks.
     """
-    scale, k = (
-        (system.kernel, system.kernel.kernel)
-        if isinstance(system.kernel, Scaled)
-        else (None, system.kernel)
+    whole = system.kernel
+    k = whole.kernel if isinstance(whole, Scaled) else whole
+    are_plain = not isinstance(system.points, Measurements) and not isinstance(
+        centres, Measurements
     )
-    if not isinstance(k, Warped) or any(
-        isinstance(X, Measurements) for X in (system.points, centres)
-    ):
+    if not (isinstance(k, Warped) and are_plain):
         return system, centres
     images = k.map_set(centres)
     held = system.rows * sum(part.nbytes for part in jax.tree.leaves(images)) / count(centres)
     if held > device_in_use().budget / 4:
         return system, centres
-    inner = k.kernel if scale is None else replace(scale, kernel=k.kernel)
+    inner = k.kernel if k is whole else replace(whole, kernel=k.kernel)
     return replace(system, kernel=inner, points=k.map_set(system.points)), images
 
 
