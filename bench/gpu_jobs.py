@@ -115,7 +115,10 @@ def vecchia_step(scale):
 
 def vecchia_logistic(scale):
     X, f = on_map(scale(20_000, 2))
-    options = {"solver": jk.solvers.Vecchia(30).prepare(jk.matern(1.5), X), "loss": jk.losses.logistic()}
+    options = {
+        "solver": jk.solvers.Vecchia(30).prepare(jk.matern(1.5), X),
+        "loss": jk.losses.logistic(),
+    }
     ours = lambda y: jk.ridge(jk.matern(1.5), X, y, 1.0, **options).predict(X[:100])
     return Job(f"{len(f):,}", (1.0 * (f > 0),), ours, tolerance=0.02)
 

@@ -7,6 +7,7 @@ from jaxkern import (
     losses,
     manifolds,
     measures,
+    neural,
     objectives,
     outputs,
     pde,
@@ -25,6 +26,7 @@ from jaxkern._catalogue.featured import from_features
 from jaxkern._catalogue.matern import matern
 from jaxkern._catalogue.oscillator import oscillator
 from jaxkern._catalogue.polyharmonic import polyharmonic
+from jaxkern._catalogue.profile import radial
 from jaxkern._catalogue.radial import gaussian, rational_quadratic
 from jaxkern._catalogue.sobolev import bessel_potential, sobolev
 from jaxkern._combinators.centering import center
@@ -100,6 +102,7 @@ __all__ = [
     "matvec",
     "measures",
     "modulate",
+    "neural",
     "normalize",
     "objectives",
     "oscillator",
@@ -114,6 +117,7 @@ __all__ = [
     "positive",
     "power_series",
     "priors",
+    "radial",
     "rational_quadratic",
     "relevance",
     "restrict",

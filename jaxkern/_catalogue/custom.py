@@ -12,14 +12,11 @@ from jaxkern._parameters.user_functions import hold_function
 from jaxkern._points.sets import Point
 
 
-class Custom(Kernel):
-    """A user's function of two points, with its parameters in `_inner`."""
+class Formula(Kernel):
+    """A user's function, with its parameters in `_inner`."""
 
     function: Any
     _inner: dict[str, Any]
-
-    def __call__(self, x: Point, y: Point) -> Scalar:
-        return self.function(x, y, **self._inner)
 
     def child_kernels(self) -> list[Kernel]:
         return []  # Only the function knows what it does with any kernel that it is given.
@@ -29,8 +26,25 @@ class Custom(Kernel):
             return natural(vars(self)["_inner"][name])
         raise AttributeError(f"The kernel has no parameter {name!r}.")
 
+
+class Custom(Formula):
+    """The function is of two points."""
+
+    def __call__(self, x: Point, y: Point) -> Scalar:
+        return self.function(x, y, **self._inner)
+
     def __repr__(self) -> str:
         return call("kernel", self.function, **self._inner)
+
+
+def held_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+    for name in parameters:
+        if name == "function" or name.startswith("_"):
+            raise InputError(f"The parameter name {name!r} is reserved. Choose another.")
+    return {
+        name: hold_function(value, name) if callable(value) else constrained(value, name)
+        for name, value in parameters.items()
+    }
 
 
 def kernel(fn: Callable[..., Any], /, **parameters: Any) -> Kernel:
@@ -45,13 +59,4 @@ def kernel(fn: Callable[..., Any], /, **parameters: Any) -> Kernel:
     >>> k, round(float(k(1.0, 3.0)), 4)
     (kernel(brownian, rate=2), 2.0)
     """
-    for name in parameters:
-        if name == "function" or name.startswith("_"):
-            raise InputError(f"The parameter name {name!r} is reserved. Choose another.")
-    return Custom(
-        hold_function(fn, "fn"),
-        {
-            name: hold_function(value, name) if callable(value) else constrained(value, name)
-            for name, value in parameters.items()
-        },
-    )
+    return Custom(hold_function(fn, "fn"), held_parameters(parameters))

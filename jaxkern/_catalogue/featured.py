@@ -18,14 +18,17 @@ from jaxkern._parameters.stored import Natural
 from jaxkern._parameters.user_functions import call_on_points, hold_function
 from jaxkern._points.conversion import as_point
 from jaxkern._points.precision import cast, working_dtype
-from jaxkern._points.sets import Point, Points, count, map_points, singleton, take
+from jaxkern._points.sets import Point, Points, count, singleton, take
 from jaxkern._runtime.arithmetic import dot
+from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
+from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.tracing import is_concrete
 
 Features: TypeAlias = Callable[[Point], Float[Array, " p"]]
 
 _MOST_NUMBERS_KEPT = 2**24  # Past this, features are computed again for each tile.
+_BLOCKS_IN_BUDGET = 8  # Two blocks of features are alive, with their parts and their gradients.
 
 
 class FeatureMap(Natural):
@@ -76,25 +79,40 @@ class Featured(Kernel):
     def gram_entries(self, X: Points, Z: Points) -> Entries:
         dtype = working_dtype((X, Z), self)
         phi = self.feature_function(dtype)
-        left = _rows_of_features(phi, X, dtype)
-        right = left if Z is X else _rows_of_features(phi, Z, dtype)
-        return lambda rows, columns: dot(left(rows), right(columns).T)
+        left, most = _rows_of_features(phi, X, dtype)
+        right, most_right = (left, most) if Z is X else _rows_of_features(phi, Z, dtype)
+
+        def block(rows: Array, columns: Array) -> Array:
+            def strip(some: Array) -> Array:
+                own = left(rows[some])
+                piece = lambda others: dot(right(columns[others]), own.T)
+                return map_blocks(piece, len(columns), most_right or len(columns)).T
+
+            return map_blocks(strip, len(rows), most or len(rows))
+
+        return block if most or most_right else lambda i, j: dot(left(i), right(j).T)
 
     def gram_diagonal(self, X: Points) -> Float[Array, " n"]:
         dtype = working_dtype(X, self)
-        phi = self.feature_function(dtype)
-        return map_points(lambda x: jnp.sum(call_on_points(phi, dtype, x) ** 2), X)
+        features, most = _rows_of_features(self.feature_function(dtype), X, dtype)
+        squares = lambda rows: jnp.sum(features(rows) ** 2, axis=1)
+        return map_blocks(squares, count(X), most or count(X))
 
     def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
 
-def _rows_of_features(phi: Features, X: Points, dtype: np.dtype) -> Callable[[Array], Array]:
+def _rows_of_features(
+    phi: Features, X: Points, dtype: np.dtype
+) -> tuple[Callable[[Array], Array], int | None]:
+    """The features of any rows, and how many rows to ask for at once if they are not kept."""
     X = jax.tree.map(jnp.asarray, X)
-    if jax.eval_shape(lambda: measure(phi, X, dtype)).size > _MOST_NUMBERS_KEPT and count(X) > 1:
-        return lambda rows: measure(phi, take(X, rows), dtype)
+    n, p = jax.eval_shape(lambda: measure(phi, X, dtype)).shape
+    if n * p > _MOST_NUMBERS_KEPT and n > 1:
+        most = max(1, int(device_in_use().budget / _BLOCKS_IN_BUDGET / dtype.itemsize / p))
+        return lambda rows: measure(phi, take(X, rows), dtype), most
     table = measure(phi, X, dtype)
-    return lambda rows: table[rows]
+    return lambda rows: table[rows], None
 
 
 def real_vector(values: Any, dtype: np.dtype) -> Float[Array, " p"]:

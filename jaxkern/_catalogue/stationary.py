@@ -71,13 +71,14 @@ class Radial(Stationary):
         return (offset * settings[0]) ** 2
 
     @property
-    def _has_bounded_derivative(self) -> bool:
+    def _has_bounded_derivative(self) -> bool | Array:
         """Whether a small error in r² is a small error in the profile, even at r = 0."""
         return True
 
     def pair_totals(self, X: Array, Z: Array) -> Callable[[Array, Array], Array]:
         exact = super().pair_totals(X, Z)
-        if X.shape[1] < _FEWEST_COLUMNS_EXPANDED or not self._has_bounded_derivative:
+        is_bounded = X.shape[1] >= _FEWEST_COLUMNS_EXPANDED and self._has_bounded_derivative
+        if is_bounded is False:
             return exact
         scale = self.column_settings(X.shape[1])[0][None, :]
 
@@ -94,7 +95,7 @@ class Radial(Stationary):
                 left = jnp.column_stack([-2 * u, uu, jnp.ones_like(uu)])
                 return dot(left, jnp.column_stack([v, jnp.ones_like(vv), vv]).T)
 
-            is_near = uu.max() + vv.max() <= _LARGEST_EXPANDED_NORMS
+            is_near = (uu.max() + vv.max() <= _LARGEST_EXPANDED_NORMS) & is_bounded
             # Without the checkpoint, a gradient carries a tile for each column out of the branch.
             subtracted = lambda: jax.checkpoint(exact)(x, z)
             # With many columns the product is worth a wait for the host, on any device.

@@ -27,7 +27,7 @@ from jaxkern._runtime.device import accelerator_bytes, by_platform, cpu_shortcut
 from jaxkern._runtime.memory import Area
 from jaxkern._runtime.mesh import Devices
 
-_ALWAYS_ONE_TILE = 2**10
+ALWAYS_ONE_TILE = 2**10
 _TILES_PER_BLOCK = 4  # A gradient holds many arrays of the size of a tile.
 _FEWEST_TILES = 32  # of a stored matrix, so that their gradients take less memory than it does
 _SMALLEST_TILE = 2**22  # Below this an accelerator spends its time on launches.
@@ -121,7 +121,7 @@ def _tilings(
 ) -> tuple[_Tiling, _Tiling]:
     """Those of a CPU and of an accelerator, whose tiles need be no larger than `largest`."""
     cpu = whole = _Tiling.of(n, m, max(n * m, 1))
-    if n * m <= _ALWAYS_ONE_TILE and not is_costly:
+    if n * m <= ALWAYS_ONE_TILE and not is_costly:
         return whole, whole
     size = entries.size if isinstance(entries, Structured) else lambda: entry_size(entries)
     itemsize, footprint = size()

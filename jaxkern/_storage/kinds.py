@@ -21,6 +21,7 @@ from jaxkern._catalogue import (
 )
 from jaxkern._catalogue.categorical import Categorical
 from jaxkern._catalogue.polyharmonic import Polyharmonic
+from jaxkern._catalogue.profile import Profiled
 from jaxkern._combinators import centering, inputs, invariance, normalization, series, weighting
 from jaxkern._data.data import Data
 from jaxkern._data.noise import Noise
@@ -64,6 +65,11 @@ from jaxkern.manifolds._spd import LogEuclidean
 from jaxkern.manifolds._surface import Surface
 from jaxkern.manifolds._torus import Torus
 from jaxkern.manifolds._zonal import Rotations, Sphere
+from jaxkern.neural._activations import Erf, Relu
+from jaxkern.neural._hermite import Activation
+from jaxkern.neural._linear import Conv, Dense, Flatten, GlobalPool, Pool, Residual
+from jaxkern.neural._tangent import Tangent
+from jaxkern.neural._wide import Nngp, Ntk
 from jaxkern.outputs._coregional import Coregional
 from jaxkern.outputs._independent import Independent
 from jaxkern.outputs._transform import CurlFree, DivergenceFree, Transformed
@@ -233,6 +239,19 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         ),
         "landmarks": (Landmarks, "points is_used prior"),
         "neighbourhoods": (Neighbourhoods, "order places spacing"),
+        "radial": (Profiled, "lengthscale function inner"),
+        "neural.nngp": (Nngp, "layers"),
+        "neural.ntk": (Ntk, "layers"),
+        "neural.tangent": (Tangent, "network"),
+        "neural.dense": (Dense, "weight_std bias_std"),
+        "neural.conv": (Conv, "weight_std bias_std size"),
+        "neural.relu": (Relu, ""),
+        "neural.erf": (Erf, ""),
+        "neural.activation": (Activation, "function"),
+        "neural.residual": (Residual, "layers"),
+        "neural.flatten": (Flatten, ""),
+        "neural.pool": (Pool, "size"),
+        "neural.global_pool": (GlobalPool, ""),
     },
 }
 

@@ -1,0 +1,91 @@
+"""Any activation, through its Hermite coefficients.
+
+For normal u and v of correlation ρ, E f(u)f(v) = Σ aₖ bₖ ρᵏ, where a and b are the coefficients of
+f at the two deviations (Mehler's formula; Daniely, Frostig and Singer, 2016). So the quadrature is
+for each point and not for each pair, and the sum is positive definite wherever it is cut.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array
+
+from jaxkern._parameters.printing import call
+from jaxkern._parameters.user_functions import hold_function, one_number
+from jaxkern._runtime.guarded import poisoned, reciprocal, safe_sqrt
+from jaxkern.neural._activations import Means, Nonlinear, Relu
+from jaxkern.neural._layer import Layer
+from jaxkern.neural._moments import Moments
+
+_TERMS = 128
+_REACH = 12.0  # In deviations. Beyond it, every term is below rounding.
+LARGEST_TAIL = 1e-3  # The share of E f(u)² that the terms may miss.
+
+
+class Activation(Nonlinear):
+    """A kink at 0 would need thousands of terms, so its part is taken from ReLU's closed form."""
+
+    function: Any
+    footprint = 2 * _TERMS
+
+    def means(self, moments: Moments, left: Array, right: Array) -> Means:
+        dtype, covariance = left.dtype, moments.covariance
+        phi = lambda u: one_number(self.function(u), dtype, f"The function of {self}")
+        with_slope = jnp.vectorize(jax.value_and_grad(phi))
+        beside_zero = jnp.asarray([-1, 1], dtype) * math.sqrt(jnp.finfo(dtype).tiny)
+        kink = jnp.diff(with_slope(beside_zero)[1])[0] ** 2
+        nodes, weights, basis = (jnp.asarray(table, dtype) for table in _rule())
+        over_nodes = functools.partial(jnp.tensordot, axes=(0, 1), precision="highest")
+
+        def expanded(variance: Array) -> tuple[Array, Array]:
+            """The coefficients of φ and φ′, and those of ReLU and its slope."""
+            deviation = safe_sqrt(variance)[None]
+            t = jnp.expand_dims(nodes, range(1, deviation.ndim))
+            values = jnp.stack(with_slope(t * deviation))
+            own, square = over_nodes(basis, values), over_nodes(weights, values**2)
+            scale = jnp.concatenate([deviation, jnp.ones_like(deviation)])
+            ramp = over_nodes(basis, jnp.where(t > 0, jnp.stack([t, t**0]), 0)) * scale[None]
+            missed = square - kink * scale**2 / 2 - jnp.sum(own**2 - kink * ramp**2, axis=0)
+            return poisoned(own, jnp.abs(missed)[None] <= LARGEST_TAIL * square[None]), ramp
+
+        (a, ramp_a), (b, ramp_b) = expanded(left), expanded(right)
+        inverse = reciprocal(safe_sqrt(left)) * reciprocal(safe_sqrt(right))
+        terms = (a * b - kink * ramp_a * ramp_b)[::-1]
+        values, slopes = jnp.polyval(terms, (covariance * inverse)[None], unroll=1)
+        # Without variance there is no correlation, but the covariance still has a derivative.
+        values += covariance * jnp.where(inverse == 0, terms[-1, 1], 0)
+        ramp_values, ramp_slopes, _ = Relu().means(moments, left, right)
+        return values + kink * ramp_values, slopes + kink * ramp_slopes, None
+
+    def __repr__(self) -> str:
+        return call("activation", self.function)
+
+
+@functools.cache
+def _rule() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Normal nodes, weights, and weighted Hermite polynomials. Each half has its own rule."""
+    half, weights = np.polynomial.legendre.leggauss(_TERMS)
+    nodes = np.concatenate([half - 1, half + 1]) * _REACH / 2
+    weights = np.tile(weights, 2) * _REACH / 2 * np.exp(-(nodes**2) / 2) / math.sqrt(2 * math.pi)
+    norms = np.sqrt(scipy.special.factorial(np.arange(_TERMS)))
+    polynomials = np.polynomial.hermite_e.hermevander(nodes, _TERMS - 1) / norms
+    return nodes, weights, weights[:, None] * polynomials
+
+
+def activation(fn: Callable[[Array], Array]) -> Layer:
+    """Any function of one number as an activation, by quadrature. It may have a kink at 0.
+
+    The error is near rounding for a smooth `fn` and units of variance about 1. It grows with the
+    variance, and where it would pass 0.1% the kernel raises an `InputError`.
+
+    >>> k = jk.neural.nngp(jk.neural.dense(), jk.neural.activation(jnp.tanh))
+    >>> round(float(k(1.0, 1.0)), 4)
+    0.3943
+    """
+    return Activation(hold_function(fn, "fn"))
