@@ -174,3 +174,24 @@ def minimum(objective, start, steps=60):
     goes_on = lambda state: (state[2] > 1e-4) & (state[3] < steps)
     state = start, method.init(start), jnp.ones((), start.dtype), 0
     return objective(jax.lax.while_loop(goes_on, advance, state)[0])
+
+
+def relu_ntk(X, Z):
+    """Three hidden layers, which on images are 3 × 3 convolutions. X and Z share no point."""
+
+    def layer(moment):
+        if moment.ndim > 2:
+            moment = jax.lax.reduce_window(moment, 0.0, jax.lax.add, (1, 1, 3, 3), [1] * 4, "SAME")
+            moment /= 9
+        return 1.4**2 * moment
+
+    covariance, tangent = jnp.einsum("a...k,b...k->ab...", X, Z) / X.shape[-1], None
+    left, right = jnp.mean(X**2, -1)[:, None], jnp.mean(Z**2, -1)[None]
+    for _ in range(3):
+        covariance, left, right = (layer(m) + 0.1**2 for m in (covariance, left, right))
+        tangent = covariance if tangent is None else covariance + layer(tangent)
+        scale = jnp.sqrt(left * right)
+        rest = jnp.pi - jnp.arccos(jnp.clip(covariance / scale, -1, 1))
+        covariance = (scale * jnp.sin(rest) + rest * covariance) / (2 * jnp.pi)
+        tangent, left, right = tangent * rest / (2 * jnp.pi), left / 2, right / 2
+    return (covariance + tangent).reshape(len(X), len(Z), -1).mean(axis=2)

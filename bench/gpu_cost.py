@@ -18,6 +18,7 @@ import tinygp
 
 import jaxkern as jk
 from bench.gpu_counter import cost
+from bench.neural import network
 from jaxkern._fitting.kernels.smooth import SmoothFamily
 from jaxkern._fitting.kernels.table import TableFamily
 from jaxkern._runtime.effort import GPU_OPTIONS
@@ -229,6 +230,18 @@ def outputs():
     yield "step: invariant, 2 maps", 12_000, counted, {"temp/n²": 4, "waits": 2}
 
 
+def networks():
+    """Tangent kernels with three hidden layers, on vectors and on images."""
+    for name, end, n, point in [
+        ("dense ntk, d = 784", "dense", 11_000, (784,)),
+        ("convolutional ntk, 8 × 8", "flatten", 11_000, (8, 8, 3)),
+    ]:
+        counted = functools.partial(likelihood_step, network(end), array(n, *point), n)
+        yield f"step: {name}", n, counted, {"temp/n²": 4, "waits": 2}
+        counted = functools.partial(cost, jk.gram, network(end), array(n, *point))
+        yield f"Gram: {name}", n, counted, {"waits": 2}
+
+
 def losses():
     """Newton's method, of which one step is counted, and a trend."""
     n, k, logistic = 20_000, 1.0 * jk.gaussian(np.ones(8)), jk.losses.logistic()
@@ -265,7 +278,7 @@ def print_row(name, n, counted, limits):
 
 
 if __name__ == "__main__":
-    listed = step, kernels, products, wide, solvers, linear, spaces, outputs, losses
+    listed = step, kernels, products, wide, solvers, linear, spaces, outputs, networks, losses
     groups = {group.__name__: group for group in listed}
     parser = argparse.ArgumentParser("python -m bench.gpu_cost", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(groups)}; all by default")

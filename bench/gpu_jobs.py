@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 import jaxkern as jk
-from bench import by_hand, in_gpytorch
+from bench import by_hand, in_gpytorch, neural
 from bench.harness import synthetic
 from jaxkern._kernel import tiles
 from jaxkern._runtime.effort import GPU_OPTIONS
@@ -224,6 +224,12 @@ def matvec(scale, columns, is_rough=False, is_fused=True):
     return Job(f"{n:,} × {columns}", (X, Z, v), ours, hand, peer)
 
 
+def tangent_gram(end, rows, *point):
+    X, Z = neural.points(2, rows, *point)
+    ours = lambda X, Z: jk.gram(neural.network(end), X, Z)
+    return Job(" × ".join(f"{n:,}" for n in X.shape), (X, Z), ours, by_hand.relu_ntk)
+
+
 JOBS = {
     "step": dense_step,
     "matvec": lambda scale: matvec(scale, 8),
@@ -236,6 +242,8 @@ JOBS = {
     "variance": variance,
     "vmap-ridge": many_ridges,
     "deep-kernel": deep_kernel_step,
+    "ntk-dense": lambda scale: tangent_gram("dense", scale(10_000, 2), 784),
+    "ntk-conv": lambda scale: tangent_gram("flatten", scale(1500, 2), 8, 8, 3),
     "logistic": logistic_step,
     "poisson": poisson_step,
     "coregional": coregional_step,

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern._errors import InputError
+from jaxkern._runtime.device import is_accelerator_route
 from jaxkern._runtime.guarded import reciprocal, safe_sqrt
 from jaxkern.neural._layer import Layer, Units, Variances
 from jaxkern.neural._moments import Moments
@@ -29,7 +30,10 @@ class Nonlinear(Layer):
 
     def propagate(self, moments: Moments, variances: Variances) -> Moments:
         covariance, slopes, distance = self.means(moments, *variances(moments))
-        return Moments(covariance, moments.tangent * slopes, distance, moments.sides)
+        after = covariance, moments.tangent * slopes, distance
+        if not is_accelerator_route():  # XLA would compute each layer again for every later one.
+            after = jax.tree.map(jax.lax.optimization_barrier, after)
+        return Moments(*after, moments.sides)
 
     def units_after(self, units: Units) -> Units:
         if units is not Units.NORMAL:

@@ -93,7 +93,7 @@ NETWORKS = {
 
 @pytest.mark.parametrize("name", [n if n == "global pool" else slow(n) for n in NETWORKS])
 def test_the_kernels_are_means_over_sampled_networks(name, rng):
-    (shape, *layers), (count, width) = NETWORKS[name], (400, 64 if name == "global pool" else 192)
+    (shape, *layers), (count, width) = NETWORKS[name], (500, 128)
     layers, X = (*layers, dense(1.1, 0.1)), rng.normal(0.3, 1, (3, *shape))
     samples = np.array(list(sampled_kernels(layers, X, rng, count, width)))
     limits = np.stack(jax.jit(lambda: [jk.gram(k(*layers), X) for k in (nngp, ntk)])())

@@ -40,12 +40,13 @@ POOLED = conv(3, 1.4, 0.1), relu(), pool(2), conv(3), relu(), global_pool(), den
     ids=str,
 )
 def test_gradients_in_the_points(k, shape, rng):
-    """A central difference across a kink leaves out the kink too."""
+    """A central difference across a kink leaves it out too, once its step is extrapolated to 0."""
     x, z = rng.normal(size=(2, *shape))
     pair = jax.jit(lambda points: k(*points))
     gradient = jax.jit(jax.grad(pair))
     for points in (x, z), (x, x), (x, 2 * x), (x, -x), (0 * x, z), (0 * x, 0 * x):
-        expected = finite_differences(pair, np.stack(points), 1e-6).reshape(2, *shape)
+        near, far = (finite_differences(pair, np.stack(points), step) for step in (1e-4, 2e-4))
+        expected = (2 * near - far).reshape(2, *shape)
         np.testing.assert_allclose(gradient(np.stack(points)), expected, rtol=0, atol=2e-6)
     own = finite_differences(lambda x: pair(np.stack([x, x])), x).reshape(shape)
     close(jax.jit(jax.grad(lambda x: jk.diagonal(k, x[None])[0]))(x), own)
