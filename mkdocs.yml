@@ -21,6 +21,7 @@ nav:
       - equations.md
       - outputs.md
       - spaces.md
+      - neural.md
       - theory.md
   - Size and speed:
       - scaling.md
@@ -40,6 +41,7 @@ nav:
       - reference/theory.md
       - reference/equations.md
       - reference/spaces.md
+      - reference/neural.md
       - reference/outside.md
   - Internals:
       - architecture.md

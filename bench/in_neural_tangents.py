@@ -3,6 +3,7 @@
 python -m bench.in_neural_tangents END POINTS.npy RESULT.npz
 """
 
+import functools
 import sys
 
 import jax
@@ -21,10 +22,16 @@ def kernel(end):
     return stax.serial(*hidden, last, stax.Dense(1))[2]
 
 
+def results(end, X):
+    """Its pooling is several times faster in float64, so both precisions get a turn."""
+    for dtype in np.float32, np.float64:
+        jax.config.update("jax_enable_x64", dtype == np.float64)
+        fn, points = kernel(end), jax.device_put(X.astype(dtype))
+        for route in jax.jit(fn, static_argnums=2), nt.batch(fn, len(X) // 4):
+            yield timed(functools.partial(route, points, None, "ntk"), 1)
+
+
 if __name__ == "__main__":
     end, source, target = sys.argv[1:]
-    X, fn = jax.device_put(np.load(source)), kernel(end)
-    routes = [jax.jit(fn, static_argnums=2), nt.batch(fn, len(X) // 4)]
-    results = [timed(lambda route=route: route(X, None, "ntk"), 1) for route in routes]
-    best = min(results, key=lambda result: result.seconds)
+    best = min(results(end, np.load(source)), key=lambda result: result.seconds)
     np.savez(target, seconds=best.seconds, value=best.value)

@@ -13,7 +13,7 @@ import numpy as np
 from bench.harness import Result, isolated, timed
 
 PEER = os.environ.get("JAXKERN_NEURAL_TANGENTS")
-SHAPES = {"dense": (5000, 784), "flatten": (200, 16, 16, 3), "global_pool": (16, 16, 16, 3)}
+SHAPES = {"dense": (5000, 784), "flatten": (200, 16, 16, 3), "global_pool": (12, 16, 16, 3)}
 
 
 def points(*shape):
@@ -92,9 +92,11 @@ def run(large, rate):
             continue
         peer = neural_tangents(end, shape)
         np.testing.assert_allclose(peer.value, ours.value, 0, 2e-3 * ours.value.max())
-        print(f"neural-tangents: {peer.seconds:.3f} s, {peer.seconds / ours.seconds:.1f} times that")
+        print(
+            f"neural-tangents: {peer.seconds:.3f} s, {peer.seconds / ours.seconds:.1f} times that"
+        )
 
 
 def run_memory(large, rate):
     found = isolated(jaxkern, "global_pool", (500, 16, 16, 3), 1, 0)
-    print(f"\nPooled ntk, 500 images of 16 × 16: {found.seconds:.0f} s in {found.megabytes:.0f} MB")
+    print(f"\nPooled, 500 images of 16 × 16: {found.seconds:.0f} s in {found.megabytes:.0f} MB")

@@ -1,7 +1,8 @@
 """Distil scikit-learn's digits into ten images, by gradient descent through the ridge solve.
 
 Ridge regression on the ten, under the tangent kernel of a wide ReLU network, should fit all the
-training digits (Nguyen, Chen and Lee, 2021). The ten start blank, and their labels move too.
+training digits (Nguyen, Chen and Lee, 2021). The ten start as the mean digit, and their labels are
+learned too. The picture shows more ink than the mean in red, and less in blue.
 """
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import optax
+from matplotlib.colors import CenteredNorm
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -55,6 +57,6 @@ for row, (name, chosen) in zip(figure.subfigures(2), sets.items(), strict=True):
     print(title := f"Ten {name} images: test accuracy {accuracy(chosen):.3f}")
     row.suptitle(title)
     for ax, image in zip(row.subplots(1, 10), chosen[0], strict=True):
-        ax.imshow((image + centre).reshape(8, 8), cmap="gray_r")
+        ax.imshow(image.reshape(8, 8), cmap="RdBu_r", norm=CenteredNorm())
         ax.set(xticks=[], yticks=[])
 figure.savefig("distillation.png", dpi=120)

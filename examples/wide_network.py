@@ -36,7 +36,7 @@ generator = np.random.default_rng(0)
 figure, axes = plt.subplots(1, 2, figsize=(8, 3), sharey=True, layout="constrained")
 for ax, width in zip(axes, [64, 4096], strict=True):
     curves = np.array([trained(generator.normal(size=(3, width))) for _ in range(4)])
-    print(f"Width {width}: RMS distance from the kernel {np.mean((curves - limit) ** 2) ** 0.5:.3f}")
+    print(f"Width {width}: RMS gap to the kernel {np.mean((curves - limit) ** 2) ** 0.5:.3f}")
     ax.plot(grid, curves.T, "C0", linewidth=1)[0].set_label("four trained networks")
     ax.plot(grid, limit, "k--", label="tangent kernel")
     ax.plot(X, y, "C1o", label="data")

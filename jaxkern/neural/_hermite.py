@@ -36,32 +36,34 @@ class Activation(Nonlinear):
 
     def means(self, moments: Moments, left: Array, right: Array) -> Means:
         dtype, covariance = left.dtype, moments.covariance
-        phi = lambda u: one_number(self.function(u), dtype, f"The function of {self}")
-        with_slope = jnp.vectorize(jax.value_and_grad(phi))
-        beside_zero = jnp.asarray([-1, 1], dtype) * math.sqrt(jnp.finfo(dtype).tiny)
-        kink = jnp.diff(with_slope(beside_zero)[1])[0] ** 2
+        one = lambda u: one_number(self.function(u), dtype, f"The function of {self}")
+        phi, slope = jnp.vectorize(one), jnp.vectorize(jax.grad(one))
+        least = jnp.asarray(math.sqrt(jnp.finfo(dtype).tiny), dtype)
+        kink = (slope(least) - slope(-least)) ** 2
         nodes, weights, basis = (jnp.asarray(table, dtype) for table in _rule())
         over_nodes = functools.partial(jnp.tensordot, axes=(0, 1), precision="highest")
 
-        def expanded(variance: Array) -> tuple[Array, Array]:
-            """The coefficients of φ and φ′, and those of ReLU and its slope."""
+        def expanded(variance: Array) -> tuple[Array, Array, Array]:
+            """For φ and φ′: their coefficients, those of ReLU's, and whether they miss little."""
             deviation = safe_sqrt(variance)[None]
             t = jnp.expand_dims(nodes, range(1, deviation.ndim))
-            values = jnp.stack(with_slope(t * deviation))
+            # Without variance, the nodes still read the slopes on both sides of a kink.
+            values = jnp.stack([phi(t * deviation), slope(t * jnp.maximum(deviation, least))])
             own, square = over_nodes(basis, values), over_nodes(weights, values**2)
             scale = jnp.concatenate([deviation, jnp.ones_like(deviation)])
             ramp = over_nodes(basis, jnp.where(t > 0, jnp.stack([t, t**0]), 0)) * scale[None]
             missed = square - kink * scale**2 / 2 - jnp.sum(own**2 - kink * ramp**2, axis=0)
-            return poisoned(own, jnp.abs(missed)[None] <= LARGEST_TAIL * square[None]), ramp
+            return own, ramp, jnp.abs(missed) <= LARGEST_TAIL * square
 
-        (a, ramp_a), (b, ramp_b) = expanded(left), expanded(right)
+        (a, ramp_a, ok_a), (b, ramp_b, ok_b) = expanded(left), expanded(right)
         inverse = reciprocal(safe_sqrt(left)) * reciprocal(safe_sqrt(right))
-        terms = (a * b - kink * ramp_a * ramp_b)[::-1]
-        values, slopes = jnp.polyval(terms, (covariance * inverse)[None], unroll=1)
+        terms, ok = a * b - kink * ramp_a * ramp_b, ok_a & ok_b
+        values, slopes = jnp.polyval(terms[::-1], (covariance * inverse)[None], unroll=1)
         # Without variance there is no correlation, but the covariance still has a derivative.
-        values += covariance * jnp.where(inverse == 0, terms[-1, 1], 0)
+        values += covariance * jnp.where(inverse == 0, terms[0, 1], 0)
         ramp_values, ramp_slopes, _ = Relu().means(moments, left, right)
-        return values + kink * ramp_values, slopes + kink * ramp_slopes, None
+        values, slopes = values + kink * ramp_values, slopes + kink * ramp_slopes
+        return poisoned(values, ok[0]), poisoned(slopes, ok[1]), None
 
     def __repr__(self) -> str:
         return call("activation", self.function)

@@ -35,6 +35,7 @@ POOLED = conv(3, 1.4, 0.1), relu(), pool(2), conv(3), relu(), global_pool(), den
         slow(nngp(dense(1.5), relu(), dense()), (20,)),
         slow(ntk(dense(), activation(jax.nn.softplus), dense()), (3,)),
         slow(ntk(dense(), activation(jax.nn.leaky_relu), dense()), (3,)),
+        slow(nngp(dense(), activation(jax.nn.relu), dense()), (3,)),
         slow(ntk(*POOLED), (4, 2)),
     ],
     ids=str,
@@ -110,6 +111,15 @@ def test_a_network_without_a_limit_is_refused(make, message):
 def test_points_that_do_not_suit_are_refused(layers, shape, message):
     with pytest.raises(jk.InputError, match=message):
         jk.gram(nngp(*layers), np.ones((2, *shape)))
+
+
+@pytest.mark.slow
+def test_a_kink_away_from_zero_spoils_only_the_tangent_kernel():
+    layers, X = (dense(), activation(jax.nn.hard_tanh), dense()), np.array([1.0, 2.0])
+    assert jk.check(nngp(*layers), X).ok
+    close(nngp(*layers)(1.0, 1.0), 1 - 2 * np.exp(-0.5) / np.sqrt(2 * np.pi), 1e-3)
+    with pytest.raises(jk.InputError, match="smooth except at 0"):
+        jk.gram(ntk(*layers), X)
 
 
 def test_points_as_people_hold_them():

@@ -17,7 +17,7 @@ from jaxkern._points.sets import take
 from jaxkern.sklearn import KernelClassifier, KernelFeatures, KernelRegressor
 from tests.contract import CASES
 from tests.contract.spaces import texts
-from tests.contract.vectors import line
+from tests.contract.vectors import line, vectors
 from tests.pairings.axes import SOLVERS
 from tests.pairings.refusals import expecting
 
@@ -35,6 +35,7 @@ FAMILIES = {
     "manifolds": CASES["rotations"],
     "mixed": lambda: (jk.tensor(jk.strings.weighted_degree(1), jk.gaussian()), (texts(), line())),
     "measurements": lambda: (jk.gaussian(), jk.stack(line()[:3], jk.at(line()[3:], slope))),
+    "neural": lambda: (jk.neural.ntk(jk.neural.dense(1.4, 0.3), jk.neural.relu()), vectors()),
 }
 HAS_FEATURES, HAS_SPECTRUM = {"dot product", "features"}, {"stationary", "markov", "sobolev"}
 OBJECTIVES = "negative_log_likelihood", "leave_one_out", "generalized_cv", "holdout"
