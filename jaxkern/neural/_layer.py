@@ -61,7 +61,7 @@ def units_after(layers: tuple[Layer, ...], units: Units) -> Units:
         try:
             units = layer.units_after(units)
         except InputError as error:
-            raise InputError(f"In layers[{place}], {error}") from None
+            raise InputError(f"layers[{place}]: {error}") from None
     return units
 
 

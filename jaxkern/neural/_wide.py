@@ -4,6 +4,7 @@ One pass through the layers pairs each point with itself, and keeps its variance
 A block of entries is then one more pass, which reads those variances.
 """
 
+import abc
 import functools
 import math
 from typing import ClassVar
@@ -45,8 +46,12 @@ class Wide(Blockwise):
     """One of the moments after the last layer."""
 
     layers: tuple[Layer, ...]
-    _order: eqx.AbstractClassVar[int]  # Its place in `Moments`, and the derivatives that it takes.
     printed_name: ClassVar[str]
+
+    @property
+    @abc.abstractmethod
+    def _order(self) -> int:
+        """The place of its moment in `Moments`, and the derivatives of φ that it takes."""
 
     def __check_init__(self) -> None:
         if units_after(checked_layers(self.layers, self.printed_name), Units.INPUT) is Units.INPUT:
@@ -58,9 +63,14 @@ class Wide(Blockwise):
         right = left if Z is X else self._alone(Z, dtype)[1:]
 
         def pairs(rows: Array, columns: Array) -> Array:
-            (x, own), (z, other) = _pick(left, rows[:, None]), _pick(right, columns[None, :])
+            # Under pooling a tile has so few columns that only one axis of pairs fills a vector.
+            down, across = jnp.meshgrid(rows, columns, indexing="ij", sparse=self._sides == 1)
+            if self._sides == 2:
+                down, across = down.reshape(-1, 1), across.reshape(-1, 1)
+            (x, own), (z, other) = _pick(left, down), _pick(right, across)
             known = zip(own, other, strict=True)
-            return self._pass(x, z, lambda m: aligned(*next(known), len(m.grid), m.sides))
+            values = self._pass(x, z, lambda m: aligned(*next(known), len(m.grid), m.sides))
+            return values.reshape(len(rows), len(columns))
 
         def block(rows: Array, columns: Array) -> Array:
             if not 2 * self._area(left[0]).cpu < len(rows) * len(columns) <= ALWAYS_ONE_TILE:

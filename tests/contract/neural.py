@@ -14,7 +14,7 @@ def powered(r2, power):
 
 
 def residual():
-    return nn.ntk(nn.dense(1.4, 0.3), nn.residual(nn.relu(), nn.dense()), nn.activation(jnp.tanh))
+    return nn.ntk(nn.dense(1.4, 0.3), nn.residual(nn.relu(), nn.dense()))
 
 
 def pooled():

@@ -20,6 +20,8 @@ from jaxkern.neural import (
     relu,
     residual,
 )
+from tests.contract import CASES, test_contract
+from tests.contract.vectors import vectors
 from tests.truth import assert_lowers_at_full_precision, close, finite_differences, noisy_table
 
 slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
@@ -53,12 +55,29 @@ def test_gradients_in_the_points(k, shape, rng):
     close(jax.jit(jax.grad(lambda x: jk.diagonal(k, x[None])[0]))(x), own)
 
 
-@pytest.mark.parametrize("layer", [relu(), slow(erf()), slow(activation(jnp.tanh))], ids=repr)
+@pytest.mark.parametrize("layer", [relu(), erf(), activation(jnp.tanh)], ids=repr)
+@pytest.mark.slow
 def test_observed_slopes(layer):
     k, x, h = nngp(dense(1.2, 0.5), layer, dense()), np.array([0.0, 0.4, -1.0]), 1e-5
     steps = np.kron(np.eye(3), [-1, 1]) / (2 * h)
     expected = steps @ jk.gram(k, np.add.outer(x, [-h, h]).ravel()) @ steps.T
     close(jk.gram(k, jk.at(x, lambda u, x: jax.grad(u)(x))), expected, 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("k", "shape"),
+    [
+        (ntk(dense(1.4, 0.3), activation(jax.nn.selu), dense()), (3,)),
+        (ntk(dense(1.4), relu(), dense(1.0, 0.2), relu(), dense()), (200,)),
+        (ntk(conv(3, 1.4, 0.1), relu(), conv(2), relu(), flatten()), (3, 3, 2)),
+        (ntk(*POOLED), (4, 2, 20)),
+    ],
+)
+def test_more_networks_keep_the_contract(k, shape, dtype, monkeypatch):
+    monkeypatch.setitem(CASES, "network", lambda: (k, vectors(np.prod(shape)).reshape(6, *shape)))
+    test_contract.test_contract("network", dtype)
 
 
 def test_a_kinked_kernel_refuses_slopes():
@@ -69,11 +88,11 @@ def test_a_kinked_kernel_refuses_slopes():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: ntk(dense(), relu(), erf()), r"layers\[2\], erf\(\) needs"),
-        (lambda: nngp(relu(), dense()), r"layers\[0\], relu\(\) needs"),
-        (lambda: ntk(conv(3), flatten(), relu()), r"layers\[2\], relu\(\) needs"),
-        (lambda: ntk(dense(), residual(relu(), relu())), r"layers\[1\], In layers\[1\], relu"),
-        (lambda: ntk(dense(), relu(), residual(dense()), relu()), r"layers\[3\], relu"),
+        (lambda: ntk(dense(), relu(), erf()), r"layers\[2\]: erf\(\) needs"),
+        (lambda: nngp(relu(), dense()), r"layers\[0\]: relu\(\) needs"),
+        (lambda: ntk(conv(3), flatten(), relu()), r"layers\[2\]: relu\(\) needs"),
+        (lambda: ntk(dense(), residual(relu(), relu())), r"layers\[1\]: layers\[1\]: relu"),
+        (lambda: ntk(dense(), relu(), residual(dense()), relu()), r"layers\[3\]: relu"),
         (lambda: ntk(dense(), residual(dense(), relu())), "residual.* must end with"),
         (lambda: ntk(dense(), residual()), r"residual\(\) must end with"),
         (lambda: ntk(residual(dense())), "residual.* as wide as a point"),

@@ -141,6 +141,11 @@ MODELS = {
     "own loss and trend": under_loss(huber, Y, prediction, like=(huber, jnp.cos), trend=jnp.cos),
     "spline": under_loss(None, Y, k=jk.polyharmonic(3), trend=1),
     "priors": Specimen(with_priors, lambda k: [jk.log_prior(k, raw=True)]),
+    "activation": Specimen(
+        lambda: jk.neural.nngp(jk.neural.dense(), jk.neural.activation(jnp.tanh)),
+        lambda k: [k(0.3, 1.7)],
+        lambda: jnp.tanh,
+    ),
     "squared": Specimen(jk.losses.squared, lambda loss: [repr(loss) == "squared()"]),
     "cholesky": under(jk.solvers.Cholesky()),
     "eigen": under(jk.solvers.Eigen()),
