@@ -128,7 +128,12 @@ def _with_floor(
 ) -> Any:
     if objective.floor is None:
         return objective
-    floor = floor_under(start.penalty, objective.floor, variances, may_raise=may_raise)
+    # Targets that do not vary say nothing of the noise, so a later row must still fit in.
+    is_constant = variances.about_average <= _EXACT * objective.rounding
+    least = numerics().where(
+        is_constant, np.finfo(objective.rows.dtype).eps ** 0.5, objective.floor
+    )
+    floor = floor_under(start.penalty, least, variances, may_raise=may_raise)
     return objective._replace(floor=floor)
 
 

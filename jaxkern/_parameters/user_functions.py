@@ -56,10 +56,14 @@ def _flax_classes(node: Any) -> set[str]:
     return {cls.__name__ for cls in type(node).__mro__ if cls.__module__.startswith("flax.nnx")}
 
 
+def is_flax_state(node: Any) -> bool:
+    """Whether it is a variable of NNX that training does not move, such as a batch statistic."""
+    return "Variable" in (classes := _flax_classes(node)) and "Param" not in classes
+
+
 def _fixed_if_state(path: tuple[Any, ...], node: Any) -> Any:
     """Of Flax's variables, only the parameters are learned."""
-    classes, is_statistic = _flax_classes(node), jax.tree_util.DictKey("batch_stats") in path
-    is_state = is_statistic or ("Variable" in classes and "Param" not in classes)
+    is_state = is_flax_state(node) or jax.tree_util.DictKey("batch_stats") in path
     freeze = lambda leaf: fixed(leaf) if is_floating(leaf) else leaf
     return jax.tree.map(freeze, node, is_leaf=is_unit) if is_state else node
 

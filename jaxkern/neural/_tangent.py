@@ -1,6 +1,5 @@
 """The tangent kernel of a finite network."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,12 @@ from jaxkern._catalogue.featured import Featured, Features, real_vector
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.printing import call, show
-from jaxkern._parameters.user_functions import call_on_points, hold_function, one_number
+from jaxkern._parameters.user_functions import (
+    call_on_points,
+    hold_function,
+    is_flax_state,
+    one_number,
+)
 from jaxkern._points.precision import is_floating
 from jaxkern._points.sets import Point
 
@@ -34,7 +38,7 @@ class Tangent(Featured):
         weights, rest = _weights_and_rest(self.network)
 
         def output(weights: PyTree, x: Point) -> Array:
-            value = call_on_points(eqx.combine(weights, rest, is_leaf=_is_state), dtype, x)
+            value = call_on_points(eqx.combine(weights, rest, is_leaf=is_flax_state), dtype, x)
             return one_number(value, dtype, "The network of a tangent kernel")
 
         return lambda x: real_vector(jax.grad(output)(weights, x), dtype)
@@ -47,13 +51,7 @@ class Tangent(Featured):
 
 
 def _weights_and_rest(network: PyTree) -> tuple[PyTree, PyTree]:
-    return eqx.partition(network, is_floating, is_leaf=_is_state)
-
-
-def _is_state(node: Any) -> bool:
-    """Whether it is a Flax variable that training does not move, such as a batch statistic."""
-    nnx = sys.modules.get("flax.nnx")
-    return nnx is not None and isinstance(node, nnx.Variable) and not isinstance(node, nnx.Param)
+    return eqx.partition(network, is_floating, is_leaf=is_flax_state)
 
 
 def tangent(network: Callable[[Point], Any]) -> Kernel:
