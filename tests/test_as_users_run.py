@@ -61,11 +61,12 @@ LOSSES = jk.losses
 def test_loss(loss, y, x64_off):
     """At the minimum, no small change of the function lowers the sum that `ridge` minimises."""
     K, y = gram(ROUGH, X, X), np.asarray(y, float).reshape(24, -1)
-    a = np.asarray(jk.ridge(ROUGH, X, y, 1.0, loss=loss).coefficients, float)
+    model = jk.ridge(ROUGH, X, y, 1.0, loss=loss)
+    a = np.asarray(model.coefficients, float)
     tried = a + 0.02 * np.concatenate(
         [0 * a[None], np.random.default_rng(1).normal(size=(200, *a.shape))]
     )
     with jax.enable_x64():
-        losses = jax.jit(jax.vmap(lambda f: loss.formula(f, y).sum()))(K @ tried)
+        losses = jax.jit(jax.vmap(lambda f: model.loss.formula(f, y).sum()))(K @ tried)
     totals = np.asarray(losses) + np.sum(tried * (K @ tried), axis=(1, 2)) / 2
     assert totals[0] < totals[1:].min() + 1e-4
