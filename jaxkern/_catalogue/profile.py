@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -31,10 +32,13 @@ class Profiled(Formula, Radial):
         limits, fixed = jnp.finfo(total.dtype), stop_gradient(self)
         # Through a root, the slope at 0 is NaN. It is then read just beside 0.
         shift = jnp.where(fixed._has_slope_at_zero, 0, limits.eps)
-        # So are the derivatives in the parameters, and the value itself if it is 0/0.
-        beside = self._at(math.sqrt(limits.tiny))
-        rest = jax.lax.stop_gradient(fixed._at(0) - beside)
-        at_zero = beside + jnp.where(jnp.isnan(rest), 0, rest)
+        # So may the derivatives in the parameters be, and the value itself if it is 0/0. Then the
+        # nearest reading may have cancelled to nothing, but a kernel is largest at 0.
+        places = jnp.sqrt(jnp.array([limits.tiny, limits.eps], total.dtype))
+        beside, peak = places[jnp.nanargmax(jax.vmap(fixed._at)(places))], fixed._at(0)
+        slopes = jax.tree.leaves(eqx.filter_grad(lambda k: k._at(0))(fixed))
+        read = self._at(jnp.where(jnp.isfinite(peak + sum(map(jnp.sum, slopes))), 0, beside))
+        at_zero = read + jax.lax.stop_gradient(jnp.where(jnp.isnan(peak), 0, peak - read))
         values = jnp.vectorize(self._at)(total + jnp.where(total == 0, shift, 0))
         return values + jnp.where(total == 0, at_zero - self._at(shift), 0)
 

@@ -111,6 +111,6 @@ def one_number(value: Any, dtype: np.dtype, source: str) -> jax.Array:
     if value.size != 1 or jnp.iscomplexobj(value):
         raise InputError(
             f"{source} must return one real number, but returned {value.dtype} of shape "
-            f"{value.shape}. Sum over the columns of a point."
+            f"{value.shape}. Sum over the columns of a point, or pick one output."
         )
     return value.reshape(()).astype(dtype)

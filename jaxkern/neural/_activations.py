@@ -90,8 +90,13 @@ class Erf(Nonlinear):
     printed_name = "erf"
 
     def means(self, moments: Moments, left: Array, right: Array) -> Means:
-        determinant = left * right - moments.covariance**2
-        noise = jnp.where(_is_rounding(determinant, left * right), determinant, 0)
+        determinant, terms = left * right - moments.covariance**2, left * right
+        if (distance := moments.distance) is not None:  # It gives the same from smaller terms.
+            is_near, total, gap = distance**2 < terms, left + right, left - right
+            near = (distance * (2 * total - distance) - gap**2) / 4
+            determinant = jnp.where(is_near, near, determinant)
+            terms = jnp.where(is_near, jnp.abs(gap) * total / 8, terms)
+        noise = jnp.where(_is_rounding(determinant, terms), determinant, 0)
         root = jnp.sqrt(0.25 + (left + right) / 2 + (determinant - jax.lax.stop_gradient(noise)))
         return 2 / math.pi * jnp.arctan(moments.covariance / root), 2 / math.pi / root, None
 

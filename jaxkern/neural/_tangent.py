@@ -57,9 +57,9 @@ def _weights_and_rest(network: PyTree) -> tuple[PyTree, PyTree]:
 def tangent(network: Callable[[Point], Any]) -> Kernel:
     """The empirical tangent kernel ∇f(x)·∇f(y) of a network f with one output.
 
-    The gradients are in its floating arrays, or in the `Param`s of a Flax NNX module. Give a plain
-    function as `jax.tree_util.Partial(apply, weights)`. If the gradients at all the points would
-    take much memory, they are computed a few at a time.
+    The gradients are in its floating arrays, or in the `Param`s of a Flax NNX module. A Python
+    float is no weight. Give a plain function as `jax.tree_util.Partial(apply, weights)`. If the
+    gradients at all the points would take much memory, they are computed a few at a time.
 
     >>> line = jax.tree_util.Partial(lambda w, x: w[0] + w[1] * x, jnp.ones(2))
     >>> float(jk.neural.tangent(line)(2.0, 3.0))

@@ -33,7 +33,7 @@ class Solver(eqx.Module):
     ...         return jnp.linalg.solve(self.matrix, b)
     ...
     ...     def log_det(self):
-    ...         return jnp.linalg.slogdet(self.matrix)[1]
+    ...         return jnp.sum(jnp.log(jnp.linalg.eigvalsh(self.matrix)))
     >>> class Elimination(jk.solvers.Solver):
     ...     def factor(self, system):
     ...         return Inverse(system, system.matrix())
@@ -45,11 +45,12 @@ class Solver(eqx.Module):
     def factor(self, system: System) -> Factor:
         """The matrix of `system`, in a form that can be solved with. This runs in compiled code."""
 
-    def prepare(self, k: Kernel, X: Any) -> Self:
+    def prepare(self, k: Kernel, X: Any, *, weights: Any = None) -> Self:
         """This solver with what it finds from the values of `k` and of the training points `X`.
 
-        Call it outside `jit`. Of the built-in solvers only `Vecchia` finds anything, its
-        neighbours. It keeps those, whatever kernel it is given later, and refuses other points.
+        Call it yourself, outside `jit`. Of the built-in solvers only `Vecchia` finds anything: its
+        neighbours, among the rows whose `weights` are not 0. It keeps those, whatever kernel it is
+        given later, and refuses other points.
         """
         return self
 

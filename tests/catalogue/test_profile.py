@@ -88,3 +88,11 @@ def test_bad_profiles_are_refused():
         jk.radial(lambda r2: jnp.stack([r2, r2]))(0.0, 1.0)
     with pytest.raises(jk.InputError, match="NaN or infinite"):
         jk.gram(jk.radial(lambda r2: 1 / r2), [0.0, 1.0])
+
+
+def test_at_zero_a_profile_may_cancel_or_be_steep():
+    x = jnp.array([0.0, 0.0, 1.0])
+    cancelling = jk.gram(jk.radial(lambda r2: (1 - jnp.exp(-r2)) / r2), x)
+    np.testing.assert_allclose(cancelling[0], [1, 1, 1 - np.exp(-1)], 1e-6)
+    total = lambda p: jk.gram(jk.radial(lambda r2, p: jnp.exp(-(r2**p)), p=p), x).sum()
+    assert abs(jax.jit(jax.grad(total))(0.02)) < 1e-12

@@ -214,3 +214,12 @@ def test_images_under_a_loss_act_as_their_gram_matrix(loss, rng):
     root, loss = np.linalg.cholesky(jk.gram(k, X)), getattr(jk.losses, loss)()
     expected = jk.ridge(jk.linear(), root, y, 0.1, loss=loss).predict(root)
     close(jk.ridge(k, X, y, 0.1, loss=loss).predict(X), expected, 1e-6)
+
+
+def test_erf_keeps_its_digits_on_unscaled_points():
+    X, layers = np.array([[1990, 3], [2000, 4], [2010, 3], [2020, 1.0]]), jk.neural
+    C = X @ X.T / 2
+    root = np.sqrt(np.outer(1 + 2 * np.diag(C), 1 + 2 * np.diag(C)) - 4 * C**2)
+    expected = 2 / np.pi * np.arctan(2 * C / root) + 4 / np.pi * C / root
+    found = jk.gram(layers.ntk(layers.dense(), layers.erf(), layers.dense()), X.astype("f"))
+    np.testing.assert_allclose(found, expected, 2e-3)

@@ -224,3 +224,14 @@ def test_it_lowers_for_accelerators():
         return jnp.sum(model.variance(Z) + model.predict(Z)) + nll(k, X, Y, 0.01, solver=SOLVER)
 
     assert_lowers_at_full_precision(jax.grad(answers), K, Z)
+
+
+def test_a_prepared_solver_leaves_out_absent_rows(rng):
+    X, y, weights = rng.uniform(size=(60, 2)), rng.normal(size=60), np.arange(60) % 3 == 0
+    k, solver = jk.matern(1.5, 0.3), jk.solvers.Vecchia(4)
+    value = lambda solver: jk.objectives.negative_log_likelihood(
+        k, X, y, 0.1, weights=weights, solver=solver
+    )
+    assert value(solver.prepare(k, X, weights=weights)) == value(solver)
+    with pytest.warns(UserWarning, match="Give prepare the weights"):
+        value(solver.prepare(k, X))

@@ -9,9 +9,11 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, PRNGKeyArray
 
+from jaxkern._data.arguments import per_row
+from jaxkern._data.flattening import flat_values
 from jaxkern._data.problem import Problem
 from jaxkern._data.system import System
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, warn
 from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._measurements.gram import match_nodes
 from jaxkern._measurements.outputs import for_kernel
@@ -66,7 +68,7 @@ class Vecchia(Solver):
     _key: PRNGKeyArray | None
     mesh: Mesh | None = eqx.field(static=True, default=None)
     _neighbourhoods: Neighbourhoods | None = None  # Those of the problem in hand.
-    _prepared: tuple[Kernel, Points] | None = None  # What `prepare` was given.
+    _prepared: tuple[Any, ...] | None = None  # What `prepare` was given.
 
     def __init__(
         self, neighbors: int = 30, *, key: PRNGKeyArray | None = None, mesh: Mesh | None = None
@@ -78,13 +80,16 @@ class Vecchia(Solver):
     def __repr__(self) -> str:
         return call("Vecchia", self.neighbors, **({} if self.mesh is None else {"mesh": self.mesh}))
 
-    def prepare(self, k: Kernel, X: Any) -> Self:
+    def prepare(self, k: Kernel, X: Any, *, weights: Any = None) -> Self:
         k = match_nodes(require_kernel(k), column_names(X))
         points = owned(for_kernel(k, as_points(X)))
-        near = NeighbourSearch(k, points, None, working_dtype(points)).among_rows(
-            self.neighbors, self._key
-        )
-        return to_device(replace(self, _neighbourhoods=near, _prepared=(k, points)))
+        given: tuple[Any, ...] = k, points
+        if weights is not None:
+            given += (
+                owned(per_row(flat_values(weights, "weights", points), "weights", count(points))),
+            )
+        near = _prepared_search(given, working_dtype(points)).among_rows(self.neighbors, self._key)
+        return to_device(replace(self, _neighbourhoods=near, _prepared=given))
 
     def configured(self, problem: Problem) -> Self:
         n, size = problem.rows, min(self.neighbors + 1, problem.rows)
@@ -102,6 +107,12 @@ class Vecchia(Solver):
                 raise InputError(
                     "This solver was prepared for other points than X. Prepare one for X, or pass "
                     f"jk.solvers.Vecchia({self.neighbors}). With a batch_size, prepare none."
+                )
+            if len(self._prepared) == 2 and len(problem.present_rows()) < n:
+                warn(
+                    "Rows of weight 0 take the places of neighbours in this prepared solver, which "
+                    "makes it less accurate. Give prepare the weights too.",
+                    UserWarning,
                 )
             return self
         if not is_concrete(problem.points) and self._has_neighbours(n):
@@ -182,9 +193,7 @@ def with_neighbours(solver: Solver, posterior: Posterior, problem: Problem, Z: P
     if not isinstance(solver, Vecchia):
         return posterior
     search = (
-        NeighbourSearch(*solver._prepared, None, problem.dtype)
-        if solver._prepared
-        else _search(problem)
+        _prepared_search(solver._prepared, problem.dtype) if solver._prepared else _search(problem)
     )
     nearest, is_own = (
         search.around(Z, solver.neighbors + 1),
@@ -193,6 +202,11 @@ def with_neighbours(solver: Solver, posterior: Posterior, problem: Problem, Z: P
     # A trend or a loss wraps the solver's own posterior.
     ready = lambda node: replace(node, nearest=nearest) if is_own(node) else node
     return jax.tree.map(ready, posterior, is_leaf=is_own)
+
+
+def _prepared_search(given: tuple[Any, ...], dtype: np.dtype) -> NeighbourSearch:
+    k, points, weights = (*given, None)[:3]
+    return NeighbourSearch(k, points, weights, dtype)
 
 
 def _search(rows: Problem | System) -> NeighbourSearch:
