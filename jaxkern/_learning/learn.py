@@ -134,7 +134,7 @@ def learn(
     score, training = _score(objective, given, training, stepping)
     if score is not _scores.negative_log_likelihood and with_priors((problem, start)):
         warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)
-    floor = max(each.least_penalty(problem.rows, problem.dtype) for each in (stepping, final))
+    floor = stepping.least_penalty(problem.rows, problem.dtype)
     of_rows = lambda rows, solver: objective_of(score, rows, start, solver, floor)
 
     if batch_size is None:

@@ -201,3 +201,16 @@ def test_the_gradient_keeps_its_digits_in_float32_with_crowded_centres():
     k, data = 1.0 * jk.matern(2.5), noisy_table(3000)
     double, single = (flat(jax.jit(gradient)(*(a.astype(t) for a in data))) for t in "df")
     close(single, double, 0.05)
+
+
+def test_the_variance_allows_for_the_rounding_of_the_mean(rng):
+    """Most rows nearly coincide, as a network can make them, so most centres do too."""
+    X = np.r_[1e-4 * rng.normal(size=(4000, 2)), rng.normal(size=(2000, 2))].astype("f")
+    y = np.r_[np.full(4000, 5.0), 5 * np.cos(3 * X[4000:, 0] * X[4000:, 1])].astype("f")
+    for seed in range(3):
+        solver = jk.solvers.Nystrom(100, key=jax.random.key(seed))
+        model = jk.ridge(jk.matern(1.5, 2.0), X, y, 1e-5, solver=solver)
+        wide = jk.solvers.Nystrom(np.asarray(model.points, float))
+        exact = jk.ridge(model.kernel, X.astype(float), y.astype(float), 1e-5, solver=wide)
+        errors = model.predict(X[:50]) - exact.predict(X[:50].astype(float))
+        assert np.all(errors**2 < 9 * model.variance(X[:50]))

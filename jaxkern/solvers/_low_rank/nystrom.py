@@ -48,7 +48,7 @@ from jaxkern.solvers._solver import Solver
 
 _MATRICES, _GRADIENT_MATRICES = 8, 20  # How many m × m arrays are held at once.
 _DOUBTFUL_EXCESS = 0.01  # In log likelihood, for each row.
-_ROUNDING_MARGIN = 8
+_ROUNDINGS = 3  # In eps of each term of the mean: that of the kernel, and that which the fit saw.
 _ROWS_PER_CHUNK = 2**15
 
 
@@ -192,16 +192,6 @@ class Nystrom(Solver):
         """The sums of the earlier rows follow from the posterior, so those rows are not needed."""
         return _updated(self, posterior, devices_of(self).place(new))
 
-    def least_penalty(self, rows: int, dtype: np.dtype) -> float:
-        """Between close centres the features are rounding, of variance eps over the jitter.
-
-        A penalty below their sum over the rows lets the fit use them. But one that makes the
-        jitter negligible in the bound is always enough.
-        """
-        jitter = usual_jitter(self._count)
-        own = min(_ROUNDING_MARGIN * rows / jitter, jitter / (2 * _DOUBTFUL_EXCESS))
-        return max(own * float(np.finfo(dtype).eps), super().least_penalty(rows, dtype))
-
     def _warn_of_rounding(self, problem: Problem, report: Report, *, is_objective: bool) -> None:
         """The bound counts the jitter as variance that the centres miss, over the penalty."""
         if not is_objective or self._points is None:
@@ -300,8 +290,15 @@ class NystromPosterior(ExpansionPosterior):
     centres = property(lambda self: self.points)
 
     def explained(self, system: System, Z: Points) -> tuple[Array, Array]:
-        uncertain = self.posterior.whiten(features := self._features(system, Z))
-        return jnp.vstack([features, uncertain]), jnp.vstack([features, -self.penalty * uncertain])
+        """Close centres can have large coefficients that cancel, so their rounding counts too."""
+        cross = gram_matrix(system.kernel, Z, self.points, system.dtype).T
+        uncertain = self.posterior.whiten(features := self.prior.whiten(cross))
+        sizes = jnp.abs(self.coefficients).max(axis=1, keepdims=True)
+        rounding = jax.lax.stop_gradient(
+            _ROUNDINGS * float(jnp.finfo(cross.dtype).eps) * sizes * cross
+        )
+        left = jnp.vstack([features, uncertain, rounding])
+        return left, jnp.vstack([features, -self.penalty * uncertain, -rounding])
 
     def uncertain_features(self, system: System, Z: Points) -> Float[Array, "z m"]:
         """Features whose weights are standard normal, given the data."""
