@@ -20,6 +20,8 @@ from jaxkern._points.encoding import Encoding
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
 from tests.truth import close
 
+pytestmark = pytest.mark.end_to_end
+
 EFFECTS = {"north": 2.0, "south": -1.0, "east": 0.0}
 
 

@@ -8,6 +8,8 @@ import pytest
 import jaxkern as jk
 from tests.truth import close
 
+pytestmark = pytest.mark.end_to_end
+
 RNG = np.random.default_rng(0)
 X, Z = RNG.uniform(-2, 2, (40, 3)), RNG.uniform(-2, 2, (5, 3))
 NOISE, CHANGE = 0.1 * RNG.normal(size=(2, 40))

@@ -11,6 +11,8 @@ import jaxkern as jk
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
 from tests.truth import close, noisy_table
 
+pytestmark = pytest.mark.end_to_end
+
 RNG = np.random.default_rng(0)
 U, NEW, NOISE = RNG.uniform(0, 1, (60, 2)), RNG.uniform(0, 1, (60, 2)), 0.1 * RNG.normal(size=60)
 

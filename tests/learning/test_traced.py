@@ -11,6 +11,8 @@ import pytest
 import jaxkern as jk
 from tests.truth import close, flat, noisy_table
 
+pytestmark = pytest.mark.end_to_end
+
 X, y = noisy_table(40)
 K = 1.0 * jk.gaussian([1.0, 1.0])
 OPTIONS = {

@@ -9,6 +9,8 @@ import pytest
 import jaxkern as jk
 from tests.learning.test_endings import rmse
 
+pytestmark = pytest.mark.end_to_end
+
 DECADES = st.floats(-8, 8)
 
 

@@ -8,6 +8,8 @@ from scipy import special, stats
 import jaxkern as jk
 from tests.losses.laplace import DENSITIES, Laplace, targets
 
+pytestmark = pytest.mark.end_to_end
+
 X, NEW = np.random.default_rng(0).uniform(0, 6, 60), np.linspace(0.2, 5.8, 50)
 K = 2.0 * jk.matern(2.5)
 slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
