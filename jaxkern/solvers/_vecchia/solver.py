@@ -205,8 +205,8 @@ def with_neighbours(solver: Solver, posterior: Posterior, problem: Problem, Z: P
 
 
 def _prepared_search(given: tuple[Any, ...], dtype: np.dtype) -> NeighbourSearch:
-    k, points, weights = (*given, None)[:3]
-    return NeighbourSearch(k, points, weights, dtype)
+    k, points, *weights = given
+    return NeighbourSearch(k, points, weights[0] if weights else None, dtype)
 
 
 def _search(rows: Problem | System) -> NeighbourSearch:
