@@ -99,7 +99,8 @@ class Objective(NamedTuple):
         if self.floor is None:
             return problem, solver
         xp, least = numerics(), self.floor * prior_variance(problem, problem.noise.is_by_output)
-        penalty = xp.minimum(xp.asarray(problem.penalty) + least + self.rounding, stored.high)
+        least += self.rounding * (self.floor > 0)  # A penalty that was traced at 0 has no floor.
+        penalty = xp.minimum(xp.asarray(problem.penalty) + least, stored.high)
         return problem.changed(penalty=xp.asarray(penalty)), solver
 
     def position(self, setting: PyTree) -> Position:

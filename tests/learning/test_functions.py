@@ -9,6 +9,8 @@ import pytest
 import jaxkern as jk
 from tests.truth import close, noisy_table
 
+pytestmark = pytest.mark.end_to_end
+
 X, NOISE = noisy_table(60)
 y = X @ [3.0, -2.0] + 5 + 0.01 * NOISE
 WEAK = jk.fixed(0.01 * jk.gaussian())

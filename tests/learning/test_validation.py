@@ -11,6 +11,8 @@ import jaxkern as jk
 from jaxkern._runtime.device import Device, imitating
 from tests.truth import close, flat, noisy_table
 
+pytestmark = pytest.mark.end_to_end
+
 (X, Z), (y, truth) = (np.split(part, [60]) for part in noisy_table(76))
 K, ADAM = 1.0 * jk.gaussian([1.0, 1.0]), optax.adam(0.1)
 

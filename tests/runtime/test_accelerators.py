@@ -10,6 +10,8 @@ from jaxkern._runtime.device import Device, imitating, in_float64
 from jaxkern.objectives import negative_log_likelihood
 from tests.truth import close, noisy_table
 
+pytestmark = pytest.mark.end_to_end
+
 T4 = Device("gpu", 11.8e9)
 
 

@@ -16,6 +16,8 @@ from jaxkern._runtime.device import Device, imitating
 from jaxkern._runtime.effort import Effort
 from tests.truth import close, noisy_table
 
+pytestmark = pytest.mark.end_to_end
+
 
 @contextlib.contextmanager
 def compilations():
