@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxkern._data.problem import Problem
 from jaxkern._measurements.evaluation import prepare
 from jaxkern._points.sets import count
+from jaxkern._runtime.blocks import even_edges
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import to_device
@@ -92,8 +93,7 @@ def spread_evenly(problem: Problem, most: int) -> Problem:
     if problem.point_count <= most:
         return problem
     order, present = problem.present_points()
-    places, pool = np.arange(most), array_module(present).maximum(present, most)
-    places = places * (pool // most) + places * (pool % most) // most  # None overflows.
+    places = even_edges(array_module(present).maximum(present, most), most)[:-1]
     return problem.take_points(places if order is None else order[places])
 
 

@@ -88,11 +88,11 @@ class Ending(NamedTuple):
         return self._attempt(found, at(attempts - 1)), attempts > 1
 
     def _attempt(self, found: Found, position: Position) -> Model:
-        objective, xp = self._objective_at(found), numerics()
-        free, stored = objective.free(position), objective.start.penalty
-        learned, solver = thawed(objective).at(thawed(free))
+        objective, xp = thawed(self._objective_at(found)), numerics()
+        learned, solver = objective.at(objective.free(position))
         penalty = learned.penalty
-        penalty = penalty if stored.frozen else xp.asarray(found.noise_factor * xp.asarray(penalty))
+        if not objective.start.penalty.frozen:
+            penalty = xp.asarray(found.noise_factor * xp.asarray(penalty))
         rows = self.rows.changed(kernel=learned.kernel, penalty=penalty, mean=learned.mean)
         if rows.loss is not None and rows.loss.has_likelihood:  # No other has learned numbers.
             rows = replace(rows, loss=learned.loss)

@@ -49,6 +49,12 @@ class Blocks(NamedTuple):
         return values.reshape(self.number * self.size, *values.shape[2:])[: self.total]
 
 
+def even_edges(total: Any, number: int) -> Any:
+    """The `number` + 1 edges of equal stretches of `total` rows, which may be traced."""
+    places = np.arange(number + 1)
+    return places * (total // number) + places * (total % number) // number  # None overflows.
+
+
 def map_blocks(fn: Callable[[Int[Array, " size"]], PyTree], total: int, largest: int) -> PyTree:
     """`fn(arange(total))`, with `fn` and its gradient seeing at most `largest` rows at once."""
     blocks = Blocks.of(total, largest)

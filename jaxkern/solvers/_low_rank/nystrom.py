@@ -27,7 +27,7 @@ from jaxkern._points.frames import ColumnNames, column_names, match_columns
 from jaxkern._points.precision import cast, or_use_float64, to_floating, warn_of_lost_digits
 from jaxkern._points.sets import Points, conform, count, is_point_set, parts
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.blocks import Blocks
+from jaxkern._runtime.blocks import Blocks, even_edges
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.guarded import safe_sqrt
@@ -257,8 +257,7 @@ def _draw(problem: Problem, number: int, key: PRNGKeyArray | None) -> Points:
     """One random row from each of `number` equal stretches: distinct, and O(number) work."""
     order, pool = problem.present_points()
     number = min(number, int(pool) if is_concrete(pool) else problem.point_count)
-    places = np.arange(number + 1)
-    edges = places * (pool // number) + places * (pool % number) // number  # None overflows.
+    edges = even_edges(pool, number)
     with jax.ensure_compile_time_eval():
         rows: Any = jax.random.randint(or_default(key), (number,), edges[:-1], edges[1:], jnp.int32)
     xp = array_module((rows, order))
