@@ -35,6 +35,7 @@ from jaxkern._combinators.invariance import invariant
 from jaxkern._combinators.normalization import normalize
 from jaxkern._combinators.series import exp, power_series
 from jaxkern._combinators.weighting import modulate, restrict
+from jaxkern._data.noise import varying
 from jaxkern._errors import ConvergenceWarning, InputError, PrecisionWarning, SolveError
 from jaxkern._fitting.classify import Classifier, classify
 from jaxkern._fitting.fit import fit
@@ -131,6 +132,7 @@ __all__ = [
     "strings",
     "tensor",
     "trainable",
+    "varying",
     "warp",
     "with_parameters",
 ]

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, Scalar
-from jaxkern._parameters.parameter import constrained
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import natural
-from jaxkern._parameters.user_functions import hold_function
+from jaxkern._parameters.user_functions import held_parameters, hold_function
 from jaxkern._points.sets import Point
 
 
@@ -35,16 +33,6 @@ class Custom(Formula):
 
     def __repr__(self) -> str:
         return call("kernel", self.function, **self._inner)
-
-
-def held_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
-    for name in parameters:
-        if name == "function" or name.startswith("_"):
-            raise InputError(f"The parameter name {name!r} is reserved. Choose another.")
-    return {
-        name: hold_function(value, name) if callable(value) else constrained(value, name)
-        for name, value in parameters.items()
-    }
 
 
 def kernel(fn: Callable[..., Any], /, **parameters: Any) -> Kernel:

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxkern._catalogue.custom import Formula, held_parameters
+from jaxkern._catalogue.custom import Formula
 from jaxkern._catalogue.stationary import Radial
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._parameters.parameter import constrained
 from jaxkern._parameters.printing import call
-from jaxkern._parameters.user_functions import hold_function, one_number
+from jaxkern._parameters.user_functions import held_parameters, hold_function, one_number
 from jaxkern._runtime.tracing import is_concrete, stop_gradient
 
 _STEP = 32  # In eps. A matrix product leaves so much error in r².

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._data.data import Data
-from jaxkern._data.flattening import flat_targets, flat_values, is_by_output
-from jaxkern._data.noise import Noise
+from jaxkern._data.flattening import flat_targets, flat_values, is_by_output, with_nans
+from jaxkern._data.noise import Noise, Varying
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, require_kernel
@@ -26,6 +26,7 @@ from jaxkern._points.sets import Points, count
 from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern._trends.argument import as_trend
+from jaxkern.losses._base import Loss
 from jaxkern.losses._own import as_loss
 from jaxkern.losses._predictive import require_domain
 from jaxkern.priors._densities import Density
@@ -41,6 +42,7 @@ def as_problem(
     *,
     loss: Any = None,
     trend: Any = None,
+    errors: Any = None,
     key: PRNGKeyArray | None = None,
     may_be_absent: bool = False,
 ) -> Problem:
@@ -56,15 +58,16 @@ def as_problem(
         if not may_be_absent and is_concrete(weights) and not np.any(np.asarray(weights)):
             raise InputError("All weights are zero, so there is no row to fit.")
     flat = flat_targets(k, y, weights, points) if outputs_of(points) else y
-    targets = as_targets(flat, "y", rows, "X")
-    for name, given in ("y", y), ("weights", given_weights):
+    targets = as_targets(flat, "y", rows, "X", loss := as_loss(loss))
+    for name, given in ("y", y), ("weights", given_weights), ("errors", errors):
         warn_of_reordered_index(X, given, name)
     dtype = working_dtype((points, targets))
     warn_of_lost_digits(given_points, dtype, "X")
     warn_of_lost_digits(targets, dtype, "y")
-    penalty = as_penalty(penalty, points)
+    noise = as_noise(penalty, points, loss)
     k, mean = jax.tree.map(without_explicit_axes, (match_nodes(k, column_names(X)), _as_mean(mean)))
-    if (loss := as_loss(loss)) is not None:
+    if loss is not None:
+        loss.outputs(targets.shape[1:])
         if loss.is_coupled and outputs_of(points):
             raise InputError(
                 f"{loss} couples the outputs, so it needs a kernel with one output, not {k}. Under "
@@ -72,10 +75,29 @@ def as_problem(
             )
         loss = loss.fitted_to(as_real(targets), weights, dtype, math.prod(rows_per_point(points)))
         require_domain(loss, targets.reshape(rows, -1), "y", weights)
-        require_penalty(loss, penalty)
+        require_penalty(loss, noise.penalty)
+        loss = loss if trend is None else loss.beside_trend()
     trend = as_trend(trend, k, points, weights, dtype)
-    data = Data(points, as_real(targets), weights)
-    return Problem(k, data, Noise(penalty), mean, dtype, loss, trend, key)
+    data = Data(points, as_real(targets), weights, errors=as_errors(errors, points, loss))
+    return Problem(k, data, noise, mean, dtype, loss, trend, key)
+
+
+def as_noise(penalty: Any, X: Points, loss: Loss | None) -> Noise:
+    if not isinstance(penalty, Varying):
+        return Noise(as_penalty(penalty, X))
+    if loss is not None and not loss.has_scale:
+        raise InputError(f"The loss {loss} has no level of noise for jk.varying to change.")
+    return Noise(as_penalty(penalty.scale, X), vars(penalty)["function"])
+
+
+def as_errors(errors: Any, X: Points, loss: Loss | None) -> Numbers | None:
+    """One standard error for each row of `X`."""
+    if errors is None:
+        return None
+    if loss is not None:
+        raise InputError(f"errors= is for squares, and not for the loss {loss}. Use weights.")
+    values = per_row(flat_values(errors, "errors", X), "errors", count(X))
+    return array_module(values).broadcast_to(values, (count(X),))
 
 
 def as_penalty(penalty: Any, X: Points) -> Numbers:
@@ -83,6 +105,11 @@ def as_penalty(penalty: Any, X: Points) -> Numbers:
     if isinstance(penalty, Density):
         raise InputError(
             f"The penalty is a number. To give it a prior, pass jk.positive(0.1, prior={penalty})."
+        )
+    if callable(penalty):
+        raise InputError(
+            "The penalty is a number. For noise that varies with x, pass jk.varying(g), where g "
+            "gives the logarithm of its variance at a point."
         )
     if is_by_output(penalty, X):
         values = as_numbers(natural(penalty), "penalty")[0]
@@ -95,8 +122,9 @@ def require_penalty(loss: Any, penalty: Any) -> None:
         raise InputError(f"The loss {loss} is divided by the penalty, which must be above 0.")
 
 
-def as_targets(y: Any, name: str, rows: int, points_name: str) -> Numbers:
-    targets = as_target_numbers(y, name)
+def as_targets(y: Any, name: str, rows: int, points_name: str, loss: Loss | None = None) -> Numbers:
+    targets = with_nans(y) if loss is not None and loss.takes_open_ends else None
+    targets = as_target_numbers(y, name) if targets is None else targets
     if targets.ndim not in (1, 2) or len(targets) != rows or not targets.size:
         raise InputError(
             f"{points_name} has {rows} rows, so {name} must have shape ({rows},) or "

@@ -21,6 +21,8 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.padding import resized, to_device
 from jaxkern._runtime.tracing import array_module, is_concrete
 
+_BY_ROW = "points", "targets", "weights", "errors"
+
 
 class Data(eqx.Module):
     """Points, and a target and a weight for each. A row of weight 0 is absent."""
@@ -29,6 +31,7 @@ class Data(eqx.Module):
     targets: Any
     weights: Any  # `None` if all are 1.
     used: Any = None  # How many rows are in use, if the rest are reserved.
+    errors: Any = None  # The known standard errors of the targets, or `None` if all are 0.
 
     @property
     def rows(self) -> int:
@@ -36,14 +39,15 @@ class Data(eqx.Module):
 
     def take(self, rows: Any) -> Self:
         """Only these rows. Concrete ones leave a host array on the host."""
-        fields = self.points, self.targets, self.weights
-        return type(self)(*take(fields if is_concrete(rows) else _as_jax(fields), rows))
+        unreserved = replace(self, used=None)
+        return take(unreserved if is_concrete(rows) else _as_jax(unreserved), rows)
 
     def resized(self, rows: int) -> Self:
         """Cut to so many rows, or filled up with absent copies of the last."""
         weights = np.ones(self.rows, self.targets.dtype) if self.weights is None else self.weights
         points = self.points if rows == self.rows else with_rows(self.points, rows)
-        return type(self)(points, resized(self.targets, rows), resized(weights, rows, 0), self.used)
+        targets, errors = resized((self.targets, self.errors), rows)
+        return type(self)(points, targets, resized(weights, rows, 0), self.used, errors)
 
     def on_device(self, dtype: np.dtype) -> Self:
         """In the working dtype, and safe from whoever owns the arrays that it was made from."""
@@ -66,11 +70,16 @@ class Data(eqx.Module):
         dtype, new = self.targets.dtype, replace(new, targets=new.targets.reshape(new.rows, -1))
         has_weights = self.weights is not None or new.weights is not None
         old, more = (rows.resized(rows.rows) if has_weights else rows for rows in (self, new))
+        if self.errors is not None or new.errors is not None:
+            old, more = old._with_errors(), more._with_errors()
         if self.used is not None:
             self._require_room(new)
             return _written(old, more.on_device(dtype))
-        pairs = (old.points, more.points), (old.targets, more.targets), (old.weights, more.weights)
-        return type(self)(*(_joined(*pair, dtype) for pair in pairs))
+        return replace(old, **{n: _joined(vars(old)[n], vars(more)[n], dtype) for n in _BY_ROW})
+
+    def _with_errors(self) -> Self:
+        zeros = np.zeros(self.rows, self.targets.dtype)
+        return self if self.errors is not None else replace(self, errors=zeros)
 
     def _require_room(self, new: "Data") -> None:
         if (needed := new.rows + (int(self.used) if is_concrete(self.used) else 0)) > self.rows:
@@ -103,8 +112,8 @@ def _written(old: Data, new: Data) -> Any:
         into = lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b.astype(a.dtype), first, 0)
         return jax.tree.map(into, whole, rows)
 
-    fields = map(write, *((d.points, d.targets, d.weights) for d in (old, new)))
-    return Data(*fields, used=old.used + new.rows)  # type: ignore[misc]
+    fields = {name: write(vars(old)[name], vars(new)[name]) for name in _BY_ROW}
+    return replace(old, used=old.used + new.rows, **fields)
 
 
 def _as_floats(X: Points, k: Kernel, dtype: np.dtype) -> Points:

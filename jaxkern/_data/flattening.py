@@ -50,7 +50,7 @@ def is_by_output(value: Any, X: Points) -> bool:
 
 def _without_absent(y: Any, weights: Numbers) -> Any:
     """`y`, with 0 for what is missing in a row of weight 0. Other faults are left to be found."""
-    values = _with_nans(y)
+    values = with_nans(y)
     if values is None or not values.ndim or values.size % len(weights):
         return y
     if is_concrete(values) and np.isfinite(values).all():
@@ -62,7 +62,7 @@ def _without_absent(y: Any, weights: Numbers) -> Any:
 
 
 def _refuse_missing(y: Any) -> None:
-    values = _with_nans(y) if is_concrete(y) else None
+    values = with_nans(y) if is_concrete(y) else None
     if values is not None and values.ndim == 2 and np.isnan(values).any():
         row, output = np.argwhere(np.isnan(values))[0]
         raise InputError(
@@ -71,7 +71,7 @@ def _refuse_missing(y: Any) -> None:
         )
 
 
-def _with_nans(y: Any) -> Any:
+def with_nans(y: Any) -> Any:
     """`y` as an array, with NaN for a missing or masked cell. `None` if it holds no numbers."""
     try:
         if not is_concrete(y):

@@ -54,9 +54,15 @@ class Problem(eqx.Module):
     penalty = property(lambda self: self.noise.penalty)
 
     @property
+    def outputs(self) -> tuple[int, ...]:
+        """The shape of f at a row."""
+        shape = self.targets.shape[1:]
+        return shape if self.loss is None else self.loss.outputs(shape)
+
+    @property
     def factors(self) -> int:
         """How many factors a solve holds at once. Under a loss each output has its own weights."""
-        return 1 if self.loss is None else math.prod(self.targets.shape[1:])
+        return 1 if self.loss is None else math.prod(self.outputs)
 
     @property
     def point_count(self) -> int:
@@ -111,18 +117,22 @@ class Problem(eqx.Module):
 
         That of a model that keeps no rows has only its kernel.
         """
-        kernel, data, mean, trend = cast(
-            (self.kernel, self.data, self.mean, self.trend), self.dtype
+        kernel, data, mean, trend, loss = cast(
+            (self.kernel, self.data, self.mean, self.trend, self.loss), self.dtype
         )
         kernel = kernel if trend is None else trend.definite(kernel)
         if data is None:
             return System(kernel, None, None, jnp.ones((), self.dtype))  # type: ignore[arg-type]
         targets = jnp.asarray(data.targets, self.dtype).reshape(self.rows, -1)
-        targets = targets if self.loss is None else self.loss.latent(targets)
-        penalty = jnp.asarray(self.noise.at(self.points), self.dtype)
+        targets = targets if loss is None else loss.latent(targets)
+        penalty = jnp.asarray(self.noise.at(self.points, self.dtype), self.dtype)
         weights = None if data.weights is None else jnp.asarray(data.weights, self.dtype)
         # Traced values could not be checked, so bad ones must make the solve fail.
         is_valid = jnp.all(penalty >= 0) & (True if weights is None else jnp.all(weights >= 0))
+        if data.errors is not None:
+            errors = jnp.asarray(data.errors, self.dtype)
+            penalty += errors**2 * (1 if weights is None else weights)
+            is_valid &= jnp.all(errors >= 0)
         targets = targets - mean_values(mean.value, data.points, targets.shape[1], self.dtype)
         points = jax.tree.map(jnp.asarray, data.points)
         return System(kernel, points, poisoned(targets, is_valid), penalty, weights, self.key)

@@ -74,7 +74,7 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
     order = host_generator(key).permutation(present)
     held = max(1, min(_MOST_HELD_OUT, round(_HELD_OUT_FRACTION * len(order))))
     kept = problem.take(np.sort(order[held:]))
-    rest = solve(kept, unprepared(model.solver).configured(kept))
+    rest = solve(kept, unprepared(model.solver).configured(kept), is_corrected=False)
     return order[:held], rest.predict(problem.take(order[:held]).points)
 
 

@@ -11,7 +11,7 @@ from jaxkern._kernel.base import Scalar
 from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._parameters.stored import replace
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.guarded import poisoned, reciprocal
 from jaxkern._trends.basis import Trend, least_squares
 from jaxkern.solvers._factor import Factor, ReportingFactor
 from jaxkern.solvers._report import Report
@@ -59,6 +59,12 @@ class RestrictedFactor(ReportingFactor):
 
     def missed_variance(self) -> Scalar | float:
         return self.factor.missed_variance()
+
+    def row_variances(self) -> Float[Array, " n"]:
+        """They gain that of the part of the trend which the kernel cannot follow."""
+        root = self.restriction.precision.triangle.whiten(self.restriction.solved.T)
+        gained = jnp.sum(root**2, axis=0) * reciprocal(self.system.root_weights() ** 2)
+        return self.factor.row_variances() + gained
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
         """It is NaN if the trend is not determined without some row."""

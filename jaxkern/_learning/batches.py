@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxkern._data.problem import Problem
+from jaxkern._learning.objective import learned_parts
 from jaxkern._measurements.evaluation import prepare
 from jaxkern._points.sets import count
 from jaxkern._runtime.blocks import even_edges
@@ -108,4 +109,6 @@ def prepared(problem: Problem) -> Problem:
 def on_device(problem: Problem) -> Problem:
     """Only the data, moved once. The rest of a problem comes from the position at each step."""
     data, trend = problem.data.on_device(problem.dtype), to_device(problem.trend)
-    return problem.changed(data=data, trend=trend, kernel=None, penalty=None, mean=None, loss=None)
+    return problem.changed(
+        data=data, trend=trend, penalty=None, **dict.fromkeys(learned_parts(problem))
+    )

@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern import objectives
 from jaxkern._data.arguments import as_problem
+from jaxkern._data.noise import Varying
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, warn
 from jaxkern._kernel.base import Kernel, Scalar
@@ -54,6 +55,7 @@ def learn(
     progress: bool | None = None,
     loss: Any = None,
     trend: Any = None,
+    errors: Any = None,
     validation: Any = None,
     callback: Callable[[Step], Any] | None = None,
 ) -> Model:
@@ -75,8 +77,9 @@ def learn(
         penalty: The number to start from; `None` takes it from the data, and the kernel's
             amplitude too if that is over 1,000 times off. `jk.fixed(v)` and 0 are not learned, and
             `jk.bounded` keeps it in a range. Under a matrix kernel, `None` or a shape of `(1, q)`
-            learns one for each output. Under a loss other than squares or Student's t it is
-            not learned, and `None` is 1.
+            learns one for each output. Of a `jk.varying`, the scale and the function are
+            learned. Under a loss with no level of noise, such as `poisson`, it is not learned, and
+            `None` is 1.
         objective: What to minimise; by default `jk.objectives.negative_log_likelihood`, less
             the log of any priors. For a loss with no likelihood it is `leave_one_out`, or under a
             solver that lacks that, the loss on a held-out fifth of the rows.
@@ -94,6 +97,7 @@ def learn(
         progress: Whether to show a bar. `None` shows it on a terminal or in a notebook.
         loss: As for `ridge`.
         trend: As for `ridge`.
+        errors: As for `ridge`. The penalty is then the jitter: the variance that they leave out.
         validation: `(X_val, y_val)`, or a fraction of the rows, on which the search never trains.
             It stops once their predictive density, or else their loss, no longer improves, and
             returns the best step. After a fraction, the last solve uses all rows.
@@ -105,7 +109,11 @@ def learn(
     >>> bool(model.kernel.kernel.lengthscale > 1), bool(model.history[-1] < model.history[0])
     (True, True)
     """
-    problem = as_problem(k, X, y, 1.0, weights, mean, loss=loss, trend=trend, key=key)
+    shape = penalty if isinstance(penalty, Varying) else 1.0
+    problem = as_problem(
+        k, X, y, shape, weights, mean, loss=loss, trend=trend, errors=errors, key=key
+    )
+    penalty = vars(penalty)["scale"] if isinstance(penalty, Varying) else penalty
     if penalty is None and problem.loss is not None and not problem.loss.has_scale:
         penalty = 1.0
     start, columns = as_learned_penalty(penalty, problem), column_names(X)
@@ -129,6 +137,7 @@ def learn(
     own = final if training is problem else choose(solver, training, columns)
     stepping = own if batch_size is None else for_batches(solver and own, training, int(batch_size))
     given = {"weights": weights, "solver": solver, "key": key, "loss": loss, "trend": trend}
+    given["errors"] = errors
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean
     objective = objective.matched_to(columns) if isinstance(objective, Holdout) else objective
     score, training = _score(objective, given, training, stepping)
@@ -174,7 +183,7 @@ def _check(
         raise InputError(
             "With a batch_size or a validation the penalty must be one number. Weigh the rows."
         )
-    warn_of_python_floats((problem.kernel, problem.mean))
+    warn_of_python_floats((problem.kernel, problem.mean, problem.noise))
 
 
 def _score(

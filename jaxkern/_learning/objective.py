@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from jaxkern._data.noise import Noise, Varying
 from jaxkern._data.problem import Problem
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.variances import prior_variance
@@ -37,6 +38,7 @@ class Setting(NamedTuple):
     mean: Any
     solver: Solver
     loss: Loss | None = None
+    log_factor: Any = None  # That of a varying penalty.
 
     def movable(self) -> "Setting":
         """The mask of what is learned. A mean that is a bare number or array is not."""
@@ -69,7 +71,7 @@ class Objective(NamedTuple):
         value = one_number(self.score(solver, problem), jnp.result_type(float), "An objective")
         if not (self.is_likelihood and with_priors(self.start)):
             return value
-        total = log_prior((problem.kernel, problem.mean, problem.loss))
+        total = log_prior(learned_parts(problem))
         for penalty in with_priors(self.start.penalty):  # The stored one leaves out the floor.
             total += penalty.prior.log_density(problem.penalty)  # type: ignore[union-attr]
         return value - self.prior_weight * total.astype(value.dtype)
@@ -94,12 +96,18 @@ class Objective(NamedTuple):
         """The problem and the solver that the free half of a setting stands for."""
         whole = eqx.combine(free, self.start)
         whole = jax.tree.map(_kept_at_zero, whole, self.start, is_leaf=is_parameter)
-        kernel, stored, mean, solver, loss = to_device(whole)
-        problem = self.rows.changed(kernel=kernel, penalty=stored.value, mean=mean, loss=loss)
+        kernel, stored, mean, solver, loss, log_factor = to_device(whole)
+        problem = self.rows.changed(
+            kernel=kernel, penalty=stored.value, mean=mean, loss=loss, log_factor=log_factor
+        )
         if self.floor is None:
             return problem, solver
         xp, least = numerics(), self.floor * prior_variance(problem, problem.noise.is_by_output)
         least += self.rounding * (self.floor > 0)  # A penalty that was traced at 0 has no floor.
+        if log_factor is not None:  # The floor is under the quietest row.
+            least /= xp.min(
+                xp.asarray(compiled(Noise.factors)(problem.noise, problem.points, problem.dtype))
+            )
         penalty = xp.minimum(xp.asarray(problem.penalty) + least, stored.high)
         return problem.changed(penalty=xp.asarray(penalty)), solver
 
@@ -120,6 +128,12 @@ class Objective(NamedTuple):
     def under(self, floor: Any, solver: Solver) -> Self:
         """With the two things that a search may change on its way."""
         return self._replace(floor=floor, start=self.start._replace(solver=solver))
+
+
+def learned_parts(problem: Problem) -> dict[str, Any]:
+    """Those besides the penalty, by their names for `Problem.changed`."""
+    parts = {"kernel": problem.kernel, "mean": problem.mean, "loss": problem.loss}
+    return parts | {"log_factor": problem.noise.log_factor}
 
 
 @compiled
@@ -147,6 +161,9 @@ class OwnObjective(eqx.Module):
         penalty = shaped(penalty) if penalty.ndim == 1 else penalty
         known: dict[str, Any] = {"weights": shaped(problem.weights), "mean": problem.mean.value}
         known |= {"solver": solver, "key": problem.key, "loss": as_given(problem.loss)}
+        if (g := problem.noise.log_factor) is not None:
+            penalty = Varying(g, penalty)
+        known["errors"] = shaped(problem.data.errors)
         known["trend"] = problem.trend and problem.trend.given
         options = {name: known[name] for name in self.options}
         return self.function(

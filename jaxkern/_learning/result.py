@@ -10,7 +10,7 @@ from jaxkern._errors import ConvergenceWarning, warn
 from jaxkern._learning.derivative import as_minimum
 from jaxkern._learning.method import Status
 from jaxkern._learning.minimise import Found, Record
-from jaxkern._learning.objective import Objective, Position
+from jaxkern._learning.objective import Objective, Position, learned_parts
 from jaxkern._model import ridge
 from jaxkern._model.history import History
 from jaxkern._model.model import Model, annotated, solved_of
@@ -51,8 +51,12 @@ class Ending(NamedTuple):
             position = as_minimum(own, found.at, scales, has_converged)
         model, has_retreated = self._solved(found, position, position if first is None else first)
         solved = solved_of(model)
-        k, mean, loss = refrozen((model.kernel, solved.problem.mean, solved.problem.loss))
-        rows = self.rows.changed(kernel=k, penalty=model.penalty, mean=mean)
+        k, mean, loss, noise = refrozen(
+            (model.kernel, solved.problem.mean, solved.problem.loss, solved.problem.noise)
+        )
+        rows = self.rows.changed(
+            kernel=k, penalty=model.penalty, mean=mean, log_factor=noise.log_factor
+        )
         raise_if_failed(model.solver, rows, model.report)
         if not is_concrete(found):
             has_started = (found.score < np.inf) | (not self.steps)
@@ -63,9 +67,11 @@ class Ending(NamedTuple):
                 "the start are returned. Bound the penalty from below with jk.bounded.",
                 ConvergenceWarning,
             )
-        nodes = jax.tree.leaves((k, mean, loss), is_leaf=is_parameter)
+        nodes = jax.tree.leaves((k, mean, loss, noise), is_leaf=is_parameter)
         is_thawed = not is_concrete([node for node in nodes if is_parameter(node) and node.frozen])
-        model = annotated(model, history=self._history(record), loss=loss, is_thawed=is_thawed)
+        model = annotated(
+            model, history=self._history(record), loss=loss, noise=noise, is_thawed=is_thawed
+        )
         return replace(model, kernel=k, mean=mean, columns=self.columns)
 
     def _objective_at(self, found: Found) -> Objective:
@@ -81,24 +87,24 @@ class Ending(NamedTuple):
                     break
             return model, number > 0
         # A loop has no reverse derivative, so this one only finds out which solve will work.
-        tried = lambda n: stop_gradient(self)._attempt(found, stop_gradient(at(n))).report.ok
+        tried = lambda n: stop_gradient(self)._attempt(found, stop_gradient(at(n)), False).report.ok
         is_done = lambda state: state[1] | (state[0] == len(_RETREATS))
         step = lambda state: (state[0] + 1, tried(state[0]))
         attempts, _ = iterate(step, (xp.int32(0), xp.bool(False)), is_done)
         return self._attempt(found, at(attempts - 1)), attempts > 1
 
-    def _attempt(self, found: Found, position: Position) -> Model:
+    def _attempt(self, found: Found, position: Position, is_corrected: bool = True) -> Model:
         objective, xp = thawed(self._objective_at(found)), numerics()
         learned, solver = objective.at(objective.free(position))
         penalty = learned.penalty
         if not objective.start.penalty.frozen:
             penalty = xp.asarray(found.noise_factor * xp.asarray(penalty))
-        rows = self.rows.changed(kernel=learned.kernel, penalty=penalty, mean=learned.mean)
-        if rows.loss is not None and rows.loss.has_likelihood:  # No other has learned numbers.
-            rows = replace(rows, loss=learned.loss)
+        rows = self.rows.changed(penalty=penalty, **learned_parts(learned))
+        if rows.loss is not None and not rows.loss.has_likelihood:  # The search smoothed it more.
+            rows = replace(rows, loss=self.rows.loss)
         solver = solver if getattr(solver, "learn_centers", False) else self.solver
         solver = unprepared(solver).configured(rows) if may_be_outdated(solver) else solver
-        return ridge.attempt(rows, solver)
+        return ridge.attempt(rows, solver, is_corrected=is_corrected)
 
     def _history(self, record: Record) -> History:
         xp, penalty = numerics(), self.objective.start.penalty

@@ -42,7 +42,9 @@ def objective_of(
     rows = on_device(
         placed(solver, problem) if is_built_in(score) and not penalty.raw.ndim else problem
     )
-    start = Setting(problem.kernel, penalty, problem.mean, solver, problem.loss)
+    start = Setting(
+        problem.kernel, penalty, problem.mean, solver, problem.loss, problem.noise.log_factor
+    )
     if not jax.enable_x64.value:  # The kernel may have been made while it was on.
         start = jax.tree.map(_narrowed, start)
     least = np.asarray(floor) if has_floor(penalty) else None
@@ -118,7 +120,7 @@ def search(plan: Plan, watch: Callable[..., Any] | None = None) -> Outcome:
 
 
 def _sample(objective: Objective) -> Problem:
-    k, _, mean, _, loss = objective.start
+    k, _, mean, _, loss, _ = objective.start
     rows = objective.rows.changed(kernel=k, penalty=np.zeros(()), mean=mean, loss=loss)
     return spread_evenly(rows, _ROWS_SAMPLED)
 

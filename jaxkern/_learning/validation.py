@@ -14,7 +14,7 @@ from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Scalar
 from jaxkern._learning.batches import on_device, prepared
-from jaxkern._learning.objective import Objective, Position
+from jaxkern._learning.objective import Objective, Position, learned_parts
 from jaxkern._measurements.sets import example_points
 from jaxkern._model import queries, ridge
 from jaxkern._model.model import solved_of
@@ -74,12 +74,12 @@ def _score(
     validation: Validation, objective: Objective, position: Position, factor: Scalar
 ) -> tuple[Scalar, Scalar]:
     found, solver = objective.at(objective.free(position))
-    learned = {"kernel": found.kernel, "mean": found.mean, "loss": found.loss}
+    learned = learned_parts(found)
     if found.loss is not None and not found.loss.has_likelihood:  # The search may smooth it more.
         learned["loss"] = validation.held.loss
     learned["penalty"] = factor * found.penalty
     held, rows = (part.changed(**learned) for part in (validation.held, validation.rows or found))
-    solved = solved_of(ridge.attempt(rows, validation.solver or solver))
+    solved = solved_of(ridge.attempt(rows, validation.solver or solver, is_corrected=False))
     ask = lambda question: queries.answer(question, solved, held.points)
     system, loss = held.system(), cast(held.loss or squared(), held.dtype)
     f, y = (table.reshape(held.rows, -1) for table in (ask(queries.predict), held.targets))
@@ -98,7 +98,9 @@ def _score(
     if validation.sets_noise:
         # The best of many scores flatters, so the errors count as one standard error larger.
         squares = (y - f) ** 2 * (1 + jnp.sqrt(2 / jnp.sum(present, dtype=f.dtype)))
-        cost = lambda c: mean(jnp.log(spread + c * noise) + squares / (spread + c * noise))
+        known = 0 if held.data.errors is None else held.data.errors[:, None] ** 2
+        total = lambda c: spread + known + c * (noise - known)
+        cost = lambda c: mean(jnp.log(total(c)) + squares / total(c))
         factors = jnp.asarray(_NOISE_FACTORS, f.dtype)
         wanted = factors[jnp.argmin(jax.vmap(cost)(factors))]
         wanted = jnp.minimum(wanted, objective.start.penalty.high / found.penalty.max())
@@ -109,7 +111,9 @@ def _count_weights(problem: Problem) -> int:
     """The free numbers that no bound holds, such as those of a network."""
     is_mixing = lambda node: isinstance(node, Coregional)  # Its factor is only a covariance.
     unmixed = lambda node: node.kernel if is_mixing(node) else node
-    parts = jax.tree.map(unmixed, (problem.kernel, problem.mean), is_leaf=is_mixing)
+    parts = jax.tree.map(
+        unmixed, (problem.kernel, problem.mean, problem.noise.log_factor), is_leaf=is_mixing
+    )
     nodes = jax.tree.leaves(parts, is_leaf=is_parameter)
     is_weight = lambda n: not n.frozen and n.low == -n.high if is_parameter(n) else is_floating(n)
     return sum(jax.tree.leaves(node)[0].size for node in nodes if is_weight(node))
@@ -166,4 +170,7 @@ def _as_held(problem: Problem, X: Any, y: Any, columns: ColumnNames) -> Problem:
         xp = array_module(weights := stop_gradient(problem.weights))
         usual = xp.asarray(weights).sum() / xp.count_nonzero(xp.asarray(weights))
         held = held.changed(weights=xp.full(held.rows, usual, problem.dtype))
+    if (errors := problem.data.errors) is not None:  # A new row is again taken for an average one.
+        xp = array_module(errors := stop_gradient(errors))
+        held = held.changed(errors=xp.full(held.rows, xp.sqrt(xp.mean(xp.asarray(errors) ** 2))))
     return problem.changed(data=held.data)

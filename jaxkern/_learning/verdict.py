@@ -61,7 +61,8 @@ class Baseline(NamedTuple):
         xp, start, rows = numerics(), objective.start, objective.rows
         variance, present = variances.about_average, xp.maximum(variances.rows, 1)
         has_own_mean = rows.trend is not None or any(jax.tree.leaves(start.movable().mean))
-        is_plain = start.loss is None and not has_own_mean
+        is_even = start.log_factor is None and rows.data.errors is None
+        is_plain = start.loss is None and is_even and not has_own_mean
         noise, doubtful, shares = (
             xp.full_like(variance, xp.inf),
             xp.full_like(variance, -xp.inf),

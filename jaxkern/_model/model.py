@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._data.arguments import as_problem, per_row
+from jaxkern._data.arguments import as_errors, as_problem, per_row
 from jaxkern._data.data import Data
+from jaxkern._data.flattening import flat_values
 from jaxkern._data.noise import Noise
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
@@ -44,9 +45,9 @@ from jaxkern._points.frames import (
 )
 from jaxkern._points.precision import cast, keeping, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
-from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.padding import to_device, to_host
 from jaxkern._runtime.randomness import or_default
+from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern._trends.anchoring import needed_degree
 from jaxkern._trends.basis import Trend
 from jaxkern.losses import squared
@@ -93,7 +94,7 @@ class Model(Natural):
 
     @property
     def penalty(self) -> Any:
-        """The penalty, as used."""
+        """The penalty, as used. That of `jk.varying` is its scale."""
         noise = self._noise
         return self._unpadded(noise.penalty) if noise.is_by_row else noise.penalty
 
@@ -162,12 +163,18 @@ class Model(Natural):
         self._require_likelihood("variance")
         return self._answer(queries.variance, self._query(X))
 
-    def predictive(self, X: Any, *, weights: Any = None) -> Predictive:
+    def noise(self, X: Any) -> Float[Array, "m ..."]:
+        """The penalty at each point, shaped as `predict`: for squares, the noise's variance."""
+        self._noise.require_for_new_rows("noise")
+        return self._noise_at(self._query(X))
+
+    def predictive(self, X: Any, *, weights: Any = None, errors: Any = None) -> Predictive:
         """The distribution of a new observation at each point, noise included.
 
         It has `.mean`, `.variance`, `.quantile(level)`, `.interval(level=0.95)` and `.log_prob(y)`.
-        For classes, `.mean` is the probability. Under normal or Student's noise, `weights` are
-        those of the new observations, as for `ridge`. The default is 1.
+        For classes, `.mean` is the probability. `weights` and `errors` are those of the new
+        observations, as for `ridge`, and by default 1 and 0. For counts a weight is an exposure,
+        and for two classes a number of trials, so the distribution is of a rate or a proportion.
 
         >>> model = jk.ridge(jk.gaussian(), [0.0], [0.0], 3.0)
         >>> [round(float(end[0]), 2) for end in model.predictive([100.0]).interval(0.95)]
@@ -176,18 +183,26 @@ class Model(Natural):
         self._require_likelihood("predictive distribution")
         self._noise.require_for_new_rows("predictive")
         Z, loss = self._query(X), cast(self._loss or squared(), self._dtype)
-        if self._noise.is_by_output and not rows_per_point(Z):
+        if weights is not None and not loss.takes_new_weights:
             raise InputError(
-                "This model has a penalty for each output, so predictive takes points, and not "
-                "measurements, whose noise it does not know. Use predict and variance."
+                f"Under {loss}, predictive describes one observation, with no weights."
             )
+        noise = self._noise_at(Z)
         spread = self._answer(queries.point_covariances if loss.is_coupled else queries.variance, Z)
-        noise = _scaled(self.penalty, self._units)
-        noise = noise if self._noise.is_by_output else noise.reshape(self._outputs)
-        mean = self._answer(queries.predict, Z)
-        if weights is not None:
-            noise = loss.weighted_noise(noise, per_row(weights, "weights", len(mean)), mean)
-        return loss.predictive(mean, spread, noise)
+        mean = self._answer(queries.posterior_mean, Z)
+        if weights is None and errors is None:
+            return loss.predictive(mean, spread, noise)
+        weights = per_row(
+            flat_values(1 if weights is None else weights, "weights", Z), "weights", sets.count(Z)
+        )
+        if is_concrete(weights) and not np.all(weights):
+            raise InputError("weights must be positive, since a weight of 0 means infinite noise.")
+        shaped = lambda rows: by_point(
+            _for_outputs(rows, sets.count(Z), self._outputs, mean.dtype), Z
+        )
+        if (errors := as_errors(errors, Z, self._loss)) is not None:
+            noise += shaped(weights * errors**2)
+        return loss.weighted_predictive(mean, spread, noise, shaped(weights))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
@@ -210,8 +225,8 @@ class Model(Natural):
         """`count` draws from the posterior, as one differentiable function of a point.
 
         Its values have a leading axis of `count`. The prior's part of each draw uses `features`
-        random Fourier features for each term of the kernel that has no explicit ones, so the
-        error in its covariance is about the amplitude over √features.
+        Fourier features for each term of the kernel that has no explicit ones. At the default, the
+        variance of the paths is usually within a fifth of `variance`.
 
         >>> model = jk.ridge(jk.gaussian(), [0.0, 1.0], [1.0, 2.0], 1e-6)
         >>> paths = model.sample_paths(3)
@@ -223,7 +238,7 @@ class Model(Natural):
         draws, features = whole_number(count, "count", 1), whole_number(features, "features", 1)
         return draw_paths(solved_of(self), self.columns, draws, features, or_default(key))
 
-    def update(self, X: Any, y: Any, *, weights: Any = None) -> "Model":
+    def update(self, X: Any, y: Any, *, weights: Any = None, errors: Any = None) -> "Model":
         """What `ridge` would give with these rows added, and the same kernel, penalty and solver.
 
         `Cholesky` takes O(n²) time for each new row, and `Nystrom` needs none of the earlier rows.
@@ -234,15 +249,16 @@ class Model(Natural):
         """
         self._noise.require_for_new_rows("update")
         given = self.kernel, self._query(X), y, self.penalty, weights
-        new = as_problem(*given, loss=self._loss, trend=self._trend, may_be_absent=True)
-        if math.prod(new.targets.shape[1:]) != len(self._units):
+        options: Any = {"loss": self._loss, "trend": self._trend, "errors": errors}
+        new = as_problem(*given, **options, may_be_absent=True)
+        if math.prod(new.outputs) != len(self._units):
             raise InputError(
                 f"The model has {len(self._units)} outputs, but y has shape {new.targets.shape}."
             )
         warn_of_reordered_index(X, y)
         if self.encoding is not None:
             self = replace(self, encoding=self.encoding.including(X))
-        new = replace(new, mean=vars(self)["mean"], dtype=self._dtype)
+        new = replace(new, mean=vars(self)["mean"], noise=self._noise, dtype=self._dtype)
         old = self._unpadded_problem()
         rows = None if old.problem.data is None else old.problem.rows + new.rows
         return self._with(growth.updated(old, new), rows)
@@ -265,6 +281,7 @@ class Model(Natural):
 
     def __repr__(self) -> str:
         options = {"loss": self._loss, "trend": self._trend}
+        options["log of the noise's factor"] = (g := self._noise.log_factor) and show(g.value)
         chosen = "".join(f"  {name}: {value}\n" for name, value in options.items() if value)
         note = f" ({note})" if (note := self._history and self._history.penalty_note) else ""
         parts = {"": self.kernel, "mean.": vars(self)["mean"], "loss.": self._loss}
@@ -303,6 +320,14 @@ class Model(Natural):
         rows = rows if rows is not None and rows < problem.rows else None
         fields = {"_data": problem.data, "_noise": problem.noise, "_posterior": posterior}
         return replace(self, solver=solver, _rows=rows, **fields)
+
+    def _noise_at(self, Z: Points) -> Array:
+        if self._noise.is_by_output and not rows_per_point(Z):
+            raise InputError(
+                "This model has a penalty for each output, so its noise is known at points, and "
+                "not at measurements. Use predict and variance."
+            )
+        return self._answer(queries.noise, Z)
 
     def _answer(self, question: Callable[..., Array], Z: Points) -> Array:
         return by_point(answer(question, solved_of(self), Z), Z)
@@ -347,6 +372,13 @@ def annotated(model: Model, **fields: Any) -> Model:
     return replace(model, **{f"_{name}": value for name, value in fields.items()})
 
 
-@compiled
-def _scaled(penalty: Array, units: Array) -> Array:
-    return penalty.astype(units.dtype).ravel() * units**2
+def _for_outputs(values: Any, rows: int, outputs: tuple[int, ...], dtype: np.dtype) -> Any:
+    """One number, or one for each row, repeated for each output."""
+    xp = array_module(values)
+    column = xp.asarray(values, dtype).reshape(-1, *[1] * len(outputs))
+    return xp.broadcast_to(column, (rows, *outputs))
+
+
+def posterior_mean(model: Model, X: Any) -> Array:
+    """The centre of a model's error bands, which under a likelihood is not its prediction."""
+    return model._answer(queries.posterior_mean, model._query(X))

@@ -7,7 +7,7 @@ import jax
 
 from jaxkern._model.history import History
 from jaxkern._model.model import Model, solved_of
-from jaxkern._model.queries import Solved, without_factors
+from jaxkern._model.queries import Solved
 from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import keeping
 from jaxkern._runtime.compilation import compiled
@@ -15,7 +15,7 @@ from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import resized, to_device
 from jaxkern.solvers._choice import placed
 from jaxkern.solvers._dense import Dense
-from jaxkern.solvers._posterior import Posterior
+from jaxkern.solvers._posterior import Posterior, without_factors
 
 
 def lean(model: Model) -> Model:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxkern._data.problem import Problem, mean_values
 from jaxkern._data.system import System
 from jaxkern._errors import SolveError, warn
+from jaxkern._inference.laplace.skew import CorrectedPosterior
 from jaxkern._measurements.evaluation import gram_product
 from jaxkern._measurements.gram import diagonal, finite
 from jaxkern._measurements.sets import example_points, outputs_of
@@ -24,8 +25,7 @@ from jaxkern._runtime.mesh import devices_of
 from jaxkern._runtime.padding import may_use_host, resized, standard_length, to_device
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern._trends.basis import PolynomialTrend
-from jaxkern.solvers._factor import Factor
-from jaxkern.solvers._posterior import Posterior, require_joint
+from jaxkern.solvers._posterior import Posterior, require_joint, without_factors
 from jaxkern.solvers._solver import Solver
 from jaxkern.solvers._vecchia.solver import with_neighbours
 
@@ -61,9 +61,13 @@ def answer(question: Callable[..., Array], solved: Solved, Z: Points, *arguments
     numbers = solved.posterior.numbers_per_query + m * (question is covariance)
     size = _padded_length(m, numbers) if may_pad and not any(map(is_point_set, parts(Z))) else m
     asked = devices_of(solved.solver).place(Z if size == m else resized(Z, size))
-    posterior = with_neighbours(solved.solver, solved.posterior, solved.problem, asked)
+    posterior = solved.posterior
+    if question is not noise:
+        posterior = with_neighbours(solved.solver, posterior, solved.problem, asked)
     own = solved._replace(
-        posterior=without_factors(posterior) if question is predict else posterior
+        posterior=without_factors(posterior)
+        if question in (predict, posterior_mean, noise)
+        else posterior
     )
     values = _ask(question, own, asked, *arguments)
     if size > m:
@@ -83,14 +87,6 @@ def variance_failure(dtype: np.dtype) -> str:
         "Conjugate gradients did not converge, or the system is singular in the rounding of this "
         "device, as a loaded one can be. Solve again with model.kernel, and more max_steps or a "
         f"larger penalty{or_use_float64(dtype)}."
-    )
-
-
-def without_factors(posterior: Posterior) -> Posterior:
-    """In O(n) memory. Each variance then factorises again."""
-    is_factor = lambda node: isinstance(node, Factor)
-    return jax.tree.map(
-        lambda node: None if is_factor(node) else node, posterior, is_leaf=is_factor
     )
 
 
@@ -153,10 +149,22 @@ def predict(solved: Solved, Z: Points) -> Float[Array, "m q"]:
     return values + mean_values(own, Z, values.shape[1], values.dtype)
 
 
+def posterior_mean(solved: Solved, Z: Points) -> Float[Array, "m q"]:
+    """The centre of the variances and the samples. Under a likelihood it is not the mode."""
+    posterior = solved.posterior
+    own = posterior.corrected if isinstance(posterior, CorrectedPosterior) else posterior
+    return predict(solved._replace(posterior=own), Z)
+
+
 def variance(solved: Solved, Z: Points) -> Float[Array, "m q"]:
     posterior, system = solved.prepared()
     values = posterior.variance(system, Z).reshape(count(Z), -1)
     return (values - _rounding(values)) * solved.units[None, :] ** 2
+
+
+def noise(solved: Solved, Z: Points) -> Float[Array, "m q"]:
+    penalties = jnp.asarray(solved.problem.noise.at(Z, solved.problem.dtype))
+    return jnp.broadcast_to(penalties, (count(Z),))[:, None] * solved.units[None, :] ** 2
 
 
 def point_covariances(solved: Solved, Z: Points) -> Float[Array, "m q q"]:
@@ -176,7 +184,7 @@ def covariance(solved: Solved, Z: Points) -> Float[Array, "m m ..."]:
 
 
 def sample(solved: Solved, Z: Points, draws: int, key: PRNGKeyArray) -> Float[Array, "draws m q"]:
-    (posterior, system), (m, q) = solved.prepared(), (mean := predict(solved, Z)).shape
+    (posterior, system), (m, q) = solved.prepared(), (mean := posterior_mean(solved, Z)).shape
     work, advice = f"Drawing {draws:,} samples at {m:,} points", "Ask for fewer at once."
     require_memory(3 * m * q * draws * system.dtype.itemsize, work, advice)
     centred = posterior.centred_samples(system, Z, draws * q, key).reshape(m, draws, q)

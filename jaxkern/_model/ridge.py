@@ -31,6 +31,7 @@ def ridge(
     solver: Solver | None = None,
     loss: Any = None,
     trend: Any = None,
+    errors: Any = None,
 ) -> Model:
     """The function f that minimises Σᵢ wᵢ (f(xᵢ) − yᵢ)² + penalty ‖f − mean‖², as a `Model`.
 
@@ -42,7 +43,7 @@ def ridge(
         X: n points, or measurements.
         y: Targets, of shape `(n,)` or `(n, outputs)`.
         penalty: A number, or one for each row; 0 interpolates. It is scikit-learn's `alpha`, and
-            the noise variance of the matching Gaussian process.
+            the noise variance of the matching Gaussian process. `jk.varying` lets it vary with x.
         weights: One for each row, or under a matrix kernel one for each target. The noise has the
             variance `penalty / weights`, and a row of weight 0 is absent.
         mean: The prior mean: a number, one for each output, or a function of a point.
@@ -50,6 +51,8 @@ def ridge(
         loss: One from `jk.losses`, or a function `loss(f, y)` of one row. `None` is squares.
         trend: Functions whose weights are not penalised: the degree of a polynomial, or a function
             of a point that returns a vector.
+        errors: Known standard errors of the targets, for squares. The noise of a row then has the
+            variance `errors**2 + penalty / weights`.
 
     Raises:
         InputError: For bad input.
@@ -59,25 +62,25 @@ def ridge(
     >>> round(float(model(3.0)), 4)
     3.0
     """
-    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend)
+    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors)
     columns = column_names(X)
     return replace(solve(problem, choose(solver, problem, columns)), columns=columns)
 
 
-def solve(problem: Problem, solver: Solver) -> Model:
-    """`ridge` for a checked problem and a configured solver."""
-    model = attempt(problem, solver)
+def solve(problem: Problem, solver: Solver, *, is_corrected: bool = True) -> Model:
+    """`ridge` for a checked problem and a configured solver, perhaps not corrected for skew."""
+    model = attempt(problem, solver, is_corrected=is_corrected)
     raise_if_failed(solver, problem, model.report)
     return model
 
 
-def attempt(given: Problem, solver: Solver) -> Model:
+def attempt(given: Problem, solver: Solver, *, is_corrected: bool = True) -> Model:
     """`solve`, with any failure left in the model's report."""
     problem = placed(solver, given)
     # Least squares on centres needs the rows only once, so they may stream from the host.
     keeps_rows = not isinstance(solver, Nystrom) or (given.loss or given.trend) is not None
     problem = on_device(problem) if keeps_rows else problem
-    posterior, outputs = posterior_of(solver, problem), given.targets.shape[1:]
+    posterior, outputs = posterior_of(solver, problem, is_corrected=is_corrected), given.outputs
     noise, mean, loss, trend = to_device((problem.noise, problem.mean, problem.loss, problem.trend))
     units = to_device(np.ones(math.prod(outputs), given.dtype))
     fields = problem.data if keeps_rows else None, noise, loss, trend, posterior, units, outputs

@@ -4,21 +4,24 @@ A path is a draw from the prior on finitely many features, plus the ridge fit of
 misses (Wilson et al. 2020, "Efficiently sampling functions from Gaussian process posteriors").
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._catalogue.featured import from_features
 from jaxkern._combinators.invariance import Invariant
 from jaxkern._data.problem import mean_values
+from jaxkern._data.system import System
 from jaxkern._errors import InputError, SolveError
 from jaxkern._kernel.algebra import Scaled, Sum
-from jaxkern._kernel.base import Kernel
+from jaxkern._kernel.base import Kernel, require_scalar_kernel
 from jaxkern._kernel.transforms import Mapped, Weighted
-from jaxkern._measurements.evaluation import gram_product
+from jaxkern._measurements.evaluation import gram_diagonal, gram_product
 from jaxkern._measurements.gram import finite
 from jaxkern._measurements.sets import Measurements, example_points, outputs_of
 from jaxkern._model.queries import Solved, variance_failure
@@ -33,11 +36,14 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.tracing import is_concrete
-from jaxkern.features import fourier
 from jaxkern.features._explicit import feature_matrix, without_features
+from jaxkern.features._waves import waves
 from jaxkern.outputs._coregional import Coregional
 from jaxkern.outputs._independent import Independent
 from jaxkern.outputs._transform import Operated
+from jaxkern.solvers._posterior import Posterior
+
+_MARGIN, _POINTS_ASKED = 100, 16
 
 
 class SamplePaths(Natural):
@@ -103,9 +109,12 @@ def _draw(solved: Solved, draws: int, features: int, key: Any) -> tuple[Any, Ker
     k, trend, q = solved.problem.kernel, solved.problem.trend, len(solved.units)
     features_key, weights_key, noise_key = jax.random.split(key, 3)
     first = take(example_points(solved.points), jnp.arange(1))
-    prior = cast(_with_features(k, first, features, features_key), dtype)
-    size = jax.eval_shape(lambda: feature_matrix(prior, first, dtype)).shape[-1]
     posterior, system = solved.prepared()
+    spread = np.linspace(0, count(solved.points) - 1, _POINTS_ASKED, dtype=np.int32)
+    least = _least_share(posterior, system, take(solved.points, jnp.asarray(spread)))
+    draw = lambda k, dimension, key: waves(k, features, dimension, least, key)
+    prior = cast(_with_features(k, first, draw, features_key), dtype)
+    size = jax.eval_shape(lambda: feature_matrix(prior, first, dtype)).shape[-1]
     weights = jax.random.normal(weights_key, (size, draws * q), dtype)
     mean, centred = posterior.paths(system, prior, weights, noise_key)
     if trend is not None:
@@ -120,21 +129,29 @@ def _draw(solved: Solved, draws: int, features: int, key: Any) -> tuple[Any, Ker
     return table[:-size] if len(table) > size else None, prior, table[-size:]
 
 
-def _with_features(k: Kernel, X: Points, features: int, key: PRNGKeyArray) -> Kernel:
+def _least_share(posterior: Posterior, system: System, Z: Points) -> Array:
+    """A share of the prior variance that is well below what the data leave of it."""
+    prior = gram_diagonal(system.kernel, Z, system.dtype)[:, None]
+    left = jnp.nanmin(posterior.variance(system, Z).reshape(len(prior), -1) / prior) / _MARGIN
+    eps = float(jnp.finfo(system.dtype).eps)
+    return jax.lax.stop_gradient(jnp.clip(jnp.nan_to_num(left), eps / 10, 1 / _MARGIN))
+
+
+def _with_features(k: Kernel, X: Points, draw: Callable[..., Any], key: PRNGKeyArray) -> Kernel:
     """`k`, with random Fourier features in place of each part that has no explicit ones."""
     if without_features(k) is None:
         return k
     if isinstance(k, Sum | Independent):
         keys = jax.random.split(key, len(k.child_kernels()))
-        each = (
-            _with_features(part, X, features, keys[i]) for i, part in enumerate(k.child_kernels())
-        )
+        each = (_with_features(part, X, draw, keys[i]) for i, part in enumerate(k.child_kernels()))
         return replace(k, **{"terms" if isinstance(k, Sum) else "kernels": tuple(each)})
     if isinstance(k, Scaled | Mapped | Weighted | Coregional | Operated | Invariant):
         inner = k.map_set(X) if isinstance(k, Mapped) else X
-        return replace(k, kernel=_with_features(k.kernel, inner, features, key))
+        return replace(k, kernel=_with_features(k.kernel, inner, draw, key))
     try:
-        return from_features(fourier(k, features, as_matrix(X, float).shape[1], key=key))  # type: ignore[arg-type]
+        return from_features(
+            draw(require_scalar_kernel(k, "fourier"), as_matrix(X, float).shape[1], key)
+        )  # type: ignore[arg-type]
     except InputError as error:
         raise InputError(
             "sample_paths needs a kernel with a spectrum or explicit features, and its "

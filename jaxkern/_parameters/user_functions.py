@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._errors import InputError, warn
-from jaxkern._parameters.parameter import fixed, has_only_python_floats
+from jaxkern._parameters.parameter import constrained, fixed, has_only_python_floats
 from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Split, is_unit
 from jaxkern._points.precision import cast, is_floating, is_integral, to_floating
@@ -38,6 +38,16 @@ def hold_function(fn: Any, name: str) -> Any:
             "'Batch statistics and dropout'."
         )
     return Split(jax.tree_util.tree_map_with_path(_fixed_if_state, fn, is_leaf=_is_whole))
+
+
+def held_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+    for name in parameters:
+        if name == "function" or name.startswith("_"):
+            raise InputError(f"The parameter name {name!r} is reserved. Choose another.")
+    return {
+        name: hold_function(value, name) if callable(value) else constrained(value, name)
+        for name, value in parameters.items()
+    }
 
 
 def _is_training(node: Any) -> bool:

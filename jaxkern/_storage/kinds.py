@@ -24,13 +24,14 @@ from jaxkern._catalogue.polyharmonic import Polyharmonic
 from jaxkern._catalogue.profile import Profiled
 from jaxkern._combinators import centering, inputs, invariance, normalization, series, weighting
 from jaxkern._data.data import Data
-from jaxkern._data.noise import Noise
+from jaxkern._data.noise import Noise, Varying
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.kernels import envelopes
 from jaxkern._fitting.kernels.columns import ClippedColumns, Columns
 from jaxkern._fitting.kernels.mixed import Mixed
 from jaxkern._inference.laplace.outputs import OutputsPosterior
+from jaxkern._inference.laplace.skew import CorrectedPosterior
 from jaxkern._inference.laplace.softmax import SoftmaxPosterior
 from jaxkern._inference.trend import TrendPosterior
 from jaxkern._kernel import algebra
@@ -50,13 +51,19 @@ from jaxkern.control._plant import Plant
 from jaxkern.features._fourier import Fourier
 from jaxkern.features._projections import Mercer, NystromFeatures
 from jaxkern.features._series import Taylor
+from jaxkern.features._waves import Waves
 from jaxkern.graphs._encoding import Graphs
 from jaxkern.graphs._nodes import Diffusion, GraphMatern
 from jaxkern.graphs._random_walk import RandomWalk
 from jaxkern.graphs._shortest_path import ShortestPath
 from jaxkern.graphs._weisfeiler_lehman import WeisfeilerLehman
+from jaxkern.losses._censored import Censored
 from jaxkern.losses._classes import Logistic, Softmax
 from jaxkern.losses._corners import Hinge, Quantile
+from jaxkern.losses._distribution import FromDistribution
+from jaxkern.losses._gamma import Gamma
+from jaxkern.losses._negative_binomial import NegativeBinomial
+from jaxkern.losses._ordinal import Increasing, Ordinal
 from jaxkern.losses._own import OwnLoss
 from jaxkern.losses._poisson import Poisson
 from jaxkern.losses._squared import Squared
@@ -166,7 +173,10 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "solvers.cholesky": (Cholesky, ""),
         "solvers.eigen": (Eigen, ""),
         "solvers.primal": (Primal, ""),
-        "solvers.conjugate_gradient": (ConjugateGradient, "tolerance max_steps"),
+        "solvers.conjugate_gradient": (
+            ConjugateGradient,
+            "tolerance max_steps variance_tolerance?",
+        ),
         "solvers.nystrom": (Nystrom, "count points columns key learn_centers"),
         "triangle": (Triangle, "upper"),
         "report": (Report, "ok exact steps residual"),
@@ -223,8 +233,17 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
             "kernel mean solver data noise loss trend posterior units outputs history columns "
             "encoding rows?",
         ),
-        "data": (Data, "points targets weights used"),
-        "noise": (Noise, "penalty"),
+        "data": (Data, "points targets weights used errors?"),
+        "noise": (Noise, "penalty log_factor?"),
+        "varying": (Varying, "function scale"),
+        "parameter.increasing": (Increasing, "raw low high frozen prior starts_at_zero"),
+        "losses.negative_binomial": (NegativeBinomial, "dispersion"),
+        "losses.gamma": (Gamma, "shape"),
+        "losses.ordinal": (Ordinal, "levels cuts"),
+        "losses.censored": (Censored, ""),
+        "losses.distribution": (FromDistribution, "function inner"),
+        "features.waves": (Waves, "kernel count dimension draws"),
+        "posterior.corrected": (CorrectedPosterior, "report mode corrected"),
         "history": (History, "values count penalty_note?"),
         "prior": (Prior, "distribution"),
         "solvers.state_space": (StateSpace, ""),

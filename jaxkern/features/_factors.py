@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._catalogue.matern_profile import bessel_integral, matern_profile
-from jaxkern._runtime.arithmetic import exp, expm1, log, log1p, softmax
+from jaxkern._runtime.arithmetic import exp, expm1, log, log1p, logsumexp, softmax
+from jaxkern._runtime.guarded import poisoned
 
 _QUANTILE_NODES = 4096  # Interpolating quantiles errs far less than any feasible sample does.
 _MIXTURE_NODES = 192  # Few, since a product of kernels multiplies their numbers of nodes.
@@ -35,6 +37,10 @@ class SpectralFactor(abc.ABC):
     def sample(self, *draws: Array) -> tuple[Float[Array, "n c"], Float[Array, " n"] | float]:
         """Frequencies, and their weights of mean 1, as smooth functions of the parameters."""
 
+    @abc.abstractmethod
+    def at_tail(self, tails: Float[Array, " n"], directions: Float[Array, "n c"]) -> Array:
+        """Frequencies along these unit vectors, each with this chance of a higher one."""
+
     def density(self, omega: Float[Array, " c"]) -> Float[Array, ""]:
         raise NotImplementedError
 
@@ -53,6 +59,12 @@ class Normal(SpectralFactor):
 
     def sample(self, *draws: Array) -> tuple[Array, Array | float]:
         return draws[0] * self.scales[None, :], 1.0
+
+    def at_tail(self, tails: Array, directions: Array) -> Array:
+        half = len(self.columns) / 2
+        log_sphere = (1 - half) * math.log(2) - math.lgamma(half)
+        log_density = lambda u: log_sphere + 2 * half * u + self._log_profile(exp(2 * u))
+        return exp(upper_quantiles(log_density, tails))[:, None] * directions * self.scales[None, :]
 
     def density(self, omega: Array) -> Array:
         log_volume = jnp.sum(log(self.scales * math.sqrt(2 * math.pi)))
@@ -133,6 +145,13 @@ class Atoms(SpectralFactor):
         picked, signs, chances = draws[0].astype(int), *draws[1:]
         return signs[:, None] * self.frequencies[picked], self.masses[picked] / chances
 
+    def at_tail(self, tails: Array, directions: Array) -> Array:
+        """The lightest masses count as the highest frequencies."""
+        order = jnp.argsort(self.masses)
+        places = jnp.searchsorted(jnp.cumsum(self.masses[order]), tails)
+        chosen = self.frequencies[order[jnp.minimum(places, len(order) - 1)]]
+        return poisoned(jnp.sign(directions[:, :1]) * chosen, jnp.isfinite(self.masses).all())
+
     def mixture(self) -> Mixture:
         means = jnp.concatenate([self.frequencies, -self.frequencies])
         return jnp.tile(self.masses / 2, 2), means, jnp.zeros_like(means)
@@ -157,6 +176,20 @@ class Rational(SpectralFactor):
     def sample(self, *draws: Array) -> tuple[Array, Array | float]:
         return draws[0], 1.0
 
+    def at_tail(self, tails: Array, directions: Array) -> Array:
+        powers = 2 * jnp.arange(self.order + 1, dtype=tails.dtype)
+        log_density = lambda u: u - logsumexp(powers * u) - math.log(math.pi * self.mass)
+        return exp(upper_quantiles(log_density, tails))[:, None] * directions
+
     def density(self, omega: Array) -> Array:
         total = sum(omega[0] ** (2 * j) for j in range(self.order + 1))
         return jnp.reciprocal(2 * math.pi * self.mass * total)
+
+
+def upper_quantiles(log_density: Callable[[Array], Array], tails: Array) -> Array:
+    """The numbers with these chances of a larger one, for a density that lies within ±37."""
+    steps = np.linspace(4.3, -4.3, _QUANTILE_NODES)  # A sinh makes the nodes finest around 0.
+    nodes, spacing = (jnp.asarray(part, tails.dtype) for part in (np.sinh(steps), np.cosh(steps)))
+    log_masses = jax.vmap(log_density)(nodes) + log(spacing * (steps[0] - steps[1]).item())
+    log_beyond = jax.lax.cumlogsumexp(jnp.where(log_masses > -1e3, log_masses, -1e3))
+    return jnp.interp(log(tails), log_beyond[:-1], (nodes[1:] + nodes[:-1]) / 2)

@@ -39,7 +39,7 @@ class Fourier(FeatureMap):
 
     def feature_function(self, dtype: np.dtype) -> Features:
         spectrum = Spectrum(tuple(range(self.dimension)), dtype)(self.kernel)
-        each = zip(spectrum, self._draws, _allot(spectrum, self.count), strict=True)
+        each = zip(spectrum, self._draws, allot(spectrum, self.count), strict=True)
         samples = [self._sample(*term, dtype) for term in each]
         frequencies, masses = map(jnp.concatenate, zip(*samples, strict=True))
         amplitudes, pairs = safe_sqrt(masses), self.count // 2
@@ -78,7 +78,7 @@ def _selects(k: Kernel) -> bool:
     return isinstance(k, Selected) or any(map(_selects, k.child_kernels()))
 
 
-def _allot(spectrum: list[Term], count: int) -> list[int]:
+def allot(spectrum: list[Term], count: int) -> list[int]:
     """The frequencies of each term: one for a constant, and equal numbers for the others."""
     spare = math.ceil(count / 2) - len(spectrum)
     if spare < 0:
@@ -100,7 +100,7 @@ def _draw(k: Kernel, count: int, dimension: int, key: PRNGKeyArray) -> Draws:
     keys = iter(jax.random.split(key, sum(len(term.factors) for term in spectrum)))
     return tuple(
         tuple(factor.draws(next(keys), n) for factor in term.factors)
-        for term, n in zip(spectrum, _allot(spectrum, count), strict=True)
+        for term, n in zip(spectrum, allot(spectrum, count), strict=True)
     )
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._catalogue.oscillator import Oscillator
-from jaxkern.features._factors import Mixture, SpectralFactor
+from jaxkern.features._factors import Mixture, SpectralFactor, upper_quantiles
 from jaxkern.features._spectrum import Spectrum, Term, UnknownSpectrum
 
 
@@ -33,6 +33,13 @@ class Resonance(SpectralFactor):
         detunings, signs, chances = draws
         omega = jnp.exp(jnp.arcsinh(detunings / (2 * self.quality)))
         return (signs * omega)[:, None] * self.frequency[None], 1 / (1 + omega**2) / chances
+
+    def at_tail(self, tails: Array, directions: Array) -> Array:
+        """It works in the arcsinh of the detuning, in which no quality makes a sharp peak."""
+        log_omega = lambda u: jnp.arcsinh(jnp.sinh(u) / (2 * self.quality))
+        log_share = lambda u: jax.nn.log_sigmoid(-2 * log_omega(u))
+        found = upper_quantiles(lambda u: log_share(u) - jnp.log(math.pi / 2 * jnp.cosh(u)), tails)
+        return jnp.exp(log_omega(found))[:, None] * directions * self.frequency[None]
 
     def density(self, omega: Array) -> Array:
         square = (omega[0] / self.frequency[0]) ** 2

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
@@ -12,8 +13,10 @@ from jaxtyping import Array, Float
 from jaxkern._errors import InputError
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import Natural
-from jaxkern._runtime.tracing import array_module, is_concrete
+from jaxkern._runtime.guarded import safe_sqrt
+from jaxkern._runtime.tracing import array_module
 from jaxkern.losses._predictive import Predictive
+from jaxkern.losses._quadrature import blurring_rule
 
 Table: TypeAlias = Float[Array, "n q"]
 Column: TypeAlias = Float[Array, "n 1"]
@@ -32,6 +35,8 @@ class Loss(Natural):
     is_plain: ClassVar[bool] = True  # Whether `step_curvature` is the whole Hessian.
     is_coupled: ClassVar[bool] = False  # Whether it reads only differences between the outputs.
     may_diverge: ClassVar[bool] = False  # Whether it can fall for ever along a direction.
+    takes_open_ends: ClassVar[bool] = False  # Whether a target may be infinite.
+    takes_new_weights: ClassVar[bool] = True  # Whether `predictive` has a meaning for them.
     _domain: ClassVar[str] = ""
 
     @abc.abstractmethod
@@ -59,6 +64,15 @@ class Loss(Natural):
         """The precision of each observation of f in Laplace's approximation."""
         return self.step_curvature(f, y, precision)
 
+    def averaged(self, fn: Callable[[Table], Table], f: Table, variances: Table) -> Table:
+        """The mean of `fn`, the loss or its curvature, at f plus normal noise of these variances.
+
+        That of the loss may be off by terms that are free of f.
+        """
+        nodes, weights = blurring_rule(f.shape, f.dtype, is_joint=self.is_coupled)
+        values = jax.vmap(lambda node: fn(f + safe_sqrt(variances) * node[None]))(nodes)
+        return jnp.sum(weights[:, None, None] * values, axis=0)
+
     def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         """The first smoothing and the last, from the mean of |y − f| and the largest precision."""
         return 0.0, 0.0
@@ -83,6 +97,14 @@ class Loss(Natural):
         """Which entries, or rows, of the targets are not in the `_domain`."""
         return array_module(y).zeros(y.shape, bool)
 
+    def outputs(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of f at a point, from that of a target."""
+        return shape
+
+    def beside_trend(self) -> Self:
+        """This loss without any parameter that the intercept of a trend makes redundant."""
+        return self
+
     def fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         """This loss with whatever it takes from the targets.
 
@@ -98,17 +120,11 @@ class Loss(Natural):
         """The distribution of an observation, given the normal distribution of f."""
         raise NotImplementedError
 
-    def weighted_noise(self, penalty: Array, weights: Any, mean: Array) -> Array:
-        """The penalty of each entry of `mean`, whose rows have these weights."""
-        if not self.has_scale:
-            raise InputError(
-                f"Under {self}, predictive describes one trial or one unit of exposure, and takes "
-                "no weights."
-            )
-        if is_concrete(weights) and not np.all(weights):
-            raise InputError("weights must be positive, since a weight of 0 means infinite noise.")
-        column = jnp.asarray(weights, mean.dtype).reshape(-1, *[1] * (mean.ndim - 1))
-        return jnp.broadcast_to(penalty, mean.shape) / column
+    def weighted_predictive(
+        self, mean: Array, variance: Array, penalty: Array, weights: Array
+    ) -> Predictive:
+        """That of observations with these weights. All four have the same shape."""
+        return self.predictive(mean, variance, penalty / weights)
 
     def require_likelihood(self, wanted: str, advice: str) -> None:
         if not self.has_likelihood:

@@ -1,26 +1,35 @@
 """The logistic and softmax losses."""
 
-import functools
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from jax.scipy.special import log_ndtr
-from jaxtyping import Array, Float
+from jax.scipy.special import log_ndtr, logit
+from jaxtyping import Array
 
 from jaxkern._errors import InputError
 from jaxkern._linalg.sparse_factor import map_small
 from jaxkern._linalg.spectral import square_root
+from jaxkern._parameters.stored import replace
 from jaxkern._runtime.arithmetic import dot, logsumexp
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.guarded import safe_sqrt
+from jaxkern._runtime.tracing import is_concrete
 from jaxkern.losses._base import Column, Loss, Table
-from jaxkern.losses._predictive import Predictive
-from jaxkern.losses._quadrature import logistic_rule, normal_rule
+from jaxkern.losses._likelihood import Compound
+from jaxkern.losses._predictive import Predictive, least_count
+from jaxkern.losses._quadrature import (
+    beyond_log_ratio,
+    log_ratio_deviance,
+    logistic_rule,
+    normal_rule,
+    sobol_normal,
+    stirling_rest,
+)
 
-_SOFTMAX_NODES, _POINTS_PER_BLOCK = 2**12, 64
+_SOFTMAX_NODES, _POINTS_PER_BLOCK = 2**12, 64  # The nodes give a probability to about 1e-3.
 
 
 class Logistic(Loss):
@@ -51,12 +60,19 @@ class Logistic(Loss):
     def predictive(self, mean: Array, variance: Array, penalty: Array) -> Predictive:
         return Bernoulli(self, mean, variance, penalty)
 
+    def weighted_predictive(
+        self, mean: Array, variance: Array, penalty: Array, weights: Array
+    ) -> Predictive:
+        if is_concrete(weights) and np.any(np.asarray(weights) % 1):
+            raise InputError(f"Under {self}, the weights of new rows are whole numbers of trials.")
+        return Proportion(self, mean, variance, 1 / weights)
+
 
 class Softmax(Loss):
     """The categorical likelihood. Its Hessian in a row is diag(p) − p pᵀ."""
 
     printed_name = "softmax"
-    is_plain = False
+    is_plain = takes_new_weights = False
     is_coupled = may_diverge = True
     _domain = "one-hot rows, or rows of proportions that sum to 1. For labels, use jk.classify"
 
@@ -104,19 +120,54 @@ class Bernoulli(Predictive):
     def _moments(self) -> tuple[Array, Array]:
         return (p := jnp.exp(self._log_probabilities())), p * (1 - p)
 
-    def _quantile(self, level: Array) -> Array:
-        return (level > 1 - self._moments()[0]).astype(level.dtype)
+    def _quantile(self, tail: Array, side: Array) -> Array:
+        p = self._moments()[0]
+        return jnp.where(side > 0, p > tail, 1 - p < tail).astype(tail.dtype)
 
     def _log_prob(self, y: Array) -> Array:
         against = self._each(lambda mean, variance, _: _log_mean_sigmoid(-mean, variance))
         return y * self._log_probabilities() + (1 - y) * against
 
 
+class Proportion(Compound):
+    """The share of successes in 1/`_noise` trials, whose logit is normal."""
+
+    def _cost(self, f: Array, y: Array, noise: Array) -> Array:
+        trials = jnp.round(1 / noise)
+        wins, losses = trials * y, trials * (1 - y)
+        rests = stirling_rest(wins) + stirling_rest(losses) - stirling_rest(trials)
+        inner = jnp.where(is_inner := (y > 0) & (y < 1), y, 0.5)
+        deviance = log_ratio_deviance(f - logit(inner), trials * inner, trials * (1 - inner))
+        return rests + jnp.where(is_inner, deviance, trials * self._loss.formula(f, y))
+
+    def _moments(self) -> tuple[Array, Array]:
+        p = Bernoulli(self._loss, self._location, self._spread, self._noise).mean
+        two_trials = replace(self, _noise=jnp.full_like(p, 0.5))
+        mixed = jnp.exp(two_trials._log_prob(jnp.full_like(p, 0.5))) / 2  # The mean of p (1 − p).
+        return p, jnp.maximum(p * (1 - p) - mixed, 0) + self._noise * mixed
+
+    def _quantile(self, tail: Array, side: Array) -> Array:
+        def one(mean: Array, variance: Array, noise: Array) -> Array:
+            """There are over c successes if a beta variable is below their probability."""
+            trials = jnp.round(1 / noise)
+
+            def beyond(c: Array) -> Array:
+                a, b = c + 1, jnp.maximum(trials - c, 1)
+                chance = beyond_log_ratio(a, b, mean - jnp.log(a / b), safe_sqrt(variance), -side)
+                return jnp.where(c < trials, chance, side < 0)
+
+            return least_count(beyond, tail, side, jnp.log(trials + 1.5)) / trials
+
+        return jax.lax.stop_gradient(self._each(one))
+
+
 class Categorical(Bernoulli):
     """One of several classes, whose logits are jointly normal. `_spread` is `(m, q, q)`."""
 
     def _log_probabilities(self) -> Array:
-        nodes = jnp.asarray(_sobol_normal(self._location.shape[1]), self._location.dtype)
+        nodes = jnp.asarray(
+            sobol_normal(self._location.shape[1], _SOFTMAX_NODES), self._location.dtype
+        )
 
         def block(rows: Array) -> Array:
             roots = map_small(square_root, self._spread[rows])
@@ -137,13 +188,6 @@ def _log_mean_sigmoid(mean: Array, variance: Array) -> Array:
     deviation = jnp.sqrt(jnp.maximum(variance, 1))
     wide = logsumexp(log_weights + log_ndtr((mean + nodes) / deviation))
     return jnp.where(variance < 4, narrow, wide)
-
-
-@functools.cache
-def _sobol_normal(classes: int) -> Float[np.ndarray, "classes nodes"]:
-    """Fixed nodes, so that a probability is the same in every call, and good to about 1e-3."""
-    uniform = scipy.stats.qmc.Sobol(classes, scramble=False).random(_SOFTMAX_NODES)
-    return scipy.special.ndtri(uniform + 0.5 / _SOFTMAX_NODES).T
 
 
 def logistic() -> Loss:

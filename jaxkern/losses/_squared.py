@@ -30,9 +30,9 @@ class Normal(Predictive):
     def _moments(self) -> tuple[Array, Array]:
         return self._location, self._spread + jnp.broadcast_to(self._noise, self._spread.shape)
 
-    def _quantile(self, level: Array) -> Array:
+    def _quantile(self, tail: Array, side: Array) -> Array:
         mean, variance = self._moments()
-        return mean + safe_sqrt(variance) * ndtri(level)
+        return mean - side * safe_sqrt(variance) * ndtri(tail)
 
     def _log_prob(self, y: Array) -> Array:
         mean, variance = self._moments()

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,23 +12,18 @@ from jaxtyping import Array
 from jaxkern._parameters.parameter import constrained, scalar
 from jaxkern._runtime.arithmetic import logsumexp
 from jaxkern.losses._base import Column, Loss, Table
-from jaxkern.losses._predictive import Predictive, least_root
+from jaxkern.losses._likelihood import Likelihood
+from jaxkern.losses._predictive import Predictive, smooth_quantile
 from jaxkern.losses._quadrature import log_gamma_rule, stirling_rest
 
-_FARTHEST = 40.0  # Its sinh is 1e17.
-_BRACKET, _NEWTON_STEPS = 0.04, 4  # Each step about squares the error.
 
-
-class StudentT(Loss):
+class StudentT(Likelihood):
     """It is not convex, so Newton's method starts at a wide scale, where it nearly is."""
 
     df: Any
     printed_name = "student_t"
     has_scale = True
     is_plain = False
-
-    def formula(self, f: Table, y: Table) -> Table:
-        return self.value(f, y, jnp.ones((), f.dtype))
 
     def value(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         return (
@@ -43,17 +37,18 @@ class StudentT(Loss):
         ratio += (half - 0.5) * jnp.log1p(0.5 / half) - 0.5
         return jnp.broadcast_to(jnp.log(2 * math.pi / precision) / 2 - ratio, y.shape)
 
-    def held_out_cost(self, f: Table, y: Table, weights: Column, penalty: Array) -> Table:
-        """The whole negative log density, since the scale and `df` may be learned by it."""
-        return self.value(f, y, weights / penalty) + self.log_normaliser(y, weights / penalty)
-
     def step_curvature(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         """The weights of iterated least squares, which bound the curvature from above."""
         return (self.df + 1) / (self.df * (1 / precision + smoothing**2) + (y - f) ** 2)
 
     def curvature(self, f: Table, y: Table, precision: Column) -> Table:
-        """The expected curvature (Hartmann and Vanhatalo 2019), as the true one may be negative."""
-        return jnp.broadcast_to(precision * (self.df + 1) / (self.df + 3), f.shape)
+        """The precision of the normal density that has the same peak.
+
+        The true curvature may be negative. This one makes Laplace's likelihood exact as the noise
+        goes to 0. The expected one would overstate it by about 0.1 for each row, and so pay a rough
+        kernel to interpolate the noise.
+        """
+        return 2 * math.pi * jnp.exp(-2 * self.log_normaliser(f, precision))
 
     def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return misfit, jax.lax.rsqrt(precision) / 2
@@ -71,21 +66,15 @@ class NormalPlusStudent(Predictive):
         noise = jnp.broadcast_to(self._noise, self._spread.shape)
         return self._location, self._spread + inflation * noise
 
-    def _quantile(self, level: Array) -> Array:
-        tail = jnp.minimum(level, 1 - level)
+    def _quantile(self, tail: Array, side: Array) -> Array:
         nodes, log_weights = log_gamma_rule(self._loss.df / 2, count=384)
-        nodes = jnp.maximum(nodes, 0.5 * math.log(jnp.finfo(level.dtype).tiny))
+        nodes = jnp.maximum(nodes, 0.5 * math.log(jnp.finfo(tail.dtype).tiny))
 
         def one(mean: Array, variance: Array, noise: Array) -> Array:
             unit = jnp.sqrt(variance + noise)
             scales = jnp.sqrt(variance + noise * jnp.exp(-nodes)) / unit
-            # Through a sinh, the search keeps its digits both near 0 and far out in the tail.
-            beyond = lambda u: jnp.sum(jnp.exp(log_weights) * ndtr(-jnp.sinh(u) / scales))
-            excess = lambda u: jnp.log(tail / beyond(u))
-            root = jax.lax.custom_root(
-                excess, 0 * mean, _smooth_root, lambda g, b: b / g(jnp.ones_like(b))
-            )
-            return mean + jnp.where(level < 0.5, -unit, unit) * jnp.sinh(root)
+            beyond = lambda u: jnp.sum(jnp.exp(log_weights) * ndtr(-u / scales))
+            return mean + side * unit * smooth_quantile(beyond, tail)
 
         return self._each(one)
 
@@ -102,23 +91,11 @@ class NormalPlusStudent(Predictive):
         return self._each(one, y)
 
 
-def _smooth_root(fn: Callable[[Array], Array], zero: Array) -> Array:
-    """The root of the rising `fn`. Newton's method ends the search in a quarter of the time."""
-    high = least_root(fn, zero, zero + _FARTHEST, lambda low, high: high - low > _BRACKET)
-
-    def step(_: Array, u: Array) -> Array:
-        value, derivative = jax.jvp(fn, (u,), (zero + 1,))
-        return jnp.clip(jnp.where(derivative > 0, u - value / derivative, u), high - _BRACKET, high)
-
-    return jax.lax.fori_loop(0, _NEWTON_STEPS, step, high)
-
-
 def student_t(df: Any = 4.0) -> Loss:
     """The loss for noise with outliers: Student's t, whose scale is the root of the penalty φ.
 
     `learn` learns the degrees of freedom `df`, unless they are `jk.fixed`. A plain number above 2
-    stays above 2, where the noise has a variance; `jk.positive(4.0)` may go lower. Variances and
-    the likelihood use the expected curvature of the loss, (df + 1)/((df + 3) φ).
+    stays above 2, where the noise has a variance; `jk.positive(4.0)` may go lower.
 
     >>> X, y = [0, 1, 2, 3, 4], [1.0, 1.0, 50.0, 1.0, 1.0]
     >>> round(float(jk.ridge(jk.gaussian(5.0), X, y, 0.01, loss=jk.losses.student_t())(2.0)), 1)

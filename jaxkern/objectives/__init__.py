@@ -1,7 +1,8 @@
 """What `learn` minimises.
 
 An objective is any function `(k, X, y, penalty, **options)` that returns a scalar. The options are
-`weights`, `mean`, `solver`, `key`, `loss` and `trend`. It need only take those passed to `learn`.
+`weights`, `mean`, `solver`, `key`, `loss`, `trend` and `errors`. It need only take those that are
+passed to `learn`.
 """
 
 from jaxkern.objectives._holdout import holdout

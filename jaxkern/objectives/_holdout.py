@@ -1,5 +1,6 @@
 """The error on validation data, as an objective."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,11 +8,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxkern._data.arguments import as_real, as_targets
+from jaxkern._data.arguments import as_problem, as_real, as_targets
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._model.model import solved_of
-from jaxkern._model.ridge import ridge
+from jaxkern._model.ridge import solve
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_points
@@ -20,6 +21,7 @@ from jaxkern._points.precision import cast, owned
 from jaxkern._points.sets import Points, count
 from jaxkern.losses._base import Loss
 from jaxkern.losses._predictive import require_domain
+from jaxkern.solvers._choice import choose
 from jaxkern.solvers._solver import Solver
 
 
@@ -49,12 +51,12 @@ class Holdout(Natural):
         key: PRNGKeyArray | None = None,
         loss: Any = None,
         trend: Any = None,
+        errors: Any = None,
     ) -> Scalar:
-        model = ridge(
-            k, X, y, penalty, weights=weights, mean=mean, solver=solver, loss=loss, trend=trend
-        )
-        predicted = model.predict(self.matched_to(column_names(X)).points)
-        if predicted.size != self.targets.size:
+        given = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors)
+        model = solve(given, choose(solver, given, column_names(X)), is_corrected=False)
+        predicted = model.predict(points := self.matched_to(column_names(X)).points)
+        if predicted.size * given.targets[0].size != self.targets.size * math.prod(given.outputs):
             raise InputError(
                 f"y has {predicted[0].size} outputs, but y_val has {self.targets[0].size}."
             )
@@ -67,9 +69,7 @@ class Holdout(Natural):
             rows = targets.size if k.is_matrix else len(targets)  # Each output is then a row.
             f, table = (values.reshape(rows, -1) for values in (predicted, targets))
             require_domain(problem.loss, self.targets.reshape(table.shape), "y_val")
-            penalty = jnp.mean(model.penalty)
-            if problem.noise.is_by_output:
-                penalty = jnp.tile(model.penalty.T, (rows // model.penalty.size, 1))
+            penalty = model.noise(points).reshape(f.shape) if problem.loss.has_scale else 1.0
             own, penalty = cast((problem.loss, penalty), f.dtype)
             losses = own.held_out_cost(f, table, jnp.ones_like(f[:, :1]), penalty)
         return one_number(jnp.mean(losses), predicted.dtype, "The loss")

@@ -24,6 +24,7 @@ def negative_log_likelihood(
     key: PRNGKeyArray | None = None,
     loss: Any = None,
     trend: Any = None,
+    errors: Any = None,
 ) -> Scalar:
     """The negative log marginal likelihood, which says how improbable the data are under `k`.
 
@@ -35,7 +36,9 @@ def negative_log_likelihood(
     >>> round(float(jk.objectives.negative_log_likelihood(jk.gaussian(), [0.0], [0.0], 0.0)), 4)
     0.9189
     """
-    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, key=key)
+    problem = as_problem(
+        k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors, key=key
+    )
     return _scores.negative_log_likelihood(choose(solver, problem, column_names(X)), problem)
 
 
@@ -51,6 +54,7 @@ def leave_one_out(
     key: PRNGKeyArray | None = None,
     loss: Any = None,
     trend: Any = None,
+    errors: Any = None,
 ) -> Scalar:
     """The mean squared error of predicting each row from all the others.
 
@@ -61,7 +65,9 @@ def leave_one_out(
     >>> round(float(jk.objectives.leave_one_out(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
     """
-    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, key=key)
+    problem = as_problem(
+        k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors, key=key
+    )
     return _scores.leave_one_out(choose(solver, problem, column_names(X)), problem)
 
 
@@ -77,6 +83,7 @@ def generalized_cv(
     key: PRNGKeyArray | None = None,
     loss: Any = None,
     trend: Any = None,
+    errors: Any = None,
 ) -> Scalar:
     """The score of generalised cross-validation, averaged over the outputs.
 
@@ -86,5 +93,7 @@ def generalized_cv(
     >>> round(float(jk.objectives.generalized_cv(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
     """
-    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, key=key)
+    problem = as_problem(
+        k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors, key=key
+    )
     return _scores.generalized_cv(choose(solver, problem, column_names(X)), problem)

@@ -12,7 +12,7 @@ from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
-from jaxkern._model.model import Model, solved_of
+from jaxkern._model.model import Model, posterior_mean, solved_of
 from jaxkern._points.sets import Points, take
 from jaxkern.losses import squared
 from jaxkern.plot._axes import axes
@@ -146,7 +146,10 @@ def _with_bands(
         ends = np.reshape(model.predictive(take(grid, rows)).interval(level), (2, len(rows), -1))
         return curves, np.stack([curves + filled(end - curves[rows]) for end in ends])
     widths = filled(2 * values_at(model, take(grid, rows), deviation=True))
-    return curves, np.stack([loss.response(f + sign * widths, f) for sign in (-1, 1)])
+    centre = f + filled(
+        np.reshape(posterior_mean(model, take(grid, rows)), f[rows].shape) - f[rows]
+    )
+    return curves, np.stack([loss.response(centre + sign * widths, centre) for sign in (-1, 1)])
 
 
 def _short_formula(k: Kernel) -> str:

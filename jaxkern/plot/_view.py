@@ -137,6 +137,8 @@ def training_values(
         return None
     data = solved.problem.data.resized(solved.problem.rows)
     rows, targets, tables, values = Measurements.of(data.points), np.asarray(data.targets), [], []
+    if (loss := solved.problem.loss) is not None and loss.takes_open_ends:
+        targets = np.asarray(loss.latent(targets))
     for kind, (own, is_own) in zip(rows.kinds, rows.locate(jnp.arange(len(rows))), strict=True):
         if kind.are_values:
             is_shown = np.asarray(is_own & (data.weights > 0))

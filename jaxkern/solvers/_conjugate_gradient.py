@@ -24,10 +24,12 @@ from jaxkern._linalg.conjugate_gradient import (
     log_quadrature,
 )
 from jaxkern._linalg.preconditioner import Preconditioner, SetUp, Size, in_pieces
+from jaxkern._measurements.evaluation import gram_diagonal
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.precision import or_use_float64
+from jaxkern._points.sets import Points, count, take
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import sized
 from jaxkern._runtime.guarded import poisoned
@@ -38,10 +40,11 @@ from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete, stop_gradient
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
-from jaxkern.solvers._factor import ReportingFactor
+from jaxkern.solvers._factor import ReportingFactor, variances_from_inverse
 from jaxkern.solvers._gram import symmetric_product
 from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._report import Report
+from jaxkern.solvers._shared_variances import Subspace, mended
 from jaxkern.solvers._solver import Solver
 
 _MAX_STEPS = 1000
@@ -52,18 +55,25 @@ _VECTORS = 12  # How many of length n a solve holds for each right side.
 _TOLERANCE, _ROUNDING_TOLERANCE = {4: 1e-4, 8: 1e-8}, {4: 1e-2, 8: 1e-5}
 # With this many probes the error of their mean is far above that of solving them so loosely.
 _PROBES, _PROBE_TOLERANCE, _LANCZOS_STEPS = 32, 1e-3, 128
+_VARIANCE_PROBES, _VARIANCE_PROBE_TOLERANCE = 64, 1e-2
+_VARIANCE_TOLERANCE, _STANDARD_ERRORS, _ROUNDINGS = 0.1, 2.5, 10
+# Up to these, solving for each variance costs no more than estimating them all.
+_MOST_POINTS_SOLVED, _MOST_ROWS_SOLVED, _MOST_ROWS_INVERTED, _POINTS_MENDED = 256, 8192, 512, 64
 
 
 class ConjugateGradient(Solver):
     """The exact solver for large n: preconditioned iterations of O(n²) time, in O(n) memory.
 
-    Gradients are implicit. The likelihood's log determinant is an estimate from 32 random probes,
-    and each `variance` costs a solve, done for many points at once.
+    Gradients are implicit. The likelihood's log determinant is an estimate from 32 random probes.
+    So are the variances at over 256 points of a model of over 8,192 rows, which then cost about as
+    much as the solve did. Any other variance, or one whose estimate is in doubt, costs a solve.
 
     Args:
         tolerance: The true relative residual ‖Ax − b‖/‖b‖ to reach. `None` aims at 1e-8, or 1e-4
             in float32, and accepts 1e-5, or 1e-2, where rounding allows no better.
         max_steps: The most iterations; 1,000 if `None`. Not converging is a `SolveError`.
+        variance_tolerance: The relative error of an estimated deviation that is to be 2.5 standard
+            errors away; 0.1 if `None`. Smaller is slower, and at 0 every variance is solved for.
         mesh: A `jax.sharding.Mesh` over whose devices and hosts the rows are split.
 
     >>> X = np.linspace(0, 6, 100)
@@ -75,12 +85,14 @@ class ConjugateGradient(Solver):
     tolerance: float | None = eqx.field(static=True)
     max_steps: int | None = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True)
+    variance_tolerance: float | None = eqx.field(static=True, default=None)
 
     def __init__(
         self,
         *,
         tolerance: float | None = None,
         max_steps: int | None = None,
+        variance_tolerance: float | None = None,
         mesh: Mesh | None = None,
     ):
         if tolerance is not None and not (
@@ -89,6 +101,11 @@ class ConjugateGradient(Solver):
             raise InputError(f"tolerance must be a number between 0 and 1, not {tolerance!r}.")
         self.tolerance = None if tolerance is None else float(tolerance)
         self.max_steps = None if max_steps is None else whole_number(max_steps, "max_steps", 1)
+        if variance_tolerance is not None and not (
+            isinstance(variance_tolerance, numbers.Real) and 0 <= variance_tolerance < 1
+        ):
+            raise InputError(f"variance_tolerance must be from 0 to 1, not {variance_tolerance!r}.")
+        self.variance_tolerance = None if variance_tolerance is None else float(variance_tolerance)
         self.mesh = checked_mesh(mesh)
 
     def __repr__(self) -> str:
@@ -195,6 +212,19 @@ class IterativeFactor(ReportingFactor):
         solver = replace(self.solver, tolerance=None) if is_loose else self.solver
         return u, replace(self, solver=solver).solve(u)
 
+    def row_variances(self) -> Float[Array, " n"]:
+        if self.system.rows <= _MOST_ROWS_INVERTED:
+            return super().row_variances()
+        return variances_from_inverse(self.system, self._subspace().inverse_diagonal())
+
+    def estimated_variances(self, Z: Points) -> Float[Array, "m 2"]:
+        """Each with its standard error."""
+        probes = self._probes(jax.random.key(0), _VARIANCE_PROBES, _VARIANCE_PROBE_TOLERANCE, 0)[1]
+        return self._subspace().variances(Z, probes, self.multiply(probes))
+
+    def _subspace(self) -> Subspace:
+        return Subspace.of(self.system, self.multiply, self.preconditioner)
+
     def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
         """B v."""
         roots = self.system.root_weights()[:, None]
@@ -220,34 +250,68 @@ class IterativeFactor(ReportingFactor):
         is random (Wenger et al. 2022, "Preconditioning for scalable Gaussian process
         hyperparameter optimization").
         """
-        n, preconditioner = self.system.rows, self.preconditioner
+        n = self.system.rows
         require_memory(
             2 * _VECTORS * _PROBES * n * self.system.dtype.itemsize,
             f"The likelihood of {n:,} rows by conjugate gradients",
             "Learn with a batch_size, or with jk.solvers.Nystrom(centers).",
         )
-        probes = jax.random.rademacher(key, (n, _PROBES), self.system.dtype)
-        if n <= _PROBES:  # A whole basis costs no more, and makes the traces exact.
+        state, both = self._probes(key, _PROBES, _PROBE_TOLERANCE, min(_LANCZOS_STEPS, n + 1))
+        estimate = self.preconditioner.log_determinant + n * jnp.mean(log_quadrature(state))
+        u, v = jnp.split(both, 2, axis=1)
+        return poisoned(estimate, jnp.isfinite(u).all()), u, v
+
+    def _probes(
+        self, key: PRNGKeyArray, number: int, tolerance: float, lanczos_steps: int
+    ) -> tuple[Iteration, Float[Array, "n 2*number"]]:
+        """A run on random right sides, and side by side the u and v whose u vᵀ averages to B⁻¹."""
+        n, preconditioner = self.system.rows, self.preconditioner
+        probes = jax.random.rademacher(key, (n, number), self.system.dtype)
+        if n <= number:  # A whole basis costs no more, and makes the traces exact.
             probes = math.sqrt(n) * jnp.eye(n, dtype=probes.dtype)
         plain = self.method(probes)
         method = plain._replace(
             multiply=lambda t: preconditioner.whiten(plain.multiply(preconditioner.transposed(t))),
             precondition=lambda t: t,
-            tolerance=max(plain.tolerance, _PROBE_TOLERANCE * (n > _PROBES)),
+            tolerance=max(plain.tolerance, tolerance * (n > number)),
         )
-        state = method.run(method.start(min(_LANCZOS_STEPS, n + 1)))
-        estimate = preconditioner.log_determinant + n * jnp.mean(log_quadrature(state))
-        both = preconditioner.transposed(jnp.hstack([method.solution(state), probes]))
-        u, v = jnp.split(both, 2, axis=1)
-        return poisoned(estimate, self.report(method, state).ok), u, v
+        state = method.run(method.start(lanczos_steps))
+        solution = poisoned(method.solution(state), self.report(method, state).ok)
+        return state, preconditioner.transposed(jnp.hstack([solution, probes]))
 
 
 class IterativePosterior(ExactPosterior):
-    """Each variance takes a solve."""
+    """Each variance takes a solve, unless there are enough of them to share the work."""
 
     @property
     def numbers_per_query(self) -> int:
         return _VECTORS * len(self.coefficients)
+
+    def variance(self, system: System, Z: Points) -> Float[Array, " m"]:
+        factor: Any = self.factor
+        is_few = count(Z) <= _MOST_POINTS_SOLVED or system.rows <= _MOST_ROWS_SOLVED
+        if is_few or factor.solver.variance_tolerance == 0:
+            return super().variance(system, Z)
+        return _estimated_variance(self, system, Z)
+
+
+@eqx.filter_custom_jvp
+def _estimated_variance(posterior: Any, system: System, Z: Points) -> Float[Array, " m"]:
+    values, errors = (factor := posterior.factor_of(system)).estimated_variances(Z).T
+    # The relative error of a deviation is half that of its variance.
+    allowed = 2 * (factor.solver.variance_tolerance or _VARIANCE_TOLERANCE) / _STANDARD_ERRORS
+    rounding = (
+        _ROUNDINGS * jnp.finfo(values.dtype).eps * gram_diagonal(system.kernel, Z, system.dtype)
+    )
+    exact = lambda places: ExactPosterior.variance(posterior, system, take(Z, places))
+    return mended(values, ~(errors + rounding <= allowed * values), exact, _POINTS_MENDED)
+
+
+@_estimated_variance.def_jvp
+def _exact_derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The choice of neighbours has no derivative, so this one takes a solve for each point."""
+    derivative = eqx.filter_jvp(ExactPosterior.variance, primals, tangents)[1]
+    return _estimated_variance(*primals), derivative
 
 
 def _stage(system: System, devices: Devices, method: Callable[..., Any], *arguments: Any) -> Any:

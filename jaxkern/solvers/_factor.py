@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxkern._data.system import System
 from jaxkern._linalg.factorization import relative_residual
-from jaxkern._runtime.guarded import poisoned
+from jaxkern._runtime.guarded import poisoned, reciprocal
 from jaxkern.solvers._report import Report, direct_report
 
 LARGEST_RESIDUAL = 0.1  # Past this, rounding has left the solution hardly one right digit.
@@ -70,6 +70,10 @@ class Factor(eqx.Module):
     def inverse_diagonal(self) -> Float[Array, " n"]:
         return jnp.diagonal(self.inverted()[0])
 
+    def row_variances(self) -> Float[Array, " n"]:
+        """The posterior variance at each row that is present, under a penalty of 1."""
+        return variances_from_inverse(self.system, self.inverse_diagonal())
+
     def inverse_form_factors(self, u: Float[Array, "n m"]) -> tuple[Array, Array]:
         """Two matrices such that `left.T @ right` is uᵀB⁻¹u."""
         return u, self.solve(u)
@@ -81,6 +85,11 @@ class Factor(eqx.Module):
     def extended(self, start: Array, added: int) -> "Factor | None":
         """From a kept factor of the rows before `start`, that of `added` more, if that is quick."""
         return None
+
+
+def variances_from_inverse(system: System, diagonal: Float[Array, " n"]) -> Float[Array, " n"]:
+    """`row_variances`, from the diagonal of B⁻¹. A tiny weight leaves it no digits."""
+    return (1 - diagonal) * reciprocal(system.root_weights() ** 2)
 
 
 class ReportingFactor(Factor):

@@ -180,6 +180,14 @@ class ExactPosterior(ExpansionPosterior):
         )
 
 
+def without_factors(posterior: Posterior) -> Posterior:
+    """In O(n) memory. Each variance then factorises again."""
+    is_factor = lambda node: isinstance(node, Factor)
+    return jax.tree.map(
+        lambda node: None if is_factor(node) else node, posterior, is_leaf=is_factor
+    )
+
+
 def by_query_blocks(fn: Callable[[Points], Array], Z: Points, numbers: int, dtype: Any) -> Array:
     """`fn` of blocks of the points, each of which needs so many `numbers`.
 

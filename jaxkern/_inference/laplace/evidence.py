@@ -1,6 +1,5 @@
 """The marginal likelihood and the leave-one-out predictions under a loss, from its mode."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -41,9 +40,7 @@ def left_out(mode: Mode) -> tuple[Table, Report]:
     observations, f = mode.observations, mode.f
     if observations.loss.is_coupled:
         return _left_out_coupled(mode)
-    # A row's variance is read from how far its diagonal is from 1, which a tiny weight would lose.
-    least = math.sqrt(jnp.finfo(f.dtype).eps) / observations.prior_variance
-    weights = jnp.where(observations.present, jnp.maximum(observations.step_weights(f), least), 0)
+    weights = observations.resolvable(observations.step_weights(f))
     inverse_diagonal = lambda s: restricted(mode.gram.factor(s), mode.trend).inverse_diagonal()
     diagonals = Working.at(mode, weights).each(inverse_diagonal).T
     variances = (1 / diagonals - 1) / jnp.where(observations.present, weights, 1)

@@ -31,6 +31,7 @@ from jaxkern.solvers._solver import Solver
 _TOLERANCE = {4: 1e-5, 8: 1e-11}
 # The tolerance on the Newton decrement with a sampled Hessian, when an exact step follows.
 _ROUGH_TOLERANCE = 0.02
+_WARM_TOLERANCE = 1e-4
 _REDUCTION = {4: 1e-9, 8: 1e-20}  # Of the squared error of a derivative.
 
 
@@ -51,7 +52,7 @@ class Mode(NamedTuple):
     ) -> "Mode":
         """It `is_refined` if the caller takes one more step, with all the rows.
 
-        The coefficients of a problem with no trend may be `known`, and then no step is taken.
+        The solution, or with no trend its coefficients, may be `known`. Then no step is taken.
         """
         system, trend = problem.system(), cast(problem.trend, problem.dtype)
         observations = Observations.of(problem, system, solver)
@@ -60,12 +61,24 @@ class Mode(NamedTuple):
         gram = solver.gram(with_unit_noise(system, usual))
         basis = guess[:, :0] if trend is None else trend.values(system.points)
         if known is not None:
-            expansion = Latent(known, gram.multiply(known), dot(basis.T, guess))
-            return cls(observations, gram, trend, basis, expansion, jnp.bool(True), jnp.int32(0))
+            if not isinstance(known, Latent):
+                known = Latent(known, gram.multiply(known), dot(basis.T, guess))
+            return cls(observations, gram, trend, basis, known, jnp.bool(True), jnp.int32(0))
         tolerance = _ROUGH_TOLERANCE if is_refined and gram.is_rough else None
-        found = _minimise(*stop_gradient((observations, gram, basis, guess)), tolerance=tolerance)
-        expansion = _with_derivative(observations, gram, basis, found.expansion)
-        return cls(observations, gram, trend, basis, expansion, found.ok, found.steps)
+        start = _first_function(*stop_gradient((observations, basis, guess)))
+        unsolved = cls(observations, gram, trend, basis, start, jnp.bool(False), jnp.int32(0))
+        return unsolved._solved(tolerance)
+
+    def under(self, observations: Observations) -> "Mode":
+        """From here, the minimum of a loss that differs little. One more step is to follow."""
+        tolerance = _ROUGH_TOLERANCE if self.gram.is_rough else _WARM_TOLERANCE
+        return self._replace(observations=observations)._solved(tolerance)
+
+    def _solved(self, tolerance: float | None) -> "Mode":
+        given = self.observations, self.gram, self.basis
+        found = _minimise(*stop_gradient((*given, self.expansion)), tolerance=tolerance)
+        expansion = _with_derivative(*given, found.expansion)
+        return self._replace(expansion=expansion, ok=found.ok, steps=found.steps)
 
     @property
     def f(self) -> Table:
@@ -87,10 +100,19 @@ class _State(NamedTuple):
     is_done: Array
 
 
+def _first_function(observations: Observations, basis: Array, guess: Table) -> Latent:
+    """Any trend, fitted to a `guess` at f."""
+    weights = dot(basis.T, guess)
+    if basis.shape[1]:
+        weights = least_squares(basis, observations.present[:, 0].astype(guess.dtype), guess)
+    start = Latent(0 * guess, 0 * guess, weights)
+    return start.centred() if observations.loss.is_coupled else start
+
+
 def _minimise(
-    observations: Observations, gram: Gram, basis: Array, guess: Table, *, tolerance: float | None
+    observations: Observations, gram: Gram, basis: Array, start: Latent, *, tolerance: float | None
 ) -> _State:
-    dtype, loss = guess.dtype, observations.loss
+    dtype, loss = basis.dtype, observations.loss
     gram = gram.for_single_solves() if loss.is_plain else gram
     eps, tolerance = float(jnp.finfo(dtype).eps), tolerance or _TOLERANCE[dtype.itemsize]
 
@@ -124,12 +146,6 @@ def _minimise(
         smoothing = jnp.where(smoothing / 2 < last_smoothing, 0, smoothing / 2)
         return _State(state.expansion.plus(length, step), smoothing, steps, ok, is_done)
 
-    start = Latent(0 * guess, 0 * guess, dot(basis.T, guess))
-    if basis.shape[1]:
-        start = start._replace(
-            trend_weights=least_squares(basis, observations.present[:, 0].astype(dtype), guess)
-        )
-    start = start.centred() if loss.is_coupled else start
     smoothing, last_smoothing = observations.smoothings(start.at_rows(basis))
     no = jnp.bool(False)
     state = _State(start, jnp.where(smoothing < last_smoothing, 0, smoothing), jnp.int32(0), no, no)

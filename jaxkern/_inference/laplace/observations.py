@@ -6,11 +6,13 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._data.problem import Problem, mean_values
 from jaxkern._data.system import System
 from jaxkern._kernel.base import Scalar
+from jaxkern._parameters.stored import replace
 from jaxkern._points.precision import cast
 from jaxkern._runtime.guarded import poisoned, reciprocal
 from jaxkern.losses._base import Column, Loss, Table
@@ -22,6 +24,7 @@ class Observations(eqx.Module):
 
     loss: Loss
     y: Table
+    latent: Table  # Roughly the f of each target.
     mean: Table
     weights: Column
     penalty: Float[Array, "#n 1"]
@@ -49,9 +52,13 @@ class Observations(eqx.Module):
         most = jnp.where(variances > 0, reciprocal(variances) / least, jnp.inf)
         precision = poisoned(loss.within_reach(y, weights / penalty, most), is_valid)
         typical = jax.lax.stop_gradient(jnp.sum(variances) / system.rows_present())
-        mean = mean_values(mean.value, system.points, y.shape[1], dtype)
+        mean = mean_values(mean.value, system.points, system.targets.shape[1], dtype)
         typical = jnp.where(typical > 0, typical, 1)
-        return cls(loss, y, mean, weights, penalty, precision, present, typical)
+        return cls(loss, y, loss.latent(y), mean, weights, penalty, precision, present, typical)
+
+    def take(self, rows: np.ndarray) -> "Observations":
+        is_by_row = lambda value: getattr(value, "shape", ())[:1] == self.y.shape[:1]
+        return replace(self, **{name: v[rows] for name, v in vars(self).items() if is_by_row(v)})
 
     def total(self, f: Table, smoothing: Any = 0.0) -> Scalar:
         return self._sum(self.loss.value(self._whole(f), self.y, self.precision, smoothing))
@@ -68,7 +75,7 @@ class Observations(eqx.Module):
         return jax.grad(self.total)(f, smoothing)
 
     def smoothings(self, f: Table) -> tuple[Scalar, Scalar]:
-        misfit = self._sum(jnp.abs(self.y - self._whole(f))) / self._sum(jnp.ones_like(f))
+        misfit = self._sum(jnp.abs(self.latent - self._whole(f))) / self._sum(jnp.ones_like(f))
         first, last = self.loss.smoothings(
             misfit, jnp.max(jnp.where(self.present, self.precision, 0))
         )
@@ -85,6 +92,11 @@ class Observations(eqx.Module):
             curvature = jnp.maximum(curvature, 1 / self.prior_variance)
         return self._positive(curvature, self.gradient(f))
 
+    def resolvable(self, weights: Table) -> Table:
+        """A row's variance is read from how far its diagonal is from 1, which tiny weights lose."""
+        least = math.sqrt(jnp.finfo(weights.dtype).eps) / self.prior_variance
+        return jnp.where(self.present, jnp.maximum(weights, least), 0)
+
     def rounding(self, f: Table) -> Scalar:
         """How far a row is from its target because its precision had to be lowered."""
         is_lowered = self.present & (self.precision < self.weights / self.penalty)
@@ -98,7 +110,7 @@ class Observations(eqx.Module):
         return jnp.where(self.present, jnp.maximum(curvature, floor), 0)
 
     def _whole(self, f: Table) -> Table:
-        return jnp.where(self.present, f + self.mean, self.loss.latent(self.y))
+        return jnp.where(self.present, f + self.mean, self.latent)
 
     def _sum(self, values: Array) -> Scalar:
         return jnp.sum(jnp.where(self.present, values, 0))

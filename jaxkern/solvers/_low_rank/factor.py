@@ -70,6 +70,17 @@ class LowRankFactor(ReportingFactor):
         prior = self.basis.prior_log_det() + self.basis.size * jnp.log(self.scaled.penalty)
         return self.cholesky.log_determinant() - prior + jnp.sum(jnp.log(self.system.penalties()))
 
+    def row_variances(self) -> Float[Array, " n"]:
+        """With whatever of the prior variance an approximation's features miss."""
+
+        def variances(features: Array) -> Array:
+            leverage = jnp.sum(self.cholesky.triangle.whiten(features.T) ** 2, axis=0)
+            return leverage if self.report.exact else leverage - jnp.sum(features**2, axis=1)
+
+        prior = 0 if self.report.exact else self.scaled.prior_variances()
+        weighted = prior + self.basis.each_row(variances, self.scaled)
+        return weighted * reciprocal(self.system.root_weights() ** 2)
+
     def inverse_diagonal(self) -> Float[Array, " n"]:
         leverage = lambda features: jnp.sum(self.cholesky.triangle.whiten(features.T) ** 2, axis=0)
         freedom = 1 - self.basis.each_row(leverage, self.scaled)

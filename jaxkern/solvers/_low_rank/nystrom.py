@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._combinators.inputs import Warped
+from jaxkern._data.noise import Noise
 from jaxkern._data.problem import Problem
 from jaxkern._data.system import System
 from jaxkern._errors import InputError, PrecisionWarning, warn
@@ -165,6 +166,8 @@ class Nystrom(Solver):
         if chunks.number == 1 or not is_concrete((self, problem)):
             return super().least_squares(problem)
         penalties = np.asarray(problem.penalty, problem.dtype)
+        if problem.data.errors is not None:  # The penalty may then be 0, and yet the noise is not.
+            penalties = penalties + np.asarray(problem.data.errors, problem.dtype) ** 2
         total = (
             problem.rows
             if problem.weights is None
@@ -172,7 +175,9 @@ class Nystrom(Solver):
         )
         with np.errstate(divide="ignore"):
             precision = np.asarray(total / penalties.min(), problem.dtype)
-        first = problem.take(np.arange(1)).changed(penalty=np.asarray(least_positive(penalties)))
+        first = problem.take(np.arange(1)).changed(
+            noise=Noise(np.asarray(least_positive(penalties))), errors=None
+        )
         basis, sums = _basis(self, first, problem.rows, precision), None
         basis = replace(basis, takes_shortcut=bool(basis.takes_shortcut))  # One side is compiled.
         with progress_bar("solving", problem.rows, "row") as bar:
@@ -200,7 +205,10 @@ class Nystrom(Solver):
         jitter = usual_jitter(self._count) * np.finfo(problem.dtype).eps * variance
         weights = 1 if problem.weights is None else np.asarray(problem.weights)
         if (
-            excess := np.mean(jitter * weights / np.asarray(problem.noise.at(problem.points))) / 2
+            excess := np.mean(
+                jitter * weights / np.asarray(problem.noise.at(problem.points, problem.dtype))
+            )
+            / 2
         ) > _DOUBTFUL_EXCESS:
             warn(
                 f"The penalty is so near the rounding of the kernel that the bound may be off by "
