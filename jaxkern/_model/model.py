@@ -258,7 +258,7 @@ class Model(Natural):
         warn_of_reordered_index(X, y)
         if self.encoding is not None:
             self = replace(self, encoding=self.encoding.including(X))
-        new = replace(new, mean=vars(self)["mean"], noise=self._noise, dtype=self._dtype)
+        new = replace(new, mean=vars(self)["mean"], noise=vars(self)["_noise"], dtype=self._dtype)
         old = self._unpadded_problem()
         rows = None if old.problem.data is None else old.problem.rows + new.rows
         return self._with(growth.updated(old, new), rows)
@@ -281,7 +281,9 @@ class Model(Natural):
 
     def __repr__(self) -> str:
         options = {"loss": self._loss, "trend": self._trend}
-        options["log of the noise's factor"] = (g := self._noise.log_factor) and show(g.value)
+        options["log of the noise's factor"] = (
+            None if (g := self._noise.log_factor) is None else show(g)
+        )
         chosen = "".join(f"  {name}: {value}\n" for name, value in options.items() if value)
         note = f" ({note})" if (note := self._history and self._history.penalty_note) else ""
         parts = {"": self.kernel, "mean.": vars(self)["mean"], "loss.": self._loss}
@@ -361,7 +363,7 @@ class Model(Natural):
 
 def solved_of(model: Model) -> Solved:
     data: Any = model._data  # A model that keeps no rows has `None`.
-    given = model.kernel, data, model._noise, vars(model)["mean"], model._dtype
+    given = model.kernel, data, vars(model)["_noise"], vars(model)["mean"], model._dtype
     problem = Problem(*given, model._loss, model._trend)
     problem = thawed(problem) if model._is_thawed else problem
     return Solved(problem, model.solver, model._posterior, model._units, model._outputs)

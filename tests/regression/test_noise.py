@@ -61,9 +61,9 @@ def test_the_noise_of_a_row_is_its_error_and_the_penalty_over_its_weight(solver,
 @pytest.mark.parametrize("is_reserved", [False, True])
 def test_new_rows_bring_their_own_errors(is_reserved, rows, tmp_path):
     x, y, _, e = rows
-    model = jk.ridge(K, x[:20], y[:20], jk.varying(g := Line(jnp.array(0.5)), 0.1))
+    model = jk.ridge(K, x[:20], y[:20], jk.varying(Line(jnp.array(0.5)), 0.1))
     jk.save(tmp_path / "model.npz", model.reserve(32) if is_reserved else model)
-    model = jk.load(tmp_path / "model.npz", g).update(x[20:25], y[20:25], errors=e[20:25])
+    model = jk.load(tmp_path / "model.npz", like=model).update(x[20:25], y[20:25], errors=e[20:25])
     noise = 0.1 * np.exp(x / 2) + np.r_[np.zeros(20), e[20:25] ** 2, np.zeros(5)]
     np.testing.assert_allclose(model.update(x[25:], y[25:]).variance(x), exact(x, y, noise, x)[1])
 
