@@ -69,9 +69,11 @@ class Objective(NamedTuple):
         problem, solver = self.at(free)
         # Line searches in optax need the value in the dtype of the parameters.
         value = one_number(self.score(solver, problem), jnp.result_type(float), "An objective")
-        if not (self.is_likelihood and with_priors(self.start)):
+        if not (self.is_likelihood and (problem.loss is not None or with_priors(self.start))):
             return value
         total = log_prior(learned_parts(problem))
+        if problem.loss is not None and not (self.start.penalty.frozen or self.start.penalty.prior):
+            total += problem.loss.log_prior_of_penalty(problem.penalty)
         for penalty in with_priors(self.start.penalty):  # The stored one leaves out the floor.
             total += penalty.prior.log_density(problem.penalty)  # type: ignore[union-attr]
         return value - self.prior_weight * total.astype(value.dtype)

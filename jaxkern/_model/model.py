@@ -161,7 +161,7 @@ class Model(Natural):
     def variance(self, X: Any) -> Float[Array, "m ..."]:
         """The posterior variance k(x, x) − kₓᵀA⁻¹kₓ, noise excluded, shaped as `predict`."""
         self._require_likelihood("variance")
-        return self._answer(queries.variance, self._query(X))
+        return by_point(queries.checked_variance(solved_of(self), Z := self._query(X)), Z)
 
     def noise(self, X: Any) -> Float[Array, "m ..."]:
         """The penalty at each point, shaped as `predict`: for squares, the noise's variance."""
@@ -381,6 +381,7 @@ def _for_outputs(values: Any, rows: int, outputs: tuple[int, ...], dtype: np.dty
     return xp.broadcast_to(column, (rows, *outputs))
 
 
-def posterior_mean(model: Model, X: Any) -> Array:
-    """The centre of a model's error bands, which under a likelihood is not its prediction."""
-    return model._answer(queries.posterior_mean, model._query(X))
+def answer_at(model: Model, question: Callable[..., Array], X: Any) -> Array:
+    """One of the `queries` at a user's points."""
+    model._require_likelihood("error bands")
+    return model._answer(question, model._query(X))

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._data.problem import Problem, mean_values
 from jaxkern._data.system import System
-from jaxkern._errors import SolveError, warn
+from jaxkern._errors import PrecisionWarning, SolveError, warn
 from jaxkern._inference.laplace.skew import CorrectedPosterior
-from jaxkern._measurements.evaluation import gram_product
+from jaxkern._measurements.evaluation import gram_diagonal, gram_product
 from jaxkern._measurements.gram import diagonal, finite
 from jaxkern._measurements.sets import example_points, outputs_of
 from jaxkern._points.precision import all_finite, cast, keeping, or_use_float64
@@ -30,6 +30,7 @@ from jaxkern.solvers._solver import Solver
 from jaxkern.solvers._vecchia.solver import with_neighbours
 
 _FEWEST_QUERIES, _COARSELY_PADDED = 16, 256
+_FEWEST_ROUNDINGS = 30  # A variance errs by up to a tenth as many roundings of the prior's.
 # Up to the first the answer takes no time at all, and past the second it outlasts its compilation.
 _FEW_NUMBERS, _MOST_NUMBERS_PADDED = 2**22, 2**24
 
@@ -160,6 +161,28 @@ def variance(solved: Solved, Z: Points) -> Float[Array, "m q"]:
     posterior, system = solved.prepared()
     values = posterior.variance(system, Z).reshape(count(Z), -1)
     return (values - _rounding(values)) * solved.units[None, :] ** 2
+
+
+def variance_and_prior(solved: Solved, Z: Points) -> Float[Array, "m 2 q"]:
+    """The prior variance is 0 if the posterior's is no difference from it, or may rightly be 0."""
+    system, values = solved.problem.system(), variance(solved, Z)
+    counts = jnp.all(solved.problem.penalty > 0) & (solved.posterior.feature_weights is None)
+    prior = counts * gram_diagonal(system.kernel, Z, system.dtype)
+    return jnp.stack([values, prior[:, None] * solved.units[None, :] ** 2], axis=1)
+
+
+def checked_variance(solved: Solved, Z: Points) -> Float[Array, "m ..."]:
+    """`variance` from Python, which warns if rounding has taken its digits."""
+    if not may_use_host((solved, Z)):
+        return answer(variance, solved, Z)
+    values, prior = np.moveaxis(np.asarray(answer(variance_and_prior, solved, Z)), 1, 0)
+    if np.any(values < _FEWEST_ROUNDINGS * np.finfo(values.dtype).eps * prior):
+        warn(
+            f"Some variances are so far below the prior's that rounding in {values.dtype} may have "
+            f"changed them by over a tenth. Raise the penalty{or_use_float64(values.dtype)}.",
+            PrecisionWarning,
+        )
+    return to_device(values)
 
 
 def noise(solved: Solved, Z: Points) -> Float[Array, "m q"]:

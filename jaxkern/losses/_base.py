@@ -73,6 +73,10 @@ class Loss(Natural):
         values = jax.vmap(lambda node: fn(f + safe_sqrt(variances) * node[None]))(nodes)
         return jnp.sum(weights[:, None, None] * values, axis=0)
 
+    def log_prior_of_penalty(self, penalty: Array) -> Any:
+        """What `learn` takes for a free penalty that has no prior of its own."""
+        return 0.0
+
     def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         """The first smoothing and the last, from the mean of |y − f| and the largest precision."""
         return 0.0, 0.0

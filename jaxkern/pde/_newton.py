@@ -44,6 +44,7 @@ class Iterate(NamedTuple):
     linear: Linearised
     history: list[float]  # After each step, the size of the residuals over that of the targets.
     misfit: float  # The same for the rows without noise, at the end.
+    excess: float  # The root mean square of the other residuals, in deviations of their noise.
     is_converged: bool
 
 
@@ -93,8 +94,10 @@ def iterate(
         if len(history) < steps:
             rest = iterate(k, equations, jets, penalty, steps - len(history), solver)
             return rest._replace(history=history + rest.history)
-    misfit = size(np.where(np.asarray(linear.noise) > 0, 0, residuals))
-    return Iterate(equations, model, jets, linear, history, misfit, is_converged)
+    misfit = size(np.where(is_noisy := np.asarray(linear.noise) > 0, 0, residuals))
+    squares = np.asarray(residuals)[is_noisy] ** 2 / np.asarray(penalties)[is_noisy]
+    excess = float(np.sqrt(squares.sum() / max(1, len(squares))))
+    return Iterate(equations, model, jets, linear, history, misfit, excess, is_converged)
 
 
 def _relative_size(linear: Linearised, sizes: Array) -> Callable[[Any], float]:

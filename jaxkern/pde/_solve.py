@@ -1,5 +1,6 @@
 """Solving a set of equations."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ from jaxkern.solvers._solver import Solver
 _MOST_STEPS = 50
 _LEARNING_ROUNDS, _LEAST_GAIN = 4, 1.0
 _POOR_MISFIT, _USELESS_MISFIT = 1e-2, 0.5
+_POOR_EXCESS = 4.0  # In standard errors of the root mean square, which is at most about 1.
 
 
 def solve(
@@ -44,7 +46,9 @@ def solve(
     """The function of least norm that satisfies the equations at their points, as a `Model`.
 
     A linear problem takes one ridge solve, and a nonlinear one damped Gauss-Newton steps.
-    `report.steps` counts them, and `history` holds the relative residual after each.
+    `report.steps` counts them, and `history` holds the relative residual after each. If no
+    equation has noise and there is no `penalty`, the kernel's amplitude does not affect the
+    solution, and `variance` is that under the likeliest amplitude.
 
     Args:
         k: A kernel that is smooth enough for the derivatives that appear. One from `jk.outputs`
@@ -94,9 +98,20 @@ def solve(
     model = result.model
     report = replace(model.report, steps=jnp.asarray(len(result.history)))
     history = History.of(result.history, report.residual.dtype)
-    return annotated(
-        model, history=history, posterior=replace(solved_of(model).posterior, report=report)
-    )
+    solved = solved_of(model)
+    units = solved.units * (_deviation(result) if penalty is None else 1)
+    posterior = replace(solved.posterior, report=report)
+    return annotated(model, history=history, posterior=posterior, units=units)
+
+
+def _deviation(result: Iterate) -> float:
+    """The likeliest factor on the prior's deviation, which puts the bands in the solution's units.
+
+    Only noise gives the amplitude a meaning. Without any, it has no effect on the solution.
+    """
+    linear, coefficients = result.linear, np.asarray(result.model.coefficients, float).ravel()
+    square = np.mean(np.asarray(linear.targets, float) * coefficients)
+    return 1.0 if np.any(linear.noise) or not square > 0 else math.sqrt(square)
 
 
 def _checked(equations: Any) -> list[Equation]:
@@ -115,6 +130,14 @@ def _judge(result: Iterate, *, is_own_limit: bool, has_penalty: bool) -> None:
     misses = f"The solution leaves {result.misfit:.1%} of the equations unmet."
     advice = "Check that they have a solution, and try a shorter lengthscale or an initial function"
     advice += or_use_float64(dtype) + "."
+    observed = np.count_nonzero(result.linear.noise)
+    if observed and result.excess > 1 + _POOR_EXCESS / math.sqrt(2 * observed):
+        warn(
+            f"The solution misses the observations by {result.excess:.3g} times their noise. It "
+            "may be a local minimum, so pass an initial function near the data; or the noise or "
+            "the kernel's amplitude is too small.",
+            ConvergenceWarning,
+        )
     if not result.is_converged:
         if is_own_limit:
             warn(

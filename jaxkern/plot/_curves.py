@@ -12,7 +12,8 @@ from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
-from jaxkern._model.model import Model, posterior_mean, solved_of
+from jaxkern._model import queries
+from jaxkern._model.model import Model, answer_at, solved_of
 from jaxkern._points.sets import Points, take
 from jaxkern.losses import squared
 from jaxkern.plot._axes import axes
@@ -147,7 +148,8 @@ def _with_bands(
         return curves, np.stack([curves + filled(end - curves[rows]) for end in ends])
     widths = filled(2 * values_at(model, take(grid, rows), deviation=True))
     centre = f + filled(
-        np.reshape(posterior_mean(model, take(grid, rows)), f[rows].shape) - f[rows]
+        np.reshape(answer_at(model, queries.posterior_mean, take(grid, rows)), f[rows].shape)
+        - f[rows]
     )
     return curves, np.stack([loss.response(centre + sign * widths, centre) for sign in (-1, 1)])
 

@@ -12,7 +12,8 @@ from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.units import as_table, from_table
 from jaxkern._measurements.function import Function, at_points
 from jaxkern._measurements.sets import Measurements
-from jaxkern._model.model import Model, solved_of
+from jaxkern._model import queries
+from jaxkern._model.model import Model, answer_at, solved_of
 from jaxkern._model.padding import lean
 from jaxkern._points.cells import columns_of, read
 from jaxkern._points.conversion import as_numbers, as_points
@@ -162,7 +163,7 @@ def values_at(thing: Any, X: Points, *, deviation: bool = False) -> Float[np.nda
         return np.asarray(jax.vmap(thing)(X)).reshape(count(X), -1)
     try:
         if isinstance(thing, Model):
-            values = thing.variance(X) ** 0.5 if deviation else thing.predict(X)
+            values = answer_at(thing, queries.variance, X) ** 0.5 if deviation else thing.predict(X)
         else:
             values = at_points(thing, X) if isinstance(thing, Function) else thing.probabilities(X)
     except InputError as error:

@@ -131,7 +131,9 @@ class StoredGram(Gram):
     def factor(self, system: System) -> Factor:
         roots = system.root_weights()
         weighted = self.matrix * (roots[:, None] * roots[None, :])
-        return self.solver._factorize(system, lambda e: weighted + jnp.diag(system.penalties(e)))
+        factor = self.solver._factorize(system, lambda e: weighted + jnp.diag(system.penalties(e)))
+        # Rounding can leave a large residual in a step of Newton's method, and the next mends it.
+        return replace(factor, largest_residual=math.inf)
 
 
 class Dense(Solver):

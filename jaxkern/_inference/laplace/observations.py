@@ -64,7 +64,9 @@ class Observations(eqx.Module):
         return self._sum(self.loss.value(self._whole(f), self.y, self.precision, smoothing))
 
     def constant(self) -> Scalar:
-        return self._sum(self.loss.log_normaliser(self.y, self.precision))
+        """A lowered precision counts in coarser steps, which must not make a row more probable."""
+        coarsening = jnp.log(self.weights / self.penalty / self.precision)
+        return self._sum(self.loss.log_normaliser(self.y, self.precision) + coarsening)
 
     def score(self, f: Table) -> Scalar:
         """The mean cost of the rows, had they been held out and predicted as `f`."""
