@@ -10,8 +10,9 @@ from jaxkern._data.arguments import as_problem
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, warn
 from jaxkern._fitting.calibration import calibrate, probabilities
-from jaxkern._fitting.fit import encoded, fit_problem, with_average_mean, with_layout
-from jaxkern._fitting.kernel_choice import Layout, choose_kernel
+from jaxkern._fitting.fit import fit_problem, with_average_mean, with_layout
+from jaxkern._fitting.kernel_choice import choose_kernel
+from jaxkern._fitting.reading import Layout, read_rows
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
@@ -88,9 +89,12 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     advice = "Inside jit or grad, use ridge with a loss, and jk.objectives."
     require_untraced((k, X, labels, options_of_learn), "classify", advice)
     given, options = X, dict(options_of_learn)
-    X, layout = encoded(X, options.get("weights")) if k is None else (X, Layout())
+    weights, key, layout = options.get("weights"), options.get("key"), Layout()
+    if k is None:
+        X, labels, weights, layout = read_rows(X, labels, weights, has_labels=True)
+        options |= {} if weights is None else {"weights": weights}
     classes, members = sorted_classes(labels, count(as_points(X)))
-    warn_of_reordered_index(given, labels, "labels")
+    warn_of_reordered_index(X, labels, "labels")
     if len(members) > _FEWEST_ROWS_JUDGED and len(classes) > len(members) / 2:
         warn(
             f"The {len(members):,} labels make {len(classes):,} classes, so most have one row. If "
@@ -103,7 +107,6 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     if isinstance(objective := options.get("objective"), Holdout) and objective.targets.ndim == 1:
         indicators = _indicators(objective.targets, classes, options.get("loss"))
         options["objective"] = replace(objective, targets=indicators)
-    weights, key = options.get("weights"), options.get("key")
     problem = indicator_problem(X, members, len(classes), weights, options.get("loss"))
     with showing_progress(options.get("progress")):
         if chooses_all:

@@ -8,19 +8,17 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
 from jaxkern._data.problem import Problem
-from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
-from jaxkern._fitting.kernel_choice import Layout, choose_kernel
+from jaxkern._fitting.kernel_choice import choose_kernel
 from jaxkern._fitting.outliers import discounted, widening, with_weights
-from jaxkern._fitting.units import as_table
+from jaxkern._fitting.reading import Layout, read_rows
+from jaxkern._fitting.search import despite_rounding
+from jaxkern._fitting.units import as_table, is_wild
 from jaxkern._kernel.algebra import constant
 from jaxkern._model.history import History
 from jaxkern._model.model import Model, annotated
 from jaxkern._model.ridge import solve
 from jaxkern._parameters.stored import Split, natural, replace
-from jaxkern._points.cells import columns_of
-from jaxkern._points.conversion import holds_text
-from jaxkern._points.encoding import Encoding
-from jaxkern._points.frames import column_names, warn_of_reordered_index
+from jaxkern._points.frames import column_names, output_names
 from jaxkern._points.sets import take
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import to_device
@@ -36,7 +34,6 @@ _CPU_EXACT_ROWS, _CPU_CENTRES = 70_000, 4000
 _MOST_EXACT_ROWS, _MOST_CENTRES = 1_000_000, 10_000
 _NUMBERS_PER_EXACT_ROW = 6000  # With less memory than this, the preconditioner has to shrink.
 _TOLERANCE, _MAX_STEPS = 1e-3, 200  # A smaller residual is lost in the noise of real data.
-_PENALTY_RAISES = 4
 _MOST_ROWS_SCREENED = 5000  # For outliers, which takes two inverses of the Gram matrix.
 _MOST_COLUMNS_OF_MAP, _MISSED_SHARE = 3, 0.1  # In so few columns, neighbours screen off the rest.
 
@@ -70,29 +67,11 @@ def fit(
     50
     """
     require_untraced((X, y, weights), "fit", "Inside jit or grad, use ridge and jk.objectives.")
-    points, layout = encoded(X, weights)
-    for name, given in [("y", y), ("weights", weights)] if points is not X else []:
-        warn_of_reordered_index(X, given, name)
-    problem = as_problem(constant(), points, y, 1.0, weights, loss=loss)
+    points, targets, weights, layout = read_rows(X, y, weights)
+    problem = as_problem(constant(), points, targets, 1.0, weights, loss=loss)
     with showing_progress(progress):
-        return with_layout(fit_problem(problem, layout, key), X, layout)
-
-
-def encoded(X: Any, weights: Any) -> tuple[Any, Layout]:
-    """`X` as numbers, and what is known of their columns."""
-    if isinstance(X, np.ndarray) and X.ndim == 2 and holds_text(X):
-        raise InputError("X is an array with text. For categories, pass a data frame instead.")
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f" and np.isnan(X).any():
-        raise InputError(
-            f"X has a NaN in row {np.isnan(X).any(axis=1).argmax()}. Drop or fill in such rows, or "
-            "pass a data frame, whose cells may be missing."
-        )
-    is_present = None
-    if np.ndim(weights) and (columns := columns_of(X)):
-        is_present = per_row(weights, "weights", len(next(iter(columns.values())))) > 0
-    if (encoding := Encoding.of(X, is_present if np.any(is_present) else None)) is not None:
-        return encoding(X), Layout(encoding)
-    return X, Layout(names=names[0] if len(names := column_names(X)) == 1 else None)
+        model = with_layout(fit_problem(problem, layout, key), X, layout)
+    return annotated(model, output_names=output_names(y))
 
 
 def with_layout(model: Model, X: Any, layout: Layout) -> Model:
@@ -131,16 +110,18 @@ def fit_problem(
     elif is_narrow and isinstance(planned, Nystrom) and _centres_miss_much(problem, planned):
         planned = Vecchia(key=key)
     solver, units = choose(planned, problem), choice.units
+    history = History.of(choice.history, problem.dtype)
     if penalty is None:
         if choice.discounts_outliers and problem.rows <= _MOST_ROWS_SCREENED:
             given = with_weights(problem)
             problem = discounted(given, given.weights, rounds=2, units=units)
             units = units * widening(problem, given.weights, units)
-        model = _solve(problem, choice.penalty, solver)
+        model = despite_rounding(lambda raised: solve(raised, solver), problem)
+        if model.penalty > 2 * choice.penalty:
+            history = replace(history, penalty_note="raised, as a smaller one is lost in rounding")
     else:
         require_penalty(problem.loss, natural(penalty))
         model = solve(problem.changed(penalty=per_row(penalty, "penalty", problem.rows)), solver)
-    history = History.of(choice.history, problem.dtype)
     return annotated(model, history=history, units=to_device(units.astype(problem.dtype)))
 
 
@@ -153,10 +134,12 @@ def with_average_mean(problem: Problem) -> Problem:
 
 
 def average_target(problem: Problem) -> np.ndarray:
-    targets = np.asarray(problem.targets)
-    if problem.weights is None:
-        return np.asarray(np.mean(targets, axis=0, dtype=float))
-    return np.asarray(np.average(targets, axis=0, weights=np.asarray(problem.weights, float)))
+    """Under least squares, wild targets do not count."""
+    rows = problem.present_rows()
+    targets = np.asarray(problem.targets, float)[rows]
+    weights = np.ones(len(rows)) if problem.weights is None else np.asarray(problem.weights)[rows]
+    is_counted = problem.loss is not None or ~is_wild(targets.reshape(len(rows), -1))
+    return np.asarray(np.average(targets, axis=0, weights=weights.astype(float) * is_counted))
 
 
 def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:
@@ -180,20 +163,3 @@ def _centres_miss_much(problem: Problem, solver: Nystrom) -> bool:
     sample = problem.take(centres).changed(weights=None, loss=None, penalty=problem.penalty / 10)
     missed = solve(sample, Cholesky()).variance(take(problem.points, asked))
     return bool(np.mean(missed) > _MISSED_SHARE * problem.penalty)
-
-
-def _solve(problem: Problem, penalty: float, solver: Solver, raises: int = 0) -> Model:
-    """All rows may need a larger penalty than the sample did."""
-    try:
-        model = solve(problem.changed(penalty=np.asarray(penalty * 10**raises)), solver)
-    except SolveError:
-        if raises == _PENALTY_RAISES:
-            raise
-        return _solve(problem, penalty, solver, raises + 1)
-    if raises:
-        warn(
-            f"The solve failed at the learned penalty, so fit used {10**raises} times that. "
-            "Float64, or jk.ridge with model.kernel and more steps, may fit more closely.",
-            ConvergenceWarning,
-        )
-    return model

@@ -14,6 +14,7 @@ from jaxkern._fitting.kernels.family import Units
 from jaxkern._fitting.kernels.series import MarkovFamily, SeriesFamily
 from jaxkern._fitting.kernels.smooth import SmoothFamily
 from jaxkern._fitting.kernels.table import TableFamily
+from jaxkern._fitting.reading import Layout
 from jaxkern._fitting.repeats import without_copies
 from jaxkern._fitting.sample import sample_rows
 from jaxkern._fitting.search import (
@@ -25,14 +26,14 @@ from jaxkern._fitting.search import (
     with_seasons,
     with_wider_priors,
 )
-from jaxkern._fitting.units import Standardized, as_table, is_usual
+from jaxkern._fitting.units import Standardized, as_table, is_usual, is_wild
 from jaxkern._fitting.validation import checked
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.stored import replace
-from jaxkern._points.encoding import CALENDAR, Encoding
+from jaxkern._points.encoding import CALENDAR
 from jaxkern._points.sets import take
 from jaxkern._runtime.randomness import host_generator
 from jaxkern.losses._base import Loss
@@ -56,24 +57,6 @@ class Choice(NamedTuple):
     units: np.ndarray  # The deviation of each output, over that which the kernel assumes.
     history: list[float]
     discounts_outliers: bool = False
-
-
-class Layout(NamedTuple):
-    """What is known of the columns, beyond their numbers."""
-
-    encoding: Encoding | None = None
-    names: tuple[str, ...] | None = None
-    is_long: bool = False  # Whether a series is past the dense limit, and so needs a state space.
-
-    @property
-    def is_dates(self) -> bool:
-        return self.encoding is not None and self.encoding.is_dates
-
-    @property
-    def labels(self) -> tuple[str, ...] | None:
-        return (
-            self.names if self.encoding is None else tuple(f.label for f in self.encoding.features)
-        )
 
 
 def choose_kernel(
@@ -105,7 +88,8 @@ def choose_kernel(
     if is_exact and len(problem.present_rows()) > 1.5 * len(rows):
         best, penalty = checked(problem, np.union1d(rows, spread_out), kernels, generator)
     history, is_table = options[best].history, isinstance(fitted.family, TableFamily)
-    return Choice(kernels[best][0], penalty, None, data.units(), history, is_table)
+    is_screened = is_table or is_wild(_latent(problem, problem.present_rows())).any()
+    return Choice(kernels[best][0], penalty, None, data.units(), history, is_screened)
 
 
 class _Scaled(NamedTuple):
@@ -122,7 +106,7 @@ class _Scaled(NamedTuple):
         inputs = Standardized.of(problem.points, rows, is_robust=True)
         features = [] if layout.encoding is None else layout.encoding.features
         codes = tuple(j for j, f in enumerate(features) if f.is_category and inputs.deviation[j])
-        outputs = Standardized.of(_latent(problem, rows), np.arange(len(rows)))
+        outputs = Standardized.of(y := _latent(problem, rows), np.flatnonzero(~is_wild(y)))
         weight = 1.0 if problem.weights is None else np.asarray(problem.weights, float)[rows].mean()
         found, limits = cls(problem, inputs, outputs, codes, float(weight)), np.finfo(problem.dtype)
         if found.variance and not limits.tiny**0.8 < found.variance < limits.max**0.8:
@@ -173,7 +157,7 @@ def _starts(sample: Problem, data: _Scaled, layout: Layout) -> list[Any]:
     ):
         family = MarkovFamily if layout.is_long else SeriesFamily
         return [family.start(X, y, numbers[0], not layout.is_dates, s) for s in _LENGTHS]
-    if layout.encoding is not None:
+    if layout.is_mixed:
         return [TableFamily.start(X, numbers, data.codes)]
     is_narrow = len(numbers) <= _MOST_COLUMNS_FAST
     return [SmoothFamily.start(X, numbers, s) for s in _LENGTHS[: 1 + is_narrow]]
@@ -182,9 +166,11 @@ def _starts(sample: Problem, data: _Scaled, layout: Layout) -> list[Any]:
 def _under_squares(sample: Problem, starts: list[Any], data: _Scaled, layout: Layout) -> Fitted:
     if isinstance(starts[0], TableFamily):
         return despite_outliers(sample, starts[0])
-    fitted = from_best_start(sample, starts)
     if isinstance(starts[0], SmoothFamily):
-        return with_wider_priors(with_both_terms(fitted))
+        if is_wild(np.asarray(sample.targets)).any():
+            sample = despite_outliers(sample, starts[0]).problem
+        return with_wider_priors(with_both_terms(from_best_start(sample, starts)))
+    fitted = from_best_start(sample, starts)
     if len(np.unique(sample.points[:, starts[0].column])) < _FEWEST_ROWS_SEASONAL:
         return fitted
     calendar = [days / data.inputs.deviation[0] for days in CALENDAR.values()]

@@ -1,12 +1,13 @@
 """Learning the kernel of `fit` on standardised data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxkern._data.problem import Problem
+from jaxkern._errors import SolveError
 from jaxkern._fitting.kernels.family import Family
 from jaxkern._fitting.kernels.series import SeriesFamily
 from jaxkern._fitting.outliers import discounted, with_weights
@@ -25,7 +26,7 @@ from jaxkern.solvers import Cholesky
 
 FIRST_PENALTY = 0.1
 _TRIAL_STEPS, _TABLE_STEPS, _MOST_STEPS = 8, 45, 150
-_MOST_DISCOUNTS, _GROSS = 3, 6.0  # An outlier is gross if its weight falls by that factor.
+_MOST_DISCOUNTS, _GROSS = 12, 6.0  # An outlier is gross if its weight falls by that factor.
 _LEAST_GAIN = 0.1  # In log posterior. Three steps that gain less end a search.
 # The spread of the log lengthscales that both terms share, and that which tells them apart. If they
 # part early, the rough term grows short in the columns that do not matter, and acts as noise.
@@ -34,6 +35,7 @@ _GAIN_BY_CHANCE = 0.5  # What a number that is wholly free gains on pure noise, 
 # Over the amplitude, by the size of a float. The solve on all rows needs more than the sample's
 # rounding in float64. In float32 the rough term allows less than a smooth kernel would.
 _LEAST_PENALTY = {4: 2e-6, 8: 1e-11}
+_MOST_RAISES = 12  # Each is tenfold, so they lead from there to the amplitude itself.
 
 
 class Fitted(NamedTuple):
@@ -56,7 +58,10 @@ class Fitted(NamedTuple):
         self, steps: int = _MOST_STEPS, others: Sequence[Family] = (), **changes: Any
     ) -> "Fitted":
         """With `others`, each start is tried for a few steps, and the best goes on."""
-        problem = self.problem.changed(**changes)
+        search = lambda problem: self._searched(problem, steps, others)
+        return despite_rounding(search, self.problem.changed(**changes))
+
+    def _searched(self, problem: Problem, steps: int, others: Sequence[Family]) -> "Fitted":
         penalty, floor = (
             as_learned_penalty(problem.penalty, problem),
             _LEAST_PENALTY[problem.dtype.itemsize],
@@ -70,6 +75,16 @@ class Fitted(NamedTuple):
             kernel=best.kernel, penalty=np.asarray(best.penalty), loss=best.loss
         )
         return Fitted(found, self.history + history)
+
+
+def despite_rounding(attempt: Callable[[Problem], Any], problem: Problem) -> Any:
+    """A penalty that suited some rows or one kernel may be lost in the rounding of another."""
+    for _ in range(_MOST_RAISES):
+        try:
+            return attempt(problem)
+        except SolveError:
+            problem = problem.changed(penalty=np.asarray(10 * problem.penalty))
+    return attempt(problem)
 
 
 def from_best_start(problem: Problem, starts: Sequence[Family], steps: int = _MOST_STEPS) -> Fitted:
@@ -105,8 +120,9 @@ def despite_outliers(problem: Problem, family: Family) -> Fitted:
     for _ in range(_MOST_DISCOUNTS):
         before = found.improved(_TRIAL_STEPS)
         found = Fitted(discounted(before.problem, problem.weights), before.history)
-        # A gross outlier inflates the noise that it is judged by, so it may need a further cut.
-        if np.all(_GROSS * np.asarray(found.problem.weights) >= np.asarray(before.problem.weights)):
+        # Gross outliers inflate the noise that they are judged by, so they may need further cuts.
+        cuts = np.asarray(before.problem.weights) > _GROSS * np.asarray(found.problem.weights)
+        if not (cuts.any() or before.problem.penalty > 1):  # The usual targets have variance 1.
             break
     return found.improved(max(_TABLE_STEPS - len(found.history), 2 * _TRIAL_STEPS))
 

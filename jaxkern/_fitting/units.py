@@ -27,6 +27,11 @@ class Standardized(NamedTuple):
         if not varies.all():  # A rare indicator may vary only outside the sample.
             ends = jax.tree.map(lambda part: np.stack([part.min(axis=0), part.max(axis=0)]), X)
             deviation = np.where(varies, deviation, np.ptp(as_table(ends), axis=0))
+        # Flags share one unit. In its own, the rarest flag would count for the most.
+        is_flag = varies & np.all((table == table.min(axis=0)) | (table == table.max(axis=0)), 0)
+        if is_robust and is_flag.any():
+            ranges = np.ptp(table, axis=0)[is_flag]
+            deviation[is_flag] = ranges * np.sqrt(np.mean((deviation[is_flag] / ranges) ** 2))
         return cls(centre, deviation)
 
     def __call__(self, X: Points) -> np.ndarray:
@@ -46,6 +51,16 @@ def is_usual(table: np.ndarray) -> np.ndarray:
     distinct = map(np.unique, distances.T)
     usual = [d[len(d) // 2] for d in distinct]
     return distances <= _EXTREME * np.array(usual)
+
+
+def is_wild(y: np.ndarray) -> np.ndarray:
+    """The few rows whose targets lie further from all others than those are spread, like −9999."""
+    found, few = np.zeros(len(y), bool), len(y) // 10
+    for side in [*y.T, *-y.T] if few else []:
+        ordered = np.sort(side)
+        gaps, spreads = np.diff(ordered[-few - 1 :]), ordered[-few - 1 : -1] - ordered[few]
+        found |= side > ordered[-few - 1 : -1][(gaps > spreads) & (spreads > 0)].min(initial=np.inf)
+    return found
 
 
 def as_table(X: Points) -> np.ndarray:

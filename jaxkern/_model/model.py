@@ -36,12 +36,7 @@ from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points import sets
 from jaxkern._points.conversion import as_points, as_row, whole_number
 from jaxkern._points.encoding import Encoding
-from jaxkern._points.frames import (
-    ColumnNames,
-    column_names,
-    match_columns,
-    warn_of_reordered_index,
-)
+from jaxkern._points.frames import ColumnNames, Labels, column_names, match_columns
 from jaxkern._points.precision import cast, keeping, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
 from jaxkern._runtime.compilation import compiled
@@ -88,6 +83,7 @@ class Model(Natural):
     columns: ColumnNames = eqx.field(static=True, default=())
     encoding: Encoding | None = eqx.field(static=True, default=None)
     _rows: int | None = eqx.field(static=True, default=None)  # Those before any padding.
+    _output_names: tuple[str, ...] | None = eqx.field(static=True, default=None)
     # Under a trace, the answers of a learned model are differentiated in its fixed values too.
     _is_thawed: bool = eqx.field(static=True, default=False)
 
@@ -187,7 +183,7 @@ class Model(Natural):
         mean = self._answer(queries.predict, Z)
         if weights is not None:
             noise = loss.weighted_noise(noise, per_row(weights, "weights", len(mean)), mean)
-        return loss.predictive(mean, spread, noise)
+        return replace(loss.predictive(mean, spread, noise), labels=Labels(X, self._output_names))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
@@ -233,15 +229,15 @@ class Model(Natural):
         3.0
         """
         self._noise.require_for_new_rows("update")
+        if self.encoding is not None:
+            self = replace(self, encoding=self.encoding.including(X))
         given = self.kernel, self._query(X), y, self.penalty, weights
         new = as_problem(*given, loss=self._loss, trend=self._trend, may_be_absent=True)
         if math.prod(new.targets.shape[1:]) != len(self._units):
             raise InputError(
                 f"The model has {len(self._units)} outputs, but y has shape {new.targets.shape}."
             )
-        warn_of_reordered_index(X, y)
-        if self.encoding is not None:
-            self = replace(self, encoding=self.encoding.including(X))
+        Labels(X, self._output_names).check(y)
         new = replace(new, mean=vars(self)["mean"], dtype=self._dtype)
         old = self._unpadded_problem()
         rows = None if old.problem.data is None else old.problem.rows + new.rows
@@ -269,7 +265,8 @@ class Model(Natural):
         note = f" ({note})" if (note := self._history and self._history.penalty_note) else ""
         parts = {"": self.kernel, "mean.": vars(self)["mean"], "loss.": self._loss}
         return (
-            f"Model(\n  kernel: {self.kernel}\n  penalty: {show(self.penalty)}{note}\n{chosen}"
+            f"Model(\n{self.encoding or ''}  kernel: {self.kernel}\n"
+            f"  penalty: {show(self.penalty)}{note}\n{chosen}"
             f"  mean: {show(self.mean)}\n{constraints(parts)}"
             f"  points: {sets.count(self.points):,}\n"
             f"  solver: {self.solver}\n  report: {self.report}\n)"

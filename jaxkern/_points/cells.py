@@ -9,8 +9,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals import dependencies
 
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, warn
 from jaxkern._points.frames import column_names, is_categorical, is_column, is_frame, named_columns
+from jaxkern._points.text import is_blank, parsed
 
 # Saved files hold these names.
 NUMBER, CATEGORY, DURATION = "numbers", "categories", "durations"
@@ -26,6 +27,17 @@ class Cells(NamedTuple):
     kind: str | None
     values: np.ndarray  # Floats, text, or dates in UTC. Durations are floats, in days.
     is_missing: np.ndarray
+    text: np.ndarray | None = None  # The cells as given, with "" for a gap, if they were text.
+    zone: str | None = None
+
+    def take(self, rows: Any) -> "Cells":
+        text = None if self.text is None else self.text[rows]
+        return Cells(self.kind, self.values[rows], self.is_missing[rows], text, self.zone)
+
+    @property
+    def is_unread(self) -> np.ndarray:
+        """Which cells are missing because their text is no number or date."""
+        return self.is_missing & (self.text is not None and self.text != "")
 
 
 def columns_of(X: Any) -> dict[str | None, Any] | None:
@@ -37,11 +49,48 @@ def columns_of(X: Any) -> dict[str | None, Any] | None:
         return {None: X.to_series()}
     if isinstance(X, list) and X and isinstance(X[0], _TIMES):
         return {None: np.asarray(X)}
-    is_dates = isinstance(X, np.ndarray) and X.dtype.kind in "mM" and X.size == len(X)
-    return {None: X.ravel()} if is_dates else {None: X} if is_column(X) else None
+    if isinstance(X, np.ndarray) and X.dtype.kind in "mM" and X.size == len(X):
+        return {None: X.ravel()}
+    return {None: X} if is_column(X) else None
 
 
-def read(column: Any, name: str, *, as_categories: bool = False) -> Cells:
+def read(column: Any, name: str, expected: str | None = None) -> Cells:
+    """The cells of a column. `expected` is the kind that it had in training."""
+    seen = _as_typed(column, name, expected == CATEGORY)
+    if seen.kind != CATEGORY or (is_column(column) and is_categorical(column) and not expected):
+        return seen
+    text = np.where(seen.is_missing, "", seen.values)
+    text[[not cell.strip() for cell in text]] = ""
+    if not expected:  # Afterwards, a category that training had must stay one.
+        seen = seen._replace(is_missing=text == "")
+    if expected != CATEGORY and (values := parsed(text, name, expected is not None)) is not None:
+        seen = _of_objects(values, name)
+        if seen.kind == CATEGORY:
+            raise InputError(f"{name} has dates with a time zone and without. Give each a zone.")
+        if seen.kind == INSTANT and len({value.utcoffset() for value in values if value}) > 1:
+            warn(
+                f"{name} has several offsets from UTC but names no zone, so its cycles follow UTC. "
+                "For a local clock, use pandas.to_datetime(column, utc=True).dt.tz_convert(zone).",
+                UserWarning,
+            )
+    seen = seen._replace(text=text)
+    if len(rows := np.flatnonzero(seen.is_unread)):
+        warn(
+            f"{name} is read as {seen.kind or expected}, so text such as {text[rows[0]]!r} in row "
+            f"{rows[0]} is missing ({len(rows):,} in all). Correct such cells, or empty them.",
+            UserWarning,
+        )
+    return seen
+
+
+def is_units(columns: list[Cells]) -> bool:
+    """Whether the first row has words, and no value, where the other rows have numbers or dates."""
+    measured = [own for own in columns if own.kind not in (None, CATEGORY)]
+    has_word = any(own.text is not None and not is_blank(own.text[0]) for own in measured)
+    return has_word and all(own.is_missing[0] for own in measured)
+
+
+def _as_typed(column: Any, name: str, as_categories: bool) -> Cells:
     if isinstance(column, np.ndarray):
         is_objects = as_categories or column.dtype == object
         return (
@@ -54,7 +103,8 @@ def read(column: Any, name: str, *, as_categories: bool = False) -> Cells:
         is_missing = series.is_null().to_numpy()
         counts = np.zeros(len(series), int)
         counts[~is_missing] = series.drop_nulls().dt.timestamp(unit := _unit(dtype)).to_numpy()
-        return Cells(INSTANT if dtype.time_zone else DATE, counts.astype(f"M8[{unit}]"), is_missing)
+        kind = INSTANT if dtype.time_zone else DATE
+        return Cells(kind, counts.astype(f"M8[{unit}]"), is_missing, zone=dtype.time_zone)
     if isinstance(dtype, nw.Duration) or dtype.is_integer() or dtype.is_float():
         is_missing = series.is_null().to_numpy()
         known = _of_array(series.filter(~series.is_null()).to_numpy())
@@ -109,7 +159,7 @@ def _of_objects(cells: list[Any], name: str, is_category: bool = False) -> Cells
     convert, dtype = _CONVERSIONS[kind]
     values = np.full(len(cells), convert(known[0]), dtype)
     values[~gaps] = list(map(convert, known))
-    return Cells(kind, values, gaps)
+    return Cells(kind, values, gaps, zone=getattr(getattr(known[0], "tzinfo", None), "key", None))
 
 
 def _kind(cell: Any) -> str:

@@ -2,22 +2,28 @@
 
 import collections
 import dataclasses
+import datetime
 import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import zoneinfo
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, warn
 from jaxkern._points import cells
 from jaxkern._points.cells import CATEGORY, DATE, INSTANT, NUMBER, Cells
 from jaxkern._points.frames import column_names, is_frame, named_columns
+from jaxkern._points.text import folded
+
+Table: TypeAlias = dict[str | None, Cells]
 
 CALENDAR = {"day": 1.0, "week": 7.0, "year": 365.2425}  # In days.
 _MICROS = 86_400e6  # In a day.
 _MOST_DATES_PAIRED = 4
+_QUARTERS = 96  # Of an hour in a day. Clocks change only on those.
 _MISSING = -1  # The code of a missing category.
 
 
@@ -39,6 +45,8 @@ class Column:
     levels: tuple[str, ...] = ()
     has_gaps: bool = False
     cycles: tuple[str, ...] = ()
+    is_text: bool = False  # Categories from plain text match in any case, and with any spaces.
+    zone: str | None = None  # That of the clock which dates are counted by; otherwise UTC.
 
     @classmethod
     def of(cls, name: str | None, seen: Cells) -> "Column":
@@ -46,14 +54,23 @@ class Column:
         if not len(known):
             return cls(name, None)
         if seen.kind == CATEGORY:
-            levels = tuple(sorted(set(known)))
-            is_identifier = len(levels) == len(known) > 1 and not has_gaps
-            return cls(name, None) if is_identifier else cls(name, CATEGORY, levels=levels)
+            column = cls(name, CATEGORY, is_text=seen.text is not None).including(seen)
+            if others := sorted(set(map(str.strip, known)) - set(map(str.strip, column.levels))):
+                warn(
+                    f"{called(name)} has categories that differ only in case or spaces, such as "
+                    f"{others[0]!r}, and they are read as one. To keep them apart, give the column "
+                    "a category type.",
+                    UserWarning,
+                )
+            return column
         middle = np.sort(known)[len(known) // 2]
         if seen.kind not in (DATE, INSTANT):
             return cls(name, seen.kind, float(middle), has_gaps=has_gaps)
-        column = cls(name, seen.kind, int(middle.astype("M8[us]").astype(int)), has_gaps=has_gaps)
-        days = np.nan_to_num(column.values(seen))
+        # A fixed offset has no name there, and only shifts every cycle alike.
+        zone = seen.zone if seen.zone and seen.zone in zoneinfo.available_timezones() else None
+        micros = int(middle.astype("M8[us]").astype(int))
+        column = cls(name, seen.kind, micros, has_gaps=has_gaps, zone=zone)
+        days = column.on_clock(np.nan_to_num(column.values(seen)))
         cycles = (cycle for cycle, length in CALENDAR.items() if _is_resolved(days, length))
         return dataclasses.replace(column, cycles=tuple(cycles))
 
@@ -65,33 +82,78 @@ class Column:
     def label(self) -> str:
         return "x" if self.name is None else self.name
 
+    def read(self, column: Any) -> Cells:
+        """New cells of this column."""
+        seen = cells.read(column, called(self.name), self.kind)
+        is_blanked = self.is_text and seen.text is not None
+        return seen._replace(is_missing=seen.text == "") if is_blanked else seen
+
     def including(self, seen: Cells) -> "Column":
         """This column, with a code of its own for each category that is new to it."""
         if self.kind != CATEGORY:
             return self
-        new = set(seen.values[~seen.is_missing]).difference(self.levels)
+        counts = collections.Counter(seen.values[~seen.is_missing])
+        # Of several spellings, the commonest comes last and stays.
+        spellings = {self._key(text): text for text, _ in reversed(counts.most_common())}
+        new = (spellings[key] for key in spellings.keys() - map(self._key, self.levels))
         return dataclasses.replace(self, levels=self.levels + tuple(sorted(new)))
+
+    def _key(self, text: str) -> str:
+        return folded(text) if self.is_text else text
 
     def values(self, seen: Cells) -> np.ndarray:
         """A number for each cell: a code, a count of days or the number itself. A gap is NaN."""
         if self.kind == CATEGORY:
-            codes = {level: code for code, level in enumerate(self.including(seen).levels)}
-            return np.where(seen.is_missing, _MISSING, [codes.get(c, 0) for c in seen.values])
+            codes = {self._key(c): code for code, c in enumerate(self.including(seen).levels)}
+            pairs = zip(seen.values, seen.is_missing, strict=True)
+            return np.array([_MISSING if gap else codes[self._key(c)] for c, gap in pairs])
         if seen.is_missing.all():
             return np.full(len(seen.values), np.nan)
         if seen.kind != self.kind:
             raise InputError(
-                f"{_called(self.name)} holds {seen.kind}, but in training it held {self.kind}."
+                f"{called(self.name)} holds {seen.kind}, but in training it held {self.kind}."
             )
         values = seen.values
         if self.is_dates:
             values = cells.days_since(values, np.datetime64(int(self.middle), "us"))
         if np.isinf(values).any():
             raise InputError(
-                f"{_called(self.name)} is infinite in row {np.isinf(values).argmax()}. Make such "
+                f"{called(self.name)} is infinite in row {np.isinf(values).argmax()}. Make such "
                 "cells missing, or drop their rows."
             )
         return np.where(seen.is_missing, np.nan, values)
+
+    def warn_of_unseen(self, seen: Cells) -> None:
+        """Tell of cells of a sort that training did not have."""
+        if new := self.including(seen).levels[len(self.levels) :]:
+            warn(
+                f"{called(self.name)} has categories that training did not have, such as "
+                f"{new[0]!r} ({len(new):,} in all). Each is predicted as an unknown one. Check the "
+                "spelling, or add rows for them with update.",
+                UserWarning,
+            )
+        if self.kind != CATEGORY and not self.has_gaps and seen.is_missing.any():
+            warn(
+                f"{called(self.name)} is missing in row {seen.is_missing.argmax()}, but never was "
+                "in training. Its median stands in, and the error bars do not allow for that. Fill "
+                "in such cells, or drop their rows.",
+                UserWarning,
+            )
+
+    def on_clock(self, days: np.ndarray) -> np.ndarray:
+        """Days as the local clock counts them, which repeats an hour and skips one each year."""
+        if self.zone is None:
+            return days
+        zone, since_1970 = zoneinfo.ZoneInfo(self.zone), self.middle + np.round(days * _MICROS)
+        quarters, places = np.unique(since_1970 // (_MICROS / _QUARTERS), return_inverse=True)
+        epoch, day = datetime.datetime.fromtimestamp(0, datetime.UTC), datetime.timedelta(days=1)
+        times: Any = ((epoch + day / _QUARTERS * q).astimezone(zone) for q in quarters.tolist())
+        return days + np.array([time.utcoffset() / day for time in times])[places]
+
+    def off_clock(self, days: np.ndarray) -> np.ndarray:
+        """The inverse of `on_clock`. The second step is for the hours beside a change."""
+        near = 2 * days - self.on_clock(days)
+        return days + near - self.on_clock(near)
 
     def shown(self, values: np.ndarray) -> np.ndarray:
         """`values` as a person reads them: dates in place of days."""
@@ -100,7 +162,8 @@ class Column:
         return (self.middle + _MICROS * values).astype(int).astype("M8[us]")
 
     def encoded(self, values: np.ndarray) -> Iterator[np.ndarray]:
-        yield (numbers := np.where(np.isnan(values), 0 if self.is_dates else self.middle, values))
+        filled = np.where(np.isnan(values), 0 if self.is_dates else self.middle, values)
+        yield (numbers := self.on_clock(filled))
         if self.has_gaps:
             yield np.isnan(values)
         for cycle in self.cycles:
@@ -108,6 +171,15 @@ class Column:
             length = round(CALENDAR[cycle] * _MICROS)
             angles = 2 * np.pi * (np.round(numbers * _MICROS) % length) / length
             yield from (wave(angles).round(12) for wave in (np.sin, np.cos))
+
+    def __str__(self) -> str:
+        if self.kind == CATEGORY:
+            return f"{len(self.levels):,} categories"
+        notes = [f"dates in {self.zone or 'UTC'}" if self.kind == INSTANT else self.kind]
+        notes = ["dates"] if self.kind == DATE else notes
+        notes += ["with gaps"] * self.has_gaps
+        notes += [f"with their place in the {', '.join(self.cycles)}"] * bool(self.cycles)
+        return " ".join(map(str, notes)) if self.kind else "ignored"
 
     def features(self) -> Iterator[Feature]:
         label = self.label
@@ -126,37 +198,10 @@ class Encoding:
     intervals: tuple[tuple[int, int], ...]
 
     @classmethod
-    def of(cls, X: Any, is_present: Any = None) -> "Encoding | None":
-        """That of the rows which are present, or `None` if `X` is numbers already."""
-        if (columns := cells.columns_of(X)) is None:
-            return None
-        if repeated := _repeated_names(X):  # Only plain numbers can do without names that differ.
-            each = [cells.read(*named) for named in named_columns(X, "X")]
-            if not all(map(_is_plain, each)):
-                _refuse_repeats(repeated)
-        seen = {name: cells.read(column, _called(name)) for name, column in columns.items()}
-        if all(map(_is_plain, seen.values())):
-            return None
-        rows = slice(None) if is_present is None else is_present
-        kept = {
-            name: Cells(own.kind, own.values[rows], own.is_missing[rows])
-            for name, own in seen.items()
-        }
-        found = tuple(Column.of(name, own) for name, own in kept.items())
-        if not any(len(own.values) for own in seen.values()):
-            raise InputError("X has 0 rows; at least 1 is needed.")
-        if not any(column.kind for column in found):
-            raise InputError(
-                "X has nothing to learn from: each column is empty, or text that differs in every "
-                "row. Parse dates and numbers first. For strings, pass a kernel from jk.strings."
-            )
-        varying = [c for c in found if c.kind and _varies(kept[c.name])]
-        if len(varying) == 1 and (time := varying[0]).is_dates and not time.has_gaps:
-            # It is a series, whose kernel has seasons of its own.
-            time = dataclasses.replace(time, cycles=())
-            found = tuple(time if c.name == time.name else Column(c.name, None) for c in found)
-        dates = [i for i, column in enumerate(found) if column.is_dates][:_MOST_DATES_PAIRED]
-        return cls(found, tuple(itertools.combinations(dates, 2)))
+    def of(cls, columns: Iterable[Column]) -> "Encoding":
+        columns = tuple(columns)
+        dates = [i for i, column in enumerate(columns) if column.is_dates][:_MOST_DATES_PAIRED]
+        return cls(columns, tuple(itertools.combinations(dates, 2)))
 
     @property
     def used(self) -> list[Column]:
@@ -173,12 +218,21 @@ class Encoding:
         """Whether the matrix is one column of days."""
         return len(self.features) == 1 and self.used[0].is_dates
 
+    def __str__(self) -> str:
+        """How each column was read, as lines of a printed model."""
+        return "  columns:\n" + "".join(f"    {c.label}: {c}\n" for c in self.columns)
+
     def __call__(self, X: Any) -> Any:
         """The matrix of a table. A JAX array, as `model.points` is, counts as one already."""
         if isinstance(X, jax.Array):
             return X
-        seen = self._read(X)
-        return self.matrix(np.column_stack([c.values(seen[c.name]) for c in self.used]))
+        matrix = self.encode(table := self._read(X))
+        for column in self.used:
+            column.warn_of_unseen(table[column.name])
+        return matrix
+
+    def encode(self, table: Table) -> Float[np.ndarray, "n features"]:
+        return self.matrix(np.column_stack([c.values(table[c.name]) for c in self.used]))
 
     def including(self, X: Any) -> "Encoding":
         """This encoding, remembering the codes that it gives to the new categories of `X`."""
@@ -199,14 +253,11 @@ class Encoding:
     def values(self, matrix: Float[np.ndarray, "n features"]) -> Float[np.ndarray, "n used"]:
         """The inverse of `matrix`."""
         starts = np.cumsum([0] + [len(list(column.features())) for column in self.used])
-        return np.column_stack(
-            [
-                np.where(matrix[:, j + 1], np.nan, matrix[:, j]) if c.has_gaps else matrix[:, j]
-                for c, j in zip(self.used, starts[:-1], strict=True)
-            ]
-        )
+        gaps = lambda c, j: np.where(c.has_gaps and matrix[:, j + 1], np.nan, 0)
+        pairs = zip(self.used, starts[:-1], strict=True)
+        return np.column_stack([c.off_clock(matrix[:, j]) + gaps(c, j) for c, j in pairs])
 
-    def _read(self, X: Any) -> dict[str | None, Cells]:
+    def _read(self, X: Any) -> Table:
         kinds, columns = {c.name: c.kind for c in self.used}, cells.columns_of(X)
         if columns is None or (None in columns and len(kinds) > 1):
             wanted = f"a column of {kinds[None]}" if None in kinds else f"a data frame with {kinds}"
@@ -220,18 +271,23 @@ class Encoding:
         if lacking := [name for name in kinds if name not in columns]:
             raise InputError(f"X lacks the columns {lacking}, which the model was fitted to.")
         _refuse_repeats([name for name in _repeated_names(X) if name in kinds])
-        return {
-            name: cells.read(columns[name], _called(name), as_categories=kind == CATEGORY)
-            for name, kind in kinds.items()
-        }
+        return {column.name: column.read(columns[column.name]) for column in self.used}
 
 
-def _is_plain(seen: Cells) -> bool:
-    return seen.kind == NUMBER and not seen.is_missing.any()
+def read_table(X: Any) -> Table | None:
+    """The cells of a frame or of one column, by name. It is `None` for any other points."""
+    if (columns := cells.columns_of(X)) is None:
+        return None
+    if repeated := _repeated_names(X):  # Only plain numbers can do without names that differ.
+        if not all(is_plain(cells.read(*named)) for named in named_columns(X, "X")):
+            _refuse_repeats(repeated)
+        return None
+    return {name: cells.read(column, called(name)) for name, column in columns.items()}
 
 
-def _varies(seen: Cells) -> bool:
-    return bool(seen.is_missing.any() or np.any(seen.values != seen.values[0]))
+def is_plain(seen: Cells) -> bool:
+    """Whether it is numbers already, and needs no encoding."""
+    return seen.kind == NUMBER and seen.text is None and not seen.is_missing.any()
 
 
 def _repeated_names(X: Any) -> list[str]:
@@ -250,5 +306,5 @@ def _is_resolved(days: Float[np.ndarray, " n"], length: float) -> bool:
     return bool(np.ptp(days) > 1.5 * length and len(places) > 3)
 
 
-def _called(name: str | None) -> str:
+def called(name: str | None) -> str:
     return "X" if name is None else f"Column {name!r} of X"

@@ -151,19 +151,71 @@ def _reordered(part: Any, found: tuple[str, ...], expected: tuple[str, ...], nam
 
 
 def warn_of_reordered_index(X: Any, y: Any, name: str = "y") -> None:
-    """Rows are paired by position. Warn if the indices of `X` and `y` would pair them otherwise."""
+    """Rows are paired by position. Warn if the labels of `X` and `y` would pair them otherwise."""
     if (index := _index(y)) is None:
         return
-    for own in map(_index, jax.tree.leaves(X, is_leaf=is_whole)):
-        if own is None or len(own) != len(index) or own.equals(index):
+    for own in X.rows if isinstance(X, Labels) else row_labels(X):
+        # Labels of two sorts, such as names and row numbers, say nothing of each other.
+        if len(own) != len(index) or own.dtype.kind != index.dtype.kind:
             continue
-        if own.isin(index).all() and index.isin(own).all():
+        if len(rows := np.flatnonzero((own != index) & (own == own))):
+            is_reordered = set(own.tolist()) == set(index.tolist())
+            fault = "the index of X in another order" if is_reordered else "another index than X"
             return warn(
-                f"{name} has the index of X in another order, but rows are paired by position. "
-                f"Pass {name}.loc[X.index] to pair them by index, or {name}.to_numpy().",
+                f"{name} has {fault}, with {index[rows[0]]} where X has {own[rows[0]]}, but rows "
+                f"are paired by position. Pass {name}.loc[X.index] to pair them by index, or "
+                f"{name}.to_numpy().",
                 UserWarning,
             )
 
 
-def _index(value: Any) -> Any:
-    return value.index if is_series(value) or dependencies.is_pandas_like_dataframe(value) else None
+def row_labels(X: Any) -> list[np.ndarray]:
+    """Whatever names the rows of `X`: the index of each part, or else a lone column of dates."""
+    found = []
+    for part in jax.tree.leaves(X, is_leaf=is_whole):
+        found += [] if (index := _index(part)) is None else [index]
+        is_dates = getattr(getattr(part, "dtype", None), "kind", "") == "M" and np.ndim(part) == 1
+        if is_dates and not any(own.dtype.kind == "M" for own in found):
+            found.append(_plain(part))
+    return found
+
+
+class Labels:
+    """The labels of the rows and the outputs that an answer is for, to check a later y against.
+
+    All are equal, so that as a static field they cause no compilation.
+    """
+
+    def __init__(self, X: Any = None, outputs: tuple[str, ...] | None = None):
+        self.rows, self.outputs = row_labels(X), outputs
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Labels)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def check(self, y: Any) -> None:
+        warn_of_reordered_index(self, y)
+        if self.outputs and (found := output_names(y)) not in (None, self.outputs):
+            raise InputError(
+                f"y has the columns {list(found or ())}, but the model's outputs are "
+                f"{list(self.outputs)}. Select or rename them, or pass an array."
+            )
+
+
+def output_names(y: Any) -> tuple[str, ...] | None:
+    """The names of the targets, if they are several columns of a frame."""
+    return names if is_frame(y) and len(names := tuple(map(str, _labels(y)))) > 1 else None
+
+
+def _index(value: Any) -> np.ndarray | None:
+    has_index = is_series(value) or dependencies.is_pandas_like_dataframe(value)
+    if not has_index:
+        return None
+    return None if value.index.nlevels == 1 and value.index.hasnans else _plain(value.index)
+
+
+def _plain(labels: Any) -> np.ndarray:
+    """Dates with a zone come in UTC."""
+    return np.asarray(getattr(labels, "values", labels))

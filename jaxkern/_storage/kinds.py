@@ -215,13 +215,13 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "fit.step": (envelopes.Step, "place width"),
         "fit.growth": (envelopes.Growth, "rate unit knots coefficients step"),
         "encoding": (Encoding, "columns intervals"),
-        "encoding.column": (Column, "name kind middle levels has_gaps cycles"),
+        "encoding.column": (Column, "name kind middle levels has_gaps cycles is_text? zone?"),
     },
     4: {
         "model": (
             Model,
             "kernel mean solver data noise loss trend posterior units outputs history columns "
-            "encoding rows?",
+            "encoding rows? output_names?",
         ),
         "data": (Data, "points targets weights used"),
         "noise": (Noise, "penalty"),

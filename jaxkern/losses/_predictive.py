@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from jaxtyping import Array, Float
 from jaxkern._errors import InputError
 from jaxkern._parameters.stored import Natural
 from jaxkern._points.conversion import as_numbers
+from jaxkern._points.frames import Labels
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
@@ -30,6 +32,7 @@ class Predictive(Natural):
     _location: Float[Array, "m ..."]  # The posterior mean of f, and its variance.
     _spread: Float[Array, "m ..."]
     _noise: Float[Array, "..."]  # The penalty over the weight, for each output or each entry.
+    labels: Labels = eqx.field(static=True, default=Labels(), kw_only=True)
 
     @property
     def mean(self) -> Float[Array, "m ..."]:
@@ -55,6 +58,7 @@ class Predictive(Natural):
 
     def log_prob(self, y: Any) -> Float[Array, " m"]:
         """The log density, or log probability, of `y` at each point, summed over the outputs."""
+        self.labels.check(y)
         values, shape = as_numbers(y, "y"), self._location.shape
         if values.size != self._location.size or values.shape[:1] != shape[:1]:
             raise InputError(

@@ -21,7 +21,7 @@ from jaxkern._model.model import Model
 from jaxkern._model.padding import lean, restored
 from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._points.conversion import as_points, refuse_disguised
-from jaxkern._points.frames import is_frame
+from jaxkern._points.frames import column_names, is_frame, match_columns
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count
 from jaxkern._runtime.device import in_float64
@@ -103,7 +103,10 @@ class KernelEstimator(BaseEstimator):
             raise
         if table.dtype.kind == "O":  # scikit-learn 1.6 lets pandas 3's text through.
             as_points(X)
-        return table
+        names = column_names(X) if is_frame(X) else ()
+        if reset:  # scikit-learn checks the names of columns only if they are strings.
+            self._columns = names
+        return match_columns(table, names, getattr(self, "_columns", ()), "X")
 
 
 def gaussian_for(X: Points) -> Kernel:

@@ -3,8 +3,9 @@
 import functools
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -13,8 +14,8 @@ from jaxkern._data.arguments import as_problem, per_row, require_penalty
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_classes
-from jaxkern._fitting.fit import encoded, fit_problem, with_average_mean
-from jaxkern._fitting.kernel_choice import Layout
+from jaxkern._fitting.fit import fit_problem, with_average_mean
+from jaxkern._fitting.reading import Layout, read_rows
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
@@ -52,21 +53,31 @@ class _Predictor(KernelEstimator):
         self.solver = solver
         self.loss = loss
 
-    def _table(self, X: Any, sample_weight: Any) -> tuple[Any, Layout]:
-        """The training points. With no kernel given, a frame may hold more than numbers."""
+    def _rows(self, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any, Layout]:
+        """The training data. With no kernel given, a frame may hold more than numbers."""
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        for name, given in ("y", y), ("sample_weight", weights):
+            if np.ma.is_masked(given):  # scikit-learn's conversions would hide the mask.
+                refuse_disguised(given, name)
         if self.kernel is None and self.learn and is_frame(X):
-            points, layout = encoded(X, sample_weight)
+            points, y, weights, layout = read_rows(X, y, weights, has_labels=is_classifier(self))
             if layout.encoding is not None:
                 validate_data(self, X, skip_check_array=True)
-                return points, layout
+                return points, y, weights, layout
+            X = points
+        for name, given in ("y", y), ("sample_weight", weights):
+            warn_of_reordered_index(X, given, name)
         X = self._points(X, reset=True)
         names = getattr(self, "feature_names_in_", None)
-        return X, Layout(names=None if names is None else tuple(names))
+        return X, y, weights, Layout(names=None if names is None else tuple(names))
 
     def _new_points(self, X: Any) -> Any:
         check_is_fitted(self)
         model: Any = getattr(self.model_, "model", self.model_)
-        return self._points(X) if model.encoding is None else X
+        return self._points(X) if model.encoding is None else jnp.asarray(model.encoding(X))
 
     def _problem(
         self, X: Any, targets: np.ndarray, sample_weight: Any, loss: Any = None
@@ -102,17 +113,6 @@ class _Predictor(KernelEstimator):
         problem = problem.changed(kernel=k, penalty=per_row(penalty, "penalty", problem.rows))
         model = solve(problem, choose(solver, problem))
         return annotated(model, units=np.sqrt(amplitude) * solved_of(model).units)
-
-    def _check_raw(self, X: Any, y: Any, sample_weight: Any) -> None:
-        """What scikit-learn's conversions would hide: masked cells, and the order of an index."""
-        if y is None:
-            raise InputError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        for name, given in ("y", y), ("sample_weight", sample_weight):
-            warn_of_reordered_index(X, given, name)
-            if np.ma.is_masked(given):
-                refuse_disguised(given, name)
 
 
 def _learned(k: Kernel, problem: Problem, penalty: Any, solver: Solver | None) -> Model:
@@ -167,8 +167,7 @@ class KernelRegressor(RegressorMixin, _Predictor):
     @with_x64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` of shape `(n,)` or `(n, outputs)`. A weight counts repeats of its row."""
-        self._check_raw(X, y, sample_weight)
-        X, layout = self._table(X, sample_weight)
+        X, y, sample_weight, layout = self._rows(X, y, sample_weight)
         try:
             y = check_array(y, ensure_2d=False, dtype="numeric", input_name="y", estimator=self)
         except ValueError:
@@ -221,8 +220,7 @@ class KernelClassifier(ClassifierMixin, _Predictor):
     @with_x64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to n labels. A weight counts repeats of its row."""
-        self._check_raw(X, y, sample_weight)
-        X, layout = self._table(X, sample_weight)
+        X, y, sample_weight, layout = self._rows(X, y, sample_weight)
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
         check_classification_targets(y := column_or_1d(y, warn=True))
         labels, members = np.unique(y, return_inverse=True)

@@ -72,3 +72,14 @@ def test_holdout_takes_labels():
         found.model.history[0],
         np.mean((found.scores([0.5, 6.5]) - np.array([[1, -1], [-1, 1]])) ** 2),
     )
+
+
+@pytest.mark.slow
+def test_a_few_of_many_rare_flags_tell_the_class(rng):
+    from sklearn.linear_model import LogisticRegression
+
+    labels, X = rng.integers(2, size=1120), 1.0 * (rng.random((1120, 600)) < 0.03)
+    X[:, :10] = rng.random((1120, 10)) < np.where(labels[:, None], 0.25, 0.015)
+    peer = LogisticRegression().fit(X[:120], labels[:120]).score(X[120:], labels[120:])
+    found = jk.classify(None, X[:120], labels[:120]).predict(X[120:])
+    assert np.mean(found == labels[120:]) > peer - 0.03

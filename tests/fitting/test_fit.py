@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +17,9 @@ from jaxkern._data.arguments import as_problem
 from jaxkern._fitting import fit, sample
 from jaxkern._fitting.kernels.family import standard
 from jaxkern._fitting.kernels.smooth import SmoothFamily
-from jaxkern._fitting.search import Fitted, with_both_terms
+from jaxkern._fitting.search import Fitted, despite_rounding, with_both_terms
+from jaxkern._fitting.units import is_wild
+from jaxkern._model.ridge import solve
 from jaxkern._parameters.stored import replace
 from tests.truth import close, noisy_table
 
@@ -105,8 +109,35 @@ def test_past_the_dense_limit(solver, monkeypatch):
 
 def test_a_penalty_that_fails_on_all_rows_is_raised():
     problem = as_problem(jk.gaussian(), [0.0, 0.0], [1.0, 1.0], 0.0)
-    with pytest.warns(jk.ConvergenceWarning, match="1000 times"):
-        close(fit._solve(problem, 1e-18, jk.solvers.Cholesky()).penalty, 1e-15)
+    attempt = lambda raised: solve(raised, jk.solvers.Cholesky())
+    close(despite_rounding(attempt, problem.changed(penalty=np.asarray(1e-18))).penalty, 1e-15)
+
+
+def test_a_search_from_a_penalty_that_is_lost_in_rounding_goes_on():
+    x = np.repeat([0.0, 1.0, 2.0], 2)
+    problem = as_problem(1.0 * jk.gaussian(), x, np.sin(x), 1e-3)
+    failing = mock.Mock(side_effect=[jk.SolveError(), (problem, [1.0])])
+    with mock.patch("jaxkern._fitting.search.improve", failing):
+        Fitted(problem, []).improved()
+    tried = [float(call.args[0].start.penalty.value) for call in failing.call_args_list]
+    assert tried == pytest.approx([1e-3, 1e-2])
+
+
+def test_wild_targets_are_few_and_far(rng):
+    y = rng.uniform(size=(100, 1))
+    assert not any(
+        is_wild(own).any() for own in (y, 10 ** (3 * y), 1.0 * (y > 0.95), y + 9 * (y > 0.7))
+    )
+    y[[3, 8, 50], 0] = -9999, 5, 5
+    assert np.flatnonzero(is_wild(y)).tolist() == [3, 8, 50]
+
+
+@pytest.mark.parametrize("wrong", [-9999, pytest.param([99999] * 3, marks=pytest.mark.slow)])
+def test_wild_targets_do_no_harm_to_a_table_of_numbers(wrong):
+    X, y = noisy_table(150)
+    clean = jk.fit(X, y).predict(X)
+    y = np.r_[wrong, y[np.size(wrong) :]]
+    assert np.sqrt(np.mean((jk.fit(X, y).predict(X) - clean) ** 2)) < 0.1 * np.std(clean)
 
 
 def test_a_column_that_is_mostly_zero_keeps_its_other_values(rng):

@@ -24,6 +24,7 @@ def test_a_season_grows_with_the_level(rng):
     truth = 100 * np.exp(np.arange(120) / 80) * (1 + 0.15 * SEASON)
     model = jk.fit(MONTHS[:96], truth[:96] * (1 + 0.01 * rng.normal(size=96)))
     assert periods(model) == pytest.approx([365.24], abs=0.01)
+    assert set(re.findall(r"(\w+)\(", str(model.kernel))) <= set(jk.__all__)
     assert np.mean(np.abs(model.predict(MONTHS[96:]) / truth[96:] - 1)) < 0.03
     close(model.predict([day.date() for day in MONTHS]), model.predict(MONTHS.to_numpy()))
     assert np.isfinite(model.variance(np.array(["9000-01-01"], "M8[D]"))).all()

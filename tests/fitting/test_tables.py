@@ -1,6 +1,7 @@
 """Frames as people hold them."""
 
 import datetime
+import re
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +17,12 @@ from sklearn.datasets import load_breast_cancer
 
 import jaxkern as jk
 from jaxkern._fitting.heavy_tails import PeakMatchedT
-from jaxkern._points.encoding import Encoding
+from jaxkern._fitting.reading import read_rows
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
 from tests.truth import close
 
-pytestmark = pytest.mark.end_to_end
+pytestmark = [pytest.mark.end_to_end, pytest.mark.filterwarnings("ignore:These columns of X")]
+encoding_of = lambda X: read_rows(X, None, None)[-1].encoding
 
 EFFECTS = {"north": 2.0, "south": -1.0, "east": 0.0}
 
@@ -58,6 +60,8 @@ def test_categories_gaps_and_intervals_are_learned(model):
     assert rmse(model.predict(NEW), TRUTH) < 0.1
     low, high = model.predictive(NEW).interval(0.9)
     assert 0.82 < np.mean((low < OBSERVED) & (high > OBSERVED)) < 0.97
+    assert "region: 3 categories" in str(model) and "id: ignored" in str(model)
+    assert set(re.findall(r"(\w+)\(", str(model.kernel))) <= set(jk.__all__)
     assert "'region': " in str(model) and "'end − start': " in str(model)
 
 
@@ -90,7 +94,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_every_kind_of_frame_gives_the_same(model, form):
-    close(Encoding.of(form(X))(form(NEW)), Encoding.of(X)(NEW))
+    close(encoding_of(form(X))(form(NEW)), encoding_of(X)(NEW))
     close(model.predict(form(NEW[NEW.columns[::-1]])), model.predict(NEW))
 
 
@@ -108,9 +112,9 @@ def test_an_instant_is_the_same_in_any_zone_and_unit(zone, unit):
             "took": frame.took.dt.as_unit(unit),
         }
     )
-    close(Encoding.of(frame)(other), Encoding.of(frame)(frame))
+    close(encoding_of(frame)(other), encoding_of(frame)(frame))
     days = [delta / datetime.timedelta(days=1) for delta in frame.took]
-    close(Encoding.of(frame)(pl.from_pandas(other))[:, -1], np.array(days))
+    close(encoding_of(frame)(pl.from_pandas(other))[:, -1], np.array(days))
 
 
 def test_an_unseen_category_is_average_and_uncertain(model):
@@ -143,21 +147,21 @@ def test_new_categories_are_told_apart(model):
     ],
 )
 def test_cells_of_another_type_than_in_training(training, new, expected):
-    np.testing.assert_allclose(Encoding.of(pd.DataFrame({"x": training}))(new)[:, 0], expected)
+    np.testing.assert_allclose(encoding_of(pd.DataFrame({"x": training}))(new)[:, 0], expected)
 
 
 def test_equal_intervals_and_weekdays_are_equal_numbers():
     noon = X.start.dt.normalize() + pd.Timedelta("12h")
     frame = pd.DataFrame({"a": X.start, "b": X.start + pd.Timedelta("7min"), "c": noon})
-    encoding = Encoding.of(frame)
+    encoding = encoding_of(frame)
     found = pd.DataFrame(encoding(frame), columns=[f.label for f in encoding.features]).nunique()
     assert (found["b − a"], found["sin of c in its week"]) == (1, 7)
 
 
 def test_dates_beside_an_identifier_and_a_constant_are_a_series():
     frame = X[["id", "start"]].assign(shop="north", version=2)
-    assert Encoding.of(frame).is_dates
-    close(Encoding.of(frame)(frame), Encoding.of(X.start)(X.start))
+    assert encoding_of(frame).is_dates
+    close(encoding_of(frame)(frame), encoding_of(X.start)(X.start))
 
 
 def test_a_plot_shows_the_predictions_for_a_frame(model):

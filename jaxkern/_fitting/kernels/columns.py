@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern._combinators.weighting import Modulated
+from jaxkern._kernel.algebra import Sum
 from jaxkern._kernel.transforms import Mapped
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.stored import replace
@@ -41,9 +43,11 @@ class Columns(Mapped):
         return jnp.arcsinh(u)
 
     def __repr__(self) -> str:
+        if isinstance(self.kernel, Modulated):
+            return self.kernel.function.describe(self.kernel.kernel)
         lengths = getattr(self.kernel, "lengthscale", None)
         if lengths is None or lengths.shape != (len(self._numbers),) or not is_concrete(lengths):
-            return repr(self.kernel)
+            return f"({self.kernel})" if isinstance(self.kernel, Sum) else repr(self.kernel)
         return repr(
             replace(self.kernel, lengthscale=ByName.of(self._numbers, lengths, self._labels))
         )

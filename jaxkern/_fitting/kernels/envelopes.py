@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern._fitting.kernels.columns import levelled
-from jaxkern._parameters.printing import call
+from jaxkern._kernel.algebra import Sum
+from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.stored import Natural
 from jaxkern._runtime.arithmetic import dot
 
@@ -30,8 +31,8 @@ class Line(Natural):
         slopes = jnp.exp(power * (_NODES.astype(z.dtype) + 1) / 2)
         return z * jnp.sum(slopes * _WEIGHTS.astype(z.dtype)) / 2
 
-    def __repr__(self) -> str:
-        return call("line", bend=self.bend)
+    def describe(self, _: Kernel) -> str:
+        return "linear() [the trend, which may bend]"
 
 
 class Step(Natural):
@@ -43,8 +44,8 @@ class Step(Natural):
     def __call__(self, x: Array) -> Array:
         return jnp.tanh((x[0] - self.place) / self.width) / 2
 
-    def __repr__(self) -> str:
-        return "step"
+    def describe(self, _: Kernel) -> str:
+        return "constant() [with a sudden step]"
 
 
 class Growth(Natural):
@@ -66,8 +67,8 @@ class Growth(Natural):
         jump = [] if self.step is None else [self.step(x)[None]]
         return jnp.concatenate([jnp.ones_like(z), z, corners, *jump])
 
-    def __repr__(self) -> str:
-        return call("growth", rate=self.rate)
+    def describe(self, k: Kernel) -> str:
+        return (f"({k})" if isinstance(k, Sum) else f"{k}") + " [scaled with the level]"
 
 
 def level_coefficients(

@@ -14,7 +14,7 @@ from jaxkern._catalogue.radial import Gaussian
 from jaxkern._fitting.kernels.columns import ByName, levelled
 from jaxkern._kernel.base import Entries
 from jaxkern._kernel.blockwise import Blockwise
-from jaxkern._parameters.printing import call
+from jaxkern._parameters.printing import call, show
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Points
@@ -81,10 +81,15 @@ class Mixed(Blockwise):
         return 1
 
     def __repr__(self) -> str:
-        if not is_concrete(self) or self.lengthscale.ndim > 1:
-            return call("table", amplitudes=self.amplitudes, lengthscale=self.lengthscale)
-        d, weights = len(self._numbers), np.asarray(self.lengthscale) ** -2.0
+        lengths: Any = self.lengthscale
+        if not is_concrete(self) or lengths.ndim > 1:
+            return f"({call('matern', lengthscale=lengths)} + linear())"
+        d, weights = len(self._numbers), np.asarray(lengths) ** -2.0
         numbers = np.asarray(self._scale) / np.sqrt(weights[:d] + weights[d : 2 * d])
         lengths = np.concatenate([numbers, 1 / np.sqrt(weights[2 * d :])])
         named = ByName.of(self._numbers + self._codes, lengths, self._labels)
-        return call("table", amplitudes=self.amplitudes, lengthscale=named)
+        smooth, rough = map(show, self.amplitudes.tolist())
+        return (
+            f"({smooth} * {call('matern', nu=1.5, lengthscale=named)} + "
+            f"{rough} * matern(nu=0.5) [same lengthscales] + linear())"
+        )
