@@ -61,6 +61,29 @@ def theta():
     return monthly(lambda _, y, is_test: fitted(y[~is_test]).forecast(is_test.sum()).to_numpy())
 
 
+def bike(day=None):
+    """The last two weeks of hourly rentals, by `fit` or by boosted trees with this kind of day."""
+    import pandas as pd
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    table = pd.read_csv(DATA / "tables/bike.csv.gz", parse_dates=["dteday"]).sort_values("instant")
+    X, y = table[["holiday", "workingday", "weathersit", "temp", "hum", "windspeed"]], table.cnt
+    if day is None:
+        jax_in_float64()
+        from jaxkern import fit
+
+        X = X.assign(time=table.dteday + pd.to_timedelta(table.hr, "h"))
+    else:
+        days = {"month": table.dteday.dt.day, "series": table.dteday.rank(method="dense")}[day]
+        X = X.assign(hour=table.hr, weekday=table.weekday, day=days)
+        fit = HistGradientBoostingRegressor(random_state=0).fit
+    result = timed(
+        lambda: rmse(fit(X[:-336], y[:-336]).predict(X[-336:]), y.values[-336:]), repeats=0
+    )
+    result.note = f"RMSE {result.value:.1f}"
+    return result
+
+
 def run(large, rate):
     if not has_data("fit on series"):
         return
@@ -75,3 +98,6 @@ def run(large, rate):
         {"jaxkern": jaxkern, "statsmodels": theta},
         runs=1,
     )
+    compare("Bike rentals, two weeks ahead", {"jaxkern": bike}, runs=1)
+    for day in "month", "series":
+        compare(f"The same by trees, with the day of the {day}", {"sklearn": bike}, day, runs=1)

@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
 from jaxkern._data.problem import Problem
-from jaxkern._fitting.kernel_choice import choose_kernel
+from jaxkern._fitting.kernel_choice import Choice, choose_kernel, has_covariates
 from jaxkern._fitting.outliers import discounted, widening, with_weights
 from jaxkern._fitting.reading import Layout, read_rows
 from jaxkern._fitting.search import despite_rounding
@@ -23,6 +23,7 @@ from jaxkern._points.sets import take
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.progress import showing_progress
+from jaxkern._runtime.randomness import host_generator
 from jaxkern._runtime.tracing import require_untraced
 from jaxkern.losses import squared
 from jaxkern.solvers import Cholesky, ConjugateGradient, Nystrom, Vecchia
@@ -107,8 +108,14 @@ def fit_problem(
     )
     if may_change_solver and suits_state_space(problem):
         planned = None  # The default picks it.
+    elif may_change_solver and has_covariates(choice.family):
+        problem, planned = _about_centres(problem, choice.family.column, key)
     elif is_narrow and isinstance(planned, Nystrom) and _centres_miss_much(problem, planned):
         planned = Vecchia(key=key)
+    return _solved(problem, choice, planned, penalty)
+
+
+def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: Any = None) -> Model:
     solver, units = choose(planned, problem), choice.units
     history = History.of(choice.history, problem.dtype)
     if penalty is None:
@@ -159,7 +166,28 @@ def _centres_miss_much(problem: Problem, solver: Nystrom) -> bool:
     """Whether the kernel has detail between the centres that is not lost in the noise."""
     rows = np.linspace(0, problem.rows - 1, min(problem.rows, solver.centers + 500), dtype=int)
     asked, centres = np.split(np.random.default_rng(0).permutation(rows), [len(rows) // 9])
+    return bool(np.mean(_missed(problem, centres, asked)) > _MISSED_SHARE * problem.penalty)
+
+
+def _about_centres(problem: Problem, time: int, key: PRNGKeyArray | None) -> tuple[Problem, Solver]:
+    """A long series with covariates in O(n). The latest rows are centres, as forecasts need them.
+
+    What the centres miss of a row counts as more noise in it (Snelson and Ghahramani, 2006).
+    """
+    rows = problem.present_rows()
+    rows = rows[np.argsort(-np.asarray(problem.points)[rows, time], kind="stable")]
+    latest, earlier = np.split(rows, [_CPU_CENTRES // 4])
+    centres = np.r_[latest, host_generator(key).permutation(earlier)][:_CPU_CENTRES]
+    if problem.loss is None:
+        given, missed = with_weights(problem).weights, _missed(problem, centres, slice(None))
+        weights = given / (1 + given * missed / problem.penalty)
+        problem = problem.changed(weights=np.asarray(weights, problem.dtype))
+    return problem, Nystrom(take(problem.points, centres))
+
+
+def _missed(problem: Problem, centres: np.ndarray, asked: Any) -> np.ndarray:
+    """The variance of f at the rows that are asked for, given its values at the centres."""
     # Rows with a little noise stand for the centres, whose own values many rows would fix.
     sample = problem.take(centres).changed(weights=None, loss=None, penalty=problem.penalty / 10)
-    missed = solve(sample, Cholesky()).variance(take(problem.points, asked))
-    return bool(np.mean(missed) > _MISSED_SHARE * problem.penalty)
+    model = despite_rounding(lambda raised: solve(raised, Cholesky()), sample)
+    return np.asarray(model.variance(take(problem.points, asked)))

@@ -8,7 +8,7 @@ from jaxtyping import PRNGKeyArray
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._data.arguments import as_problem
 from jaxkern._data.problem import Problem
-from jaxkern._errors import InputError
+from jaxkern._errors import InputError, warn
 from jaxkern._fitting.heavy_tails import despite_heavy_tails
 from jaxkern._fitting.kernels.family import Units
 from jaxkern._fitting.kernels.series import MarkovFamily, SeriesFamily
@@ -19,10 +19,12 @@ from jaxkern._fitting.repeats import without_copies
 from jaxkern._fitting.sample import sample_rows
 from jaxkern._fitting.search import (
     FIRST_PENALTY,
+    Calendar,
     Fitted,
     despite_outliers,
     from_best_start,
     with_both_terms,
+    with_covariates,
     with_seasons,
     with_wider_priors,
 )
@@ -33,7 +35,6 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
 from jaxkern._parameters.parameter import fixed
 from jaxkern._parameters.stored import replace
-from jaxkern._points.encoding import CALENDAR
 from jaxkern._points.sets import take
 from jaxkern._runtime.randomness import host_generator
 from jaxkern.losses._base import Loss
@@ -45,6 +46,7 @@ from jaxkern.losses._student import StudentT, student_t
 _LENGTHS = 1.0, 0.1  # Two starts: a smooth function, and a fast one.
 _MOST_COLUMNS_FAST = 4  # In more columns, no sample resolves a fast function.
 _FEWEST_ROWS_SEASONAL = 12
+_ROWS_COMPARED = 1000  # Three kernels are learned on them, to tell a series from a table.
 _REFINING_STEPS = 25
 _HEAVY_DF = 3.0  # Below it, the tails are too heavy to trust least squares.
 _ROWS_OF_ALL_CLASSES = 2400  # Each class has its own factor, so more of them learn on fewer rows.
@@ -56,6 +58,7 @@ class Choice(NamedTuple):
     loss: Loss | None
     units: np.ndarray  # The deviation of each output, over that which the kernel assumes.
     history: list[float]
+    family: Any = None
     discounts_outliers: bool = False
 
 
@@ -78,7 +81,9 @@ def choose_kernel(
         return _under_loss(data, np.sort(generator.permutation(spread_out)[:most]), layout)
     sample = data.sample(rows)
     options = [fitted := _under_squares(sample, _starts(sample, data, layout), data, layout)]
-    if rows is not spread_out:  # Close rows can mislead, as when they are nearly copies.
+    if rows is not spread_out and not has_covariates(
+        fitted.family
+    ):  # Close rows can mislead, as when they are nearly copies.
         other, start = data.sample(spread_out), np.asarray(FIRST_PENALTY / 10)
         options.append(
             Fitted(other, []).improved(_REFINING_STEPS, kernel=fitted.family, penalty=start)
@@ -88,8 +93,14 @@ def choose_kernel(
     if is_exact and len(problem.present_rows()) > 1.5 * len(rows):
         best, penalty = checked(problem, np.union1d(rows, spread_out), kernels, generator)
     history, is_table = options[best].history, isinstance(fitted.family, TableFamily)
-    is_screened = is_table or is_wild(_latent(problem, problem.present_rows())).any()
-    return Choice(kernels[best][0], penalty, None, data.units(), history, is_screened)
+    is_screened = is_table or bool(is_wild(_latent(problem, problem.present_rows())).any())
+    return Choice(
+        kernels[best][0], penalty, None, data.units(), history, fitted.family, is_screened
+    )
+
+
+def has_covariates(family: Any) -> bool:
+    return isinstance(family, SeriesFamily) and family.effects is not None
 
 
 class _Scaled(NamedTuple):
@@ -120,10 +131,22 @@ class _Scaled(NamedTuple):
     def variance(self) -> float:
         return float(np.mean(self.outputs.deviation**2))
 
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        varying = np.flatnonzero(self.inputs.deviation).tolist()
+        return tuple(j for j in varying if j not in self.codes)
+
     def units(self) -> np.ndarray:
         if not self.variance or self.problem.loss is not None:
             return np.ones_like(self.outputs.deviation)
         return self.outputs.deviation / np.sqrt(self.variance)
+
+    def calendar(self, layout: Layout) -> Calendar | None:
+        if layout.time is None:
+            return None
+        time, column = layout.time
+        start = np.timedelta64(int(column.middle), "us") / np.timedelta64(1, "D")
+        return Calendar(1 / self.inputs.deviation[time], start + self.inputs.centre[time])
 
     def sample(self, rows: np.ndarray) -> Problem:
         """The standardised least-squares problem on these rows."""
@@ -146,35 +169,65 @@ class _Scaled(NamedTuple):
 
 
 def _starts(sample: Problem, data: _Scaled, layout: Layout) -> list[Any]:
-    X, y = sample.points.astype(float), np.asarray(sample.targets, float)
-    numbers = tuple(
-        j for j in np.flatnonzero(data.inputs.deviation).tolist() if j not in data.codes
-    )
-    if (
-        not data.codes
-        and len(numbers) == 1
-        and (layout.is_dates or _is_like_time(X[:, numbers[0]]))
-    ):
-        family = MarkovFamily if layout.is_long else SeriesFamily
-        return [family.start(X, y, numbers[0], not layout.is_dates, s) for s in _LENGTHS]
+    X, numbers = sample.points.astype(float), data.numbers
+    if not data.codes and len(numbers) == 1 and (layout.time or _is_like_time(X[:, numbers[0]])):
+        return _series_starts(sample, numbers[0], layout)
     if layout.is_mixed:
         return [TableFamily.start(X, numbers, data.codes)]
     is_narrow = len(numbers) <= _MOST_COLUMNS_FAST
     return [SmoothFamily.start(X, numbers, s) for s in _LENGTHS[: 1 + is_narrow]]
 
 
+def _series_starts(sample: Problem, column: int, layout: Layout) -> list[Any]:
+    X, y = sample.points.astype(float), np.asarray(sample.targets, float)
+    family = MarkovFamily if layout.is_long else SeriesFamily
+    return [family.start(X, y, column, layout.time is None, s) for s in _LENGTHS]
+
+
 def _under_squares(sample: Problem, starts: list[Any], data: _Scaled, layout: Layout) -> Fitted:
-    if isinstance(starts[0], TableFamily):
-        return despite_outliers(sample, starts[0])
+    if isinstance(starts[0], SeriesFamily):
+        return _series(sample, starts, data, layout)
     if isinstance(starts[0], SmoothFamily):
         if is_wild(np.asarray(sample.targets)).any():
             sample = despite_outliers(sample, starts[0]).problem
         return with_wider_priors(with_both_terms(from_best_start(sample, starts)))
+    return _dated(sample, starts[0], data, layout) or despite_outliers(sample, starts[0])
+
+
+def _series(sample: Problem, starts: list[Any], data: _Scaled, layout: Layout) -> Fitted:
     fitted = from_best_start(sample, starts)
-    if len(np.unique(sample.points[:, starts[0].column])) < _FEWEST_ROWS_SEASONAL:
-        return fitted
-    calendar = [days / data.inputs.deviation[0] for days in CALENDAR.values()]
-    return with_seasons(fitted, calendar if layout.is_dates else [])
+    is_seasonal = _has_many_times(sample, starts[0].column)
+    return with_seasons(fitted, data.calendar(layout)) if is_seasonal else fitted
+
+
+def _dated(sample: Problem, table: Any, data: _Scaled, layout: Layout) -> Fitted | None:
+    """A table with one column of dates as a series, or `None` if the dates are just a column."""
+    if layout.time is None or not _has_many_times(sample, time := layout.time[0]):
+        return None
+    rows = np.sort(np.random.default_rng(0).permutation(sample.rows)[:_ROWS_COMPARED])
+    fewer, short = sample.take(rows), layout._replace(is_long=False)
+    series = _series(fewer, _series_starts(fewer, time, short), data, short)
+    best, is_whole = with_covariates(series, table, data.calendar(layout)), len(rows) == sample.rows
+    if isinstance(best.family, TableFamily):
+        return None
+    if has_covariates(best.family):
+        more = best._replace(problem=replace(best.problem, data=sample.data))
+        return best if is_whole else more.improved(_REFINING_STEPS)
+    if (
+        others := [c.name for c in layout.encoding.used if not c.is_dates]
+        if layout.encoding
+        else []
+    ):
+        warn(
+            f"The columns {others} of X add nothing to the trend and the seasons of "
+            f"{layout.time[1].name!r}, and are ignored. Drop them, or give more rows.",
+            UserWarning,
+        )
+    return best if is_whole else _series(sample, _series_starts(sample, time, layout), data, layout)
+
+
+def _has_many_times(sample: Problem, column: int) -> bool:
+    return len(np.unique(sample.points[:, column])) >= _FEWEST_ROWS_SEASONAL
 
 
 def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
@@ -185,6 +238,8 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     fitted = Fitted(replace(sample, kernel=starts[0]), [])
     if len(starts) > 1 or loss.has_scale or not loss.has_likelihood:
         fitted = _under_squares(sample, starts, data, layout)
+    else:
+        fitted = _dated(sample, starts[0], data, layout) or fitted
     if isinstance(loss, StudentT | Quantile):
         is_own = isinstance(loss, StudentT)
         y = np.asarray(problem.targets, float).reshape(len(rows), -1) - problem.mean.value
@@ -194,7 +249,9 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
         learned: Any = robust.problem.loss
         if is_own:
             loss = replace(loss, df=vars(learned)["df"])
-            return Choice(*data.unscaled(robust, layout), loss, data.units(), robust.history)
+            return Choice(
+                *data.unscaled(robust, layout), loss, data.units(), robust.history, robust.family
+            )
         fitted = robust if learned.df < _HEAVY_DF else fitted
     if not loss.has_likelihood:
         # The likelihood of a pinball loss is greatest at a scale of 0.4 normal deviations.
@@ -204,7 +261,7 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
             rise = _rise(loss, problem.targets, np.sqrt(noise / data.weight))
             penalty = 2 * rise * data.weight if 0 < rise < np.inf else penalty
             k = _rescaled(k, problem, penalty)
-        return Choice(k, penalty, loss, data.units(), fitted.history)
+        return Choice(k, penalty, loss, data.units(), fitted.history, fitted.family)
 
     y, mean = np.asarray(problem.targets).reshape(len(rows), -1), problem.mean.value
     if isinstance(loss, Logistic) and y.shape[1] == 2 and np.all(y.sum(axis=1) == 1):
@@ -212,7 +269,8 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     # Here weights count trials or exposure, so they keep their size.
     given = fitted.family, sample.points, y.astype(problem.dtype), 1.0, problem.weights, mean
     found = Fitted(as_problem(*given, loss=loss), []).improved(_REFINING_STEPS)
-    return Choice(data.unscaled(found, layout, 1.0)[0], 1.0, loss, data.units(), found.history)
+    k = data.unscaled(found, layout, 1.0)[0]
+    return Choice(k, 1.0, loss, data.units(), found.history, found.family)
 
 
 def _rise(loss: OwnLoss, targets: Any, deviation: float) -> float:

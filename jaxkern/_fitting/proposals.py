@@ -99,20 +99,18 @@ class Residuals:
 
     def _season(self, period: float, cost: float) -> Season:
         angles = 2 * np.pi * np.outer(self.z, _HARMONICS) / period
-        waves, best = self.whitening @ np.hstack([np.cos(angles), np.sin(angles)]), (-np.inf, 0.0)
-        for decay in 0.1, 0.6:  # Of the variance, from each harmonic to the next.
-            scaled = waves * np.tile(np.sqrt((1 - decay) * decay ** (_HARMONICS - 1)), 2)
-            values, vectors = np.linalg.eigh(scaled.T @ scaled)
-            squares = np.sum((vectors.T @ scaled.T @ self.white) ** 2, axis=1)
-            grown = 1 + np.outer(_AMPLITUDES, np.maximum(values, 0))
-            gains = (
-                np.sum(
-                    _AMPLITUDES[:, None] * squares / grown - self.white.shape[1] * np.log(grown),
-                    axis=1,
-                )
-                / 2
-            )
-            best = max(best, (gains.max(), _AMPLITUDES[gains.argmax()]))
-        return Season(
-            best[0] - cost, cost, period, period / self.span / 4 if cost else 0.0, best[1]
-        )
+        waves = np.hstack([np.cos(angles), np.sin(angles)])
+        # Each is a decay of the variance, from one harmonic to the next.
+        shares = ((1 - decay) * decay ** (_HARMONICS - 1) for decay in (0.1, 0.6))
+        gain, amplitude = max(self.gain(waves * np.tile(np.sqrt(own), 2)) for own in shares)
+        return Season(gain - cost, cost, period, period / self.span / 4 if cost else 0.0, amplitude)
+
+    def gain(self, features: np.ndarray) -> tuple[float, float]:
+        """That of features of the sorted rows, and the variance of their weights that gives it."""
+        white = self.whitening @ features
+        values, vectors = np.linalg.eigh(white.T @ white)
+        squares = np.sum((vectors.T @ white.T @ self.white) ** 2, axis=1)
+        grown = 1 + np.outer(_AMPLITUDES, np.maximum(values, 0))
+        terms = _AMPLITUDES[:, None] * squares / grown - self.white.shape[1] * np.log(grown)
+        gains = np.sum(terms, axis=1) / 2
+        return gains.max(), _AMPLITUDES[gains.argmax()]

@@ -24,8 +24,10 @@ class Layout(NamedTuple):
     is_long: bool = False  # Whether a series is past the dense limit, and so needs a state space.
 
     @property
-    def is_dates(self) -> bool:
-        return self.encoding is not None and self.encoding.is_dates
+    def time(self) -> tuple[int, Column] | None:
+        """The place of the dates among the points, and their column, if only one has dates."""
+        dates = [c for c in self.encoding.used if c.is_dates] if self.encoding else []
+        return ((self.labels or ()).index(dates[0].label), dates[0]) if len(dates) == 1 else None
 
     @property
     def is_mixed(self) -> bool:
@@ -65,7 +67,7 @@ def read_rows(
         y, weights = (
             np.asarray(a)[is_kept] if np.shape(a)[:1] == (rows,) else a for a in (y, weights)
         )
-    is_present = per_row(weights, "weights", is_kept.sum()) > 0 if np.ndim(weights) else False
+    is_present = per_row(weights, "weights", int(is_kept.sum())) > 0 if np.ndim(weights) else False
     present = np.asarray(is_present) if np.any(is_present) else slice(None)
     encoding = _encoding({name: own.take(present) for name, own in table.items()})
     is_as_given = is_kept.all() and all(map(is_plain, table.values()))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxkern._data.problem import Problem
 from jaxkern._errors import SolveError
 from jaxkern._fitting.kernels.family import Family
+from jaxkern._fitting.kernels.months import month_days
 from jaxkern._fitting.kernels.series import SeriesFamily
 from jaxkern._fitting.outliers import discounted, with_weights
 from jaxkern._fitting.proposals import Residuals
@@ -17,6 +18,7 @@ from jaxkern._learning.search import improve, objective_of
 from jaxkern._learning.start import as_learned_penalty
 from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._parameters.prior import with_priors
+from jaxkern._points.encoding import CALENDAR
 from jaxkern._points.precision import cast
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import in_float64
@@ -31,6 +33,7 @@ _LEAST_GAIN = 0.1  # In log posterior. Three steps that gain less end a search.
 # The spread of the log lengthscales that both terms share, and that which tells them apart. If they
 # part early, the rough term grows short in the columns that do not matter, and acts as noise.
 _STAGES = (0.8, 0.3), (2.5, 0.15), (2.0, 1.0)
+_CLEAR_GAIN = 3.0  # Odds of twenty to one.
 _GAIN_BY_CHANCE = 0.5  # What a number that is wholly free gains on pure noise, on average.
 # Over the amplitude, by the size of a float. The solve on all rows needs more than the sample's
 # rounding in float64. In float32 the rough term allows less than a smooth kernel would.
@@ -127,31 +130,58 @@ def despite_outliers(problem: Problem, family: Family) -> Fitted:
     return found.improved(max(_TABLE_STEPS - len(found.history), 2 * _TRIAL_STEPS))
 
 
-def with_seasons(best: Fitted, calendar: list[float]) -> Fitted:
+class Calendar(NamedTuple):
+    """Where standardised times lie among the dates."""
+
+    day: float  # Its length.
+    origin: float  # The time 0, in days since 1970.
+
+
+def with_seasons(best: Fitted, calendar: Calendar | None, steps: int = _MOST_STEPS) -> Fitted:
     """Add seasons one at a time, and a step, for as long as the likelihood pays for them."""
     X, y = best.problem.points, np.asarray(best.problem.targets)
-    for _ in range(best.family.most_seasons + 1):
+    periods = [days * calendar.day for days in CALENDAR.values()] if calendar else []
+    for _ in range(best.family.most_seasons + 2):
         family: SeriesFamily = best.family
         residuals, options = _residuals(best.problem, family.column), []
         taken = np.asarray(family.periods)[:, 0].tolist()
         # The other terms may be following a season, so one that loses a little is still tried.
-        season = (
-            residuals.best_season(calendar, taken) if len(taken) < family.most_seasons else None
-        )
+        season = residuals.best_season(periods, taken) if len(taken) < family.most_seasons else None
         if season is not None and season.gain > -0.5:
             options.append((season.gain, season.cost + 1, family.with_season(*season[2:])))
         gain, step = residuals.best_step()
-        if family.may_step and family.step is None and gain > 0:
+        if not family.is_markov and family.step is None and gain > 0:
             options.append((gain, math.log(len(y)) + 3, family.with_step(step)))
+        if calendar and not family.is_markov and family.month is None:
+            origin = np.array(divmod(calendar.origin, 1))
+            days = month_days(residuals.z / calendar.day, origin, np)
+            gain, amplitude = residuals.gain(days)
+            if gain > _CLEAR_GAIN and np.median(days.sum(axis=0)) > 1:
+                options.append(
+                    (gain, _CLEAR_GAIN, family.with_month(amplitude, calendar.day, origin))
+                )
         for _, cost, larger in sorted(options, key=lambda option: -option[0]):
             penalty = np.maximum(best.problem.penalty, 1e-4)
-            tried = best.improved(kernel=larger.with_level_of(X, y), penalty=penalty)
+            tried = best.improved(steps, kernel=larger.with_level_of(X, y), penalty=penalty)
             if tried.value + cost < best.value:
                 best = tried
                 break
         else:
             break
     return best
+
+
+def with_covariates(series: Fitted, table: Family, calendar: Calendar | None) -> Fitted:
+    """The series alone, the table alone, or their sum if that is clearly the most probable."""
+    both = series.family.with_effects(table, float(series.problem.penalty))
+    joint = series.improved(_TABLE_STEPS, kernel=both)
+    plain = from_best_start(series.problem, [table], _TABLE_STEPS)
+    simple = min(series, plain, key=lambda fitted: fitted.value)
+    if joint.value + _CLEAR_GAIN > simple.value:
+        return simple
+    return with_seasons(
+        joint, calendar, _TABLE_STEPS // 2
+    )  # The other columns may have hidden one.
 
 
 def _residuals(problem: Problem, column: int) -> Residuals:

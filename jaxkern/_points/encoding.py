@@ -86,7 +86,7 @@ class Column:
         """New cells of this column."""
         seen = cells.read(column, called(self.name), self.kind)
         is_blanked = self.is_text and seen.text is not None
-        return seen._replace(is_missing=seen.text == "") if is_blanked else seen
+        return seen._replace(is_missing=np.asarray(seen.text == "")) if is_blanked else seen
 
     def including(self, seen: Cells) -> "Column":
         """This column, with a code of its own for each category that is new to it."""

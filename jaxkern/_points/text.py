@@ -38,8 +38,8 @@ def parsed(cells: np.ndarray, name: str, is_expected: bool = False) -> list[Any]
 
     If numbers or dates are expected, as at `predict`, one cell that can be read is enough.
     """
-    texts, places, counts = np.unique(cells.astype(str), return_inverse=True, return_counts=True)
-    texts = [unicodedata.normalize("NFKC", text).strip() for text in texts.tolist()]
+    distinct, places, counts = np.unique(cells.astype(str), return_inverse=True, return_counts=True)
+    texts = [unicodedata.normalize("NFKC", text).strip() for text in distinct.tolist()]
     counts[[is_blank(text) for text in texts]] = 0
     if not counts.any():
         return [None] * len(cells) if is_expected else None

@@ -9,6 +9,7 @@ import pytest
 
 import jaxkern as jk
 from jaxkern._fitting import fit
+from jaxkern._fitting.kernels.months import month_days
 from jaxkern._fitting.proposals import Residuals
 from tests.truth import close
 
@@ -98,3 +99,49 @@ def test_a_large_rough_map_is_solved_by_neighbours(rng, monkeypatch):
     model = jk.fit(X, truth(X) + 0.05 * rng.normal(size=1500))
     assert isinstance(model.solver, jk.solvers.Vecchia)
     assert rmse(model.predict(new), truth(new)) < 0.05
+
+
+def test_days_of_the_month_are_those_of_the_calendar():
+    days = pd.date_range("1899-12-01", "2401-03-01", freq="13D", unit="s")
+    numbers = (days - pd.Timestamp("1970-01-01")).days.to_numpy() - 19_000.25
+    found = month_days(numbers.astype(np.float32), np.array([19_000, 0.25], np.float32), np)
+    assert np.all(found[:, :31].argmax(axis=1) + 1 == days.day)
+    assert np.all(found[:, 31] == days.is_month_end)
+
+
+@pytest.mark.slow
+def test_the_first_of_each_month(rng):
+    days = pd.date_range("2022-01-01", periods=435)
+    truth = 100 + 30 * (days.day == 1)
+    model = jk.fit(days[:365], truth[:365] + 2 * rng.normal(size=365))
+    assert np.abs(model.predict(days[365:]) - truth[365:]).max() < 4
+
+
+@pytest.mark.slow
+def test_a_daily_cycle_keeps_its_hour_in_summer_time(rng):
+    times = pd.date_range("2022-03-17", periods=24 * 12, freq="h", tz="Europe/Berlin")
+    truth = 10 * np.sin(np.pi * times.hour.to_numpy() / 12)
+    model = jk.fit(times[:216], truth[:216] + rng.normal(size=216))
+    assert rmse(model.predict(times[216:]), truth[216:]) < 0.7
+
+
+@pytest.mark.filterwarnings("ignore:The columns .* add nothing")
+@pytest.mark.parametrize("effect", [0.2, pytest.param(0, marks=pytest.mark.slow)])
+def test_a_series_keeps_its_trend_and_season_beside_another_column(effect, rng):
+    X = pd.DataFrame({"month": MONTHS, "offer": rng.choice(["yes", "no"], 120)})
+    level = 100 * np.exp(np.arange(120) / 80) * (1 + 0.15 * SEASON)
+    truth = level * (1 + effect * (X.offer == "yes").to_numpy())
+    model = jk.fit(X[:96], truth[:96] * (1 + 0.01 * rng.normal(size=96)))
+    assert periods(model) == pytest.approx([365.24], abs=0.01)
+    assert np.mean(np.abs(model.predict(X[96:]) / truth[96:] - 1)) < 0.04
+
+
+@pytest.mark.slow
+def test_a_long_series_with_covariates_is_solved_about_centres(rng, monkeypatch):
+    monkeypatch.setattr("jaxkern._runtime.device._CPU_BUDGET", 5e6)
+    monkeypatch.setattr(fit, "_CPU_CENTRES", 200)
+    X = pd.DataFrame({"day": pd.date_range("2020", periods=614), "heat": rng.normal(size=614)})
+    truth = (X.index / 50 + 3 * (X.day.dt.weekday > 4) + np.sin(X.heat)).to_numpy()
+    model = jk.fit(X[:600], truth[:600] + 0.2 * rng.normal(size=600))
+    assert isinstance(model.solver, jk.solvers.Nystrom)
+    assert rmse(model.predict(X[600:]), truth[600:]) < 0.15

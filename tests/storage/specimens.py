@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jaxkern as jk
+from jaxkern._fitting.kernels.months import MonthDay
 from jaxkern._kernel.base import output_shape
 from jaxkern._storage import archive
 from jaxkern._storage.kinds import VERSION
@@ -123,6 +124,11 @@ def under_loss(loss, y, ask=posterior, k=None, like=None, **options):
     return Specimen(fit, ask, lambda: like)
 
 
+def days_of_the_month():
+    days = MonthDay(jk.fixed(np.array(0.1)), jk.fixed(np.array([19_000, 0.5])))
+    return jk.ridge(jk.from_features(days), X[:, None], Y, 0.1)
+
+
 def with_priors():
     scale = jk.positive(2.0, prior=jk.priors.gamma(2, 1))
     period = jk.bounded(3.0, 1, 9, prior=jk.priors.normal(4, 1))
@@ -181,6 +187,9 @@ MODELS = {
     "fit of a series": Specimen(
         lambda: jk.fit(np.datetime64("2020-01") + MONTHS, SALES),
         lambda model: posterior(model, DAYS + 1000),
+    ),
+    "days of the month": Specimen(
+        days_of_the_month, lambda model: posterior(model, X[:, None] + 3.1)
     ),
     "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
     "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),

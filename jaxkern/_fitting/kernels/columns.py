@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxkern._catalogue.featured import FromFeatures
 from jaxkern._combinators.weighting import Modulated
 from jaxkern._kernel.algebra import Sum
 from jaxkern._kernel.transforms import Mapped
@@ -45,6 +46,8 @@ class Columns(Mapped):
     def __repr__(self) -> str:
         if isinstance(self.kernel, Modulated):
             return self.kernel.function.describe(self.kernel.kernel)
+        if isinstance(self.kernel, FromFeatures):
+            return repr(self.kernel.phi)
         lengths = getattr(self.kernel, "lengthscale", None)
         if lengths is None or lengths.shape != (len(self._numbers),) or not is_concrete(lengths):
             return f"({self.kernel})" if isinstance(self.kernel, Sum) else repr(self.kernel)

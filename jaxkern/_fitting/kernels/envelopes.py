@@ -22,10 +22,10 @@ class Line(Natural):
     """(exp(bend × z) − 1)/bend for z = x/unit, which at a bend of 0 is z."""
 
     bend: Any
-    unit: Any
+    _unit: Any
 
     def __call__(self, x: Array) -> Array:
-        z = x[0] / self.unit
+        z = x[0] / self._unit
         power = self.bend * _REACH * levelled(z / _REACH)
         # As the integral of the exponential, it needs no division by the bend.
         slopes = jnp.exp(power * (_NODES.astype(z.dtype) + 1) / 2)
@@ -38,11 +38,11 @@ class Line(Natural):
 class Step(Natural):
     """From −½ to ½, smoothly, at `place`."""
 
-    place: Any
-    width: Any
+    _place: Any
+    _width: Any
 
     def __call__(self, x: Array) -> Array:
-        return jnp.tanh((x[0] - self.place) / self.width) / 2
+        return jnp.tanh((x[0] - self._place) / self._width) / 2
 
     def describe(self, _: Kernel) -> str:
         return "constant() [with a sudden step]"
@@ -52,18 +52,18 @@ class Growth(Natural):
     """1 + rate × level(x), kept above 0. The level is a broken line, plus any step."""
 
     rate: Any
-    unit: Any
-    knots: Any
-    coefficients: Any
+    _unit: Any
+    _knots: Any
+    _coefficients: Any
     step: Step | None
 
     def __call__(self, x: Array) -> Array:
-        level = dot(self.basis(x), self.coefficients)
+        level = dot(self.basis(x), self._coefficients)
         return jax.nn.softplus(_SHARPNESS * (1 + self.rate * level)) / _SHARPNESS
 
     def basis(self, x: Array) -> Array:
-        z = x / self.unit
-        corners = jax.nn.softplus(_SHARPNESS * (z - self.knots)) / _SHARPNESS
+        z = x / self._unit
+        corners = jax.nn.softplus(_SHARPNESS * (z - self._knots)) / _SHARPNESS
         jump = [] if self.step is None else [self.step(x)[None]]
         return jnp.concatenate([jnp.ones_like(z), z, corners, *jump])
 

@@ -8,12 +8,14 @@ import equinox as eqx
 import numpy as np
 
 from jaxkern._catalogue.columnwise import cosine, periodic
+from jaxkern._catalogue.featured import from_features
 from jaxkern._catalogue.matern import matern
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._combinators.weighting import modulate
 from jaxkern._fitting.kernels.columns import Columns
 from jaxkern._fitting.kernels.envelopes import Growth, Line, Step, level_coefficients
 from jaxkern._fitting.kernels.family import Family, Units, log_normal, standard
+from jaxkern._fitting.kernels.months import MonthDay
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.parameter import Parameter, fixed
@@ -43,7 +45,7 @@ _SCALES, _SHARES = (1.2, 0.25, 0.05), (0.7, 0.25, 0.05)
 class SeriesFamily(Family):
     """The seasons, the rough term and the slope of the line grow with the level of the series.
 
-    So it does for a series that grows by shares what a logarithm of y would.
+    That models multiplicative growth without taking log y. The effects of other columns grow too.
     """
 
     trend: Any
@@ -56,7 +58,9 @@ class SeriesFamily(Family):
     slope: Any
     column: int = eqx.field(static=True)
     is_smooth: bool = eqx.field(static=True)  # Whether a derivative must have a variance.
-    may_step: ClassVar[bool] = True
+    month: Any = None  # The amplitude of the days of the month, and the fields of `MonthDay`.
+    effects: Any = None  # A family on all columns, and the variance that it is relative to.
+    is_markov: ClassVar[bool] = False
 
     @property
     def most_seasons(self) -> int:
@@ -89,6 +93,14 @@ class SeriesFamily(Family):
     def with_step(self, step: tuple[float, float]) -> "SeriesFamily":
         return replace(self, step=fixed(step))
 
+    def with_month(self, amplitude: float, unit: float, origin: Any) -> "SeriesFamily":
+        start = math.log(amplitude / _SEASON[0]) / _SEASON_SPREAD[0]
+        return replace(self, month=(standard(start), fixed(unit), fixed(origin)))
+
+    def with_effects(self, table: Family, noise: float) -> "SeriesFamily":
+        """They can explain what has so far been rough detail, or noise."""
+        return replace(self, effects=(table, fixed(noise + float(self._trend()[3]))))
+
     def with_level_of(self, X: np.ndarray, y: np.ndarray) -> "SeriesFamily":
         """With the level found anew, as it must be for each new season or step."""
         step = None if self.step is None else np.asarray(self.step)
@@ -120,6 +132,13 @@ class SeriesFamily(Family):
         for period, amplitude, shape, life in self._seasons():
             wave = periodic(unit * period, shape)
             terms.append(grown(amplitude, wave * self._slow(unit * life)))
+        if self.month is not None:
+            size, day, origin = self.month
+            days = of_column(from_features(MonthDay(fixed(unit * day), fixed(origin))))
+            terms.append(grown(log_normal(_SEASON[0], _SEASON_SPREAD[0], size), constant()) * days)
+        if self.effects is not None:
+            table, share = self.effects
+            terms.append(grown(share, constant()) * table.plain(units._replace(variance=1.0)))
         return sum(terms[1:], terms[0])
 
     def _trend(self) -> Any:
@@ -140,7 +159,7 @@ class SeriesFamily(Family):
         if not self.is_smooth:
             return matern(0.5, length)
         terms = [
-            fixed(share) * matern(1.5, scale * length)
+            share * matern(1.5, scale * length)
             for scale, share in zip(_SCALES, _SHARES, strict=True)
         ]
         return sum(terms[1:], terms[0])
@@ -152,7 +171,7 @@ class SeriesFamily(Family):
 class MarkovFamily(SeriesFamily):
     """The part of it that `StateSpace` takes: no line, growth or step, and few harmonics."""
 
-    may_step: ClassVar[bool] = False
+    is_markov: ClassVar[bool] = True
 
     @property
     def most_seasons(self) -> int:
