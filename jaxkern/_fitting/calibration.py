@@ -21,7 +21,7 @@ from jaxkern.solvers._choice import has_leave_one_out
 from jaxkern.solvers._solver import Solver
 from jaxkern.solvers._vecchia.solver import unprepared
 
-_HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.2, 10_000
+_HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.2, 2000
 _LOG_RANGE = (-4.0, 5.0)
 
 
@@ -71,11 +71,17 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
         scores = np.asarray(_leave_one_out_scores(model.solver, problem, known))[present]
         if np.isfinite(scores).all():
             return present, jnp.asarray(scores)
-    order = host_generator(key).permutation(present)
-    held = max(1, min(_MOST_HELD_OUT, round(_HELD_OUT_FRACTION * len(order))))
-    kept = problem.take(np.sort(order[held:]))
+    held, others = held_out(problem, key)
+    kept = problem.take(others)
     rest = solve(kept, unprepared(model.solver).configured(kept))
-    return order[:held], rest.predict(problem.take(order[:held]).points)
+    return held, rest.predict(problem.take(held).points)
+
+
+def held_out(problem: Problem, key: Array | None) -> tuple[np.ndarray, np.ndarray]:
+    """Some random rows, and the others. The network of `fit` never trains on the first."""
+    order = host_generator(key).permutation(problem.present_rows())
+    held = max(1, min(_MOST_HELD_OUT, round(_HELD_OUT_FRACTION * len(order))))
+    return order[:held], np.sort(order[held:])
 
 
 @compiled

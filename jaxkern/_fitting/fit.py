@@ -8,6 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
 from jaxkern._data.problem import Problem
+from jaxkern._fitting.deep import deep_or_plain, suits_network
 from jaxkern._fitting.kernel_choice import Choice, choose_kernel, has_covariates
 from jaxkern._fitting.outliers import discounted, widening, with_weights
 from jaxkern._fitting.reading import Layout, read_rows
@@ -51,9 +52,9 @@ def fit(
     """Choose a kernel, learn it and solve. The units of `X` and `y` make no difference.
 
     A data frame may hold numbers, booleans, categories, text, dates and missing cells; the model
-    then predicts from such frames. With one column of numbers or dates, `fit` also looks for a
-    trend and seasons. The kernel is learned on at most 2,000 rows. If the solve on all rows is too
-    large to be exact, `report.exact` is false.
+    then predicts from such frames. With one column of dates, or just one of numbers, it looks for a
+    trend and seasons. From 5,000 rows, it also tries a kernel on features that a network learns
+    from all rows. If the solve is not exact, `report.exact` is false.
 
     Args:
         X: A data frame, a column of dates, or n points made of numbers.
@@ -112,6 +113,8 @@ def fit_problem(
         problem, planned = _about_centres(problem, choice.family.column, key)
     elif is_narrow and isinstance(planned, Nystrom) and _centres_miss_much(problem, planned):
         planned = Vecchia(key=key)
+    if solver is None and penalty is None and suits_network(problem, choice.family):
+        return deep_or_plain(problem, layout, key, lambda rows: _solved(rows, choice, planned))
     return _solved(problem, choice, planned, penalty)
 
 

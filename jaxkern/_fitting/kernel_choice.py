@@ -68,7 +68,7 @@ def choose_kernel(
     """Learn on a sample of the rows of `problem`, which has its mean, and check on the others."""
     generator = host_generator(key)
     rows, spread_out = sample_rows(problem, generator, is_exact and problem.loss is None)
-    data = _Scaled.of(problem, spread_out, layout)
+    data = Scaled.of(problem, spread_out, layout)
     if not (data.outputs.deviation.any() and data.inputs.deviation.any()):
         amplitude = data.variance or 1.0  # There is nothing to learn from.
         k, penalty = amplitude * gaussian(fixed(data.inputs.scales())), amplitude * data.weight
@@ -103,7 +103,7 @@ def has_covariates(family: Any) -> bool:
     return isinstance(family, SeriesFamily) and family.effects is not None
 
 
-class _Scaled(NamedTuple):
+class Scaled(NamedTuple):
     """A problem, and the scales that standardise it."""
 
     problem: Problem
@@ -113,7 +113,7 @@ class _Scaled(NamedTuple):
     weight: float
 
     @classmethod
-    def of(cls, problem: Problem, rows: np.ndarray, layout: Layout) -> "_Scaled":
+    def of(cls, problem: Problem, rows: np.ndarray, layout: Layout) -> "Scaled":
         inputs = Standardized.of(problem.points, rows, is_robust=True)
         features = [] if layout.encoding is None else layout.encoding.features
         codes = tuple(j for j, f in enumerate(features) if f.is_category and inputs.deviation[j])
@@ -148,11 +148,14 @@ class _Scaled(NamedTuple):
         start = np.timedelta64(int(column.middle), "us") / np.timedelta64(1, "D")
         return Calendar(1 / self.inputs.deviation[time], start + self.inputs.centre[time])
 
+    def targets(self, problem: Problem, rows: np.ndarray) -> np.ndarray:
+        return self.outputs(_latent(problem, rows))[:, self.outputs.deviation > 0]
+
     def sample(self, rows: np.ndarray) -> Problem:
         """The standardised least-squares problem on these rows."""
         problem, dtype = self.problem, self.problem.dtype
         X = self.inputs(take(problem.points, rows))
-        y = self.outputs(_latent(problem, rows))[:, self.outputs.deviation > 0]
+        y = self.targets(problem, rows)
         weights = None if problem.weights is None else np.asarray(problem.weights, float)[rows]
         weights = without_copies(X, y, weights)
         weights = None if weights is None else weights / self.weight
@@ -168,7 +171,7 @@ class _Scaled(NamedTuple):
         return k, variance * self.weight * float(fitted.problem.penalty)
 
 
-def _starts(sample: Problem, data: _Scaled, layout: Layout) -> list[Any]:
+def _starts(sample: Problem, data: Scaled, layout: Layout) -> list[Any]:
     X, numbers = sample.points.astype(float), data.numbers
     if not data.codes and len(numbers) == 1 and (layout.time or _is_like_time(X[:, numbers[0]])):
         return _series_starts(sample, numbers[0], layout)
@@ -184,7 +187,7 @@ def _series_starts(sample: Problem, column: int, layout: Layout) -> list[Any]:
     return [family.start(X, y, column, layout.time is None, s) for s in _LENGTHS]
 
 
-def _under_squares(sample: Problem, starts: list[Any], data: _Scaled, layout: Layout) -> Fitted:
+def _under_squares(sample: Problem, starts: list[Any], data: Scaled, layout: Layout) -> Fitted:
     if isinstance(starts[0], SeriesFamily):
         return _series(sample, starts, data, layout)
     if isinstance(starts[0], SmoothFamily):
@@ -194,13 +197,13 @@ def _under_squares(sample: Problem, starts: list[Any], data: _Scaled, layout: La
     return _dated(sample, starts[0], data, layout) or despite_outliers(sample, starts[0])
 
 
-def _series(sample: Problem, starts: list[Any], data: _Scaled, layout: Layout) -> Fitted:
+def _series(sample: Problem, starts: list[Any], data: Scaled, layout: Layout) -> Fitted:
     fitted = from_best_start(sample, starts)
     is_seasonal = _has_many_times(sample, starts[0].column)
     return with_seasons(fitted, data.calendar(layout)) if is_seasonal else fitted
 
 
-def _dated(sample: Problem, table: Any, data: _Scaled, layout: Layout) -> Fitted | None:
+def _dated(sample: Problem, table: Any, data: Scaled, layout: Layout) -> Fitted | None:
     """A table with one column of dates as a series, or `None` if the dates are just a column."""
     if layout.time is None or not _has_many_times(sample, time := layout.time[0]):
         return None
@@ -230,7 +233,7 @@ def _has_many_times(sample: Problem, column: int) -> bool:
     return len(np.unique(sample.points[:, column])) >= _FEWEST_ROWS_SEASONAL
 
 
-def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
+def _under_loss(data: Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     """Least squares finds any seasons and the size of any noise, and the likelihood goes on."""
     problem, loss = data.problem.take(rows), data.problem.loss
     assert loss is not None
@@ -260,7 +263,7 @@ def _under_loss(data: _Scaled, rows: np.ndarray, layout: Layout) -> Choice:
         if isinstance(loss, OwnLoss):
             rise = _rise(loss, problem.targets, np.sqrt(noise / data.weight))
             penalty = 2 * rise * data.weight if 0 < rise < np.inf else penalty
-            k = _rescaled(k, problem, penalty)
+            k = rescaled(k, problem, penalty)
         return Choice(k, penalty, loss, data.units(), fitted.history, fitted.family)
 
     y, mean = np.asarray(problem.targets).reshape(len(rows), -1), problem.mean.value
@@ -280,7 +283,7 @@ def _rise(loss: OwnLoss, targets: Any, deviation: float) -> float:
     return float((below + above) / 2 - at)
 
 
-def _rescaled(k: Kernel, problem: Problem, penalty: float) -> Kernel:
+def rescaled(k: Kernel, problem: Problem, penalty: float) -> Kernel:
     """`k` with its best amplitude, as under a user's loss f need not be in the units of y."""
     options = {"weights": problem.weights, "mean": problem.mean.value, "loss": problem.loss}
     given = 1.0 * fixed(k), problem.points, problem.targets, penalty

@@ -31,15 +31,27 @@ def checked(
     rows = problem.present_rows()
     left_out = np.setdiff1d(rows, sample)
     asked = generator.choice(left_out, min(_ROWS, len(left_out)), replace=False)
-    near = rows[nearest(problem.points, rows, asked, min(_NEIGHBOURS, len(rows) - 1), generator)]
-    others = np.take_along_axis(near, np.argsort(near == asked[:, None], axis=1, kind="stable"), 1)
-    groups = np.column_stack([others[:, :-1], asked])
+    groups = _with_neighbours(problem, asked, generator)
     errors = np.concatenate([_squared_errors(problem, groups, *option) for option in options])
     gains = errors[0] - errors
     certain = gains.mean(axis=1) - _SIGNIFICANT * gains.std(axis=1) / np.sqrt(len(asked))
     best = np.argmin(np.where(certain > 0, errors.mean(axis=1), np.inf)) if certain.max() > 0 else 0
     option, factor = divmod(int(best), len(_FACTORS))
     return option, options[option][1] * _FACTORS[factor]
+
+
+def neighbour_errors(problem: Problem, asked: np.ndarray, generator: Any) -> np.ndarray:
+    """The squared errors of these rows under the problem's own kernel and penalty."""
+    groups = _with_neighbours(problem, asked, generator)
+    return _squared_errors(problem, groups, problem.kernel, float(problem.penalty))[0]
+
+
+def _with_neighbours(problem: Problem, asked: np.ndarray, generator: Any) -> np.ndarray:
+    """For each row that is asked for, its nearest rows and then itself."""
+    rows = problem.present_rows()
+    near = rows[nearest(problem.points, rows, asked, min(_NEIGHBOURS, len(rows) - 1), generator)]
+    others = np.take_along_axis(near, np.argsort(near == asked[:, None], axis=1, kind="stable"), 1)
+    return np.column_stack([others[:, :-1], asked])
 
 
 def _squared_errors(problem: Problem, groups: np.ndarray, k: Kernel, penalty: float) -> np.ndarray:

@@ -213,11 +213,6 @@ class Encoding:
         names = [tuple(self.columns[i].name for i in pair) for pair in self.intervals]
         return own + [Feature(f"{later} − {first}", (first, later)) for first, later in names]
 
-    @property
-    def is_dates(self) -> bool:
-        """Whether the matrix is one column of days."""
-        return len(self.features) == 1 and self.used[0].is_dates
-
     def __str__(self) -> str:
         """How each column was read, as lines of a printed model."""
         return "  columns:\n" + "".join(f"    {c.label}: {c}\n" for c in self.columns)

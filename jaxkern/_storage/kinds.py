@@ -31,6 +31,7 @@ from jaxkern._fitting.kernels import envelopes
 from jaxkern._fitting.kernels.columns import ClippedColumns, Columns
 from jaxkern._fitting.kernels.mixed import Mixed
 from jaxkern._fitting.kernels.months import MonthDay
+from jaxkern._fitting.kernels.network import Network
 from jaxkern._inference.laplace.outputs import OutputsPosterior
 from jaxkern._inference.laplace.softmax import SoftmaxPosterior
 from jaxkern._inference.trend import TrendPosterior
@@ -245,6 +246,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
             "report parts targets weights trend shared_weights precision",
         ),
         "fit.month_day": (MonthDay, "unit origin"),
+        "fit.network": (Network, "weights biases embeddings centre scale numbers codes"),
         "landmarks": (Landmarks, "points is_used prior"),
         "neighbourhoods": (Neighbourhoods, "order places spacing"),
         "radial": (Profiled, "lengthscale function inner"),

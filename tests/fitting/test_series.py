@@ -141,7 +141,7 @@ def test_a_long_series_with_covariates_is_solved_about_centres(rng, monkeypatch)
     monkeypatch.setattr("jaxkern._runtime.device._CPU_BUDGET", 5e6)
     monkeypatch.setattr(fit, "_CPU_CENTRES", 200)
     X = pd.DataFrame({"day": pd.date_range("2020", periods=614), "heat": rng.normal(size=614)})
-    truth = (X.index / 50 + 3 * (X.day.dt.weekday > 4) + np.sin(X.heat)).to_numpy()
+    truth = (X.index / 50 + 3 * (X.index % 7 > 4) + np.sin(X.heat)).to_numpy()
     model = jk.fit(X[:600], truth[:600] + 0.2 * rng.normal(size=600))
     assert isinstance(model.solver, jk.solvers.Nystrom)
     assert rmse(model.predict(X[600:]), truth[600:]) < 0.15

@@ -160,7 +160,6 @@ def test_equal_intervals_and_weekdays_are_equal_numbers():
 
 def test_dates_beside_an_identifier_and_a_constant_are_a_series():
     frame = X[["id", "start"]].assign(shop="north", version=2)
-    assert encoding_of(frame).is_dates
     close(encoding_of(frame)(frame), encoding_of(X.start)(X.start))
 
 

@@ -6,6 +6,7 @@ Run as a module, it writes the fixtures that no format version has yet.
 import json
 import pathlib
 from typing import NamedTuple
+from unittest import mock
 
 import equinox as eqx
 import jax
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 import jaxkern as jk
+from jaxkern._fitting.kernels import network
 from jaxkern._fitting.kernels.months import MonthDay
 from jaxkern._kernel.base import output_shape
 from jaxkern._storage import archive
@@ -129,6 +131,13 @@ def days_of_the_month():
     return jk.ridge(jk.from_features(days), X[:, None], Y, 0.1)
 
 
+def learned_features():
+    points = np.column_stack([X, np.arange(len(X)) % 2])
+    with mock.patch.object(network, "_WIDTHS", (3, 2)):
+        features = network.Network.start(points, (0,), (1,), np.random.default_rng(0))
+    return jk.ridge(jk.warp(jk.matern(1.5), features), points, Y, 0.1)
+
+
 def with_priors():
     scale = jk.positive(2.0, prior=jk.priors.gamma(2, 1))
     period = jk.bounded(3.0, 1, 9, prior=jk.priors.normal(4, 1))
@@ -191,6 +200,7 @@ MODELS = {
     "days of the month": Specimen(
         days_of_the_month, lambda model: posterior(model, X[:, None] + 3.1)
     ),
+    "network": Specimen(learned_features, lambda model: posterior(model, model.points + 0.25)),
     "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
     "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),
     "outputs": Specimen(coregional, lambda model: [*posterior(model), model.trend_weights]),
