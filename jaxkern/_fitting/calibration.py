@@ -21,7 +21,7 @@ from jaxkern.solvers._choice import has_leave_one_out
 from jaxkern.solvers._solver import Solver
 from jaxkern.solvers._vecchia.solver import unprepared
 
-_HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.2, 2000
+_HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.2, 1000
 _LOG_RANGE = (-4.0, 5.0)
 
 

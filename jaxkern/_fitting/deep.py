@@ -107,7 +107,6 @@ def _learned(
             solver=Nystrom(_CENTRES, key=key),
             batch_size=_BATCH,
             key=key,
-            validation=_standardised(data, held),
         )
     found: Any = to_host(model.kernel)
     centre, scale = (fixed(a[list(numbers)]) for a in (data.inputs.centre, data.inputs.scales()))
