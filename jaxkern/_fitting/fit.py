@@ -8,25 +8,30 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
 from jaxkern._data.problem import Problem
-from jaxkern._errors import ConvergenceWarning, InputError, SolveError, warn
-from jaxkern._fitting.kernel_choice import Layout, choose_kernel
-from jaxkern._fitting.outliers import discounted, widening, with_weights
-from jaxkern._fitting.units import as_table
+from jaxkern._errors import InputError, warn
+from jaxkern._fitting.deep import deep_or_plain, suits_network
+from jaxkern._fitting.kernel_choice import Choice, choose_kernel, has_covariates
+from jaxkern._fitting.outliers import with_weights, without_outliers
+from jaxkern._fitting.proportional import in_proportion, spans_decades
+from jaxkern._fitting.reading import Layout, read_rows
+from jaxkern._fitting.search import despite_rounding
+from jaxkern._fitting.units import as_table, is_wild
+from jaxkern._fitting.varying_noise import with_varying_noise
 from jaxkern._kernel.algebra import constant
+from jaxkern._model import queries
 from jaxkern._model.history import History
-from jaxkern._model.model import Model, annotated
+from jaxkern._model.model import Model, annotated, answer_at
 from jaxkern._model.ridge import solve
 from jaxkern._parameters.stored import Split, natural, replace
-from jaxkern._points.cells import columns_of
-from jaxkern._points.conversion import holds_text
-from jaxkern._points.encoding import Encoding
-from jaxkern._points.frames import column_names, warn_of_reordered_index
+from jaxkern._points.frames import column_names, output_names, warn_of_reordered_index
 from jaxkern._points.sets import take
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.progress import showing_progress
+from jaxkern._runtime.randomness import host_generator
 from jaxkern._runtime.tracing import require_untraced
 from jaxkern.losses import squared
+from jaxkern.losses._poisson import Poisson
 from jaxkern.solvers import Cholesky, ConjugateGradient, Nystrom, Vecchia
 from jaxkern.solvers._choice import choose, is_dense_affordable, suits_state_space
 from jaxkern.solvers._solver import Solver
@@ -36,8 +41,8 @@ _CPU_EXACT_ROWS, _CPU_CENTRES = 70_000, 4000
 _MOST_EXACT_ROWS, _MOST_CENTRES = 1_000_000, 10_000
 _NUMBERS_PER_EXACT_ROW = 6000  # With less memory than this, the preconditioner has to shrink.
 _TOLERANCE, _MAX_STEPS = 1e-3, 200  # A smaller residual is lost in the noise of real data.
-_PENALTY_RAISES = 4
 _MOST_ROWS_SCREENED = 5000  # For outliers, which takes two inverses of the Gram matrix.
+_MOST_DISPERSION = 1.5
 _MOST_COLUMNS_OF_MAP, _MISSED_SHARE = 3, 0.1  # In so few columns, neighbours screen off the rest.
 
 
@@ -47,21 +52,23 @@ def fit(
     *,
     weights: Any = None,
     loss: Any = None,
+    errors: Any = None,
     key: PRNGKeyArray | None = None,
     progress: bool | None = None,
 ) -> Model:
     """Choose a kernel, learn it and solve. The units of `X` and `y` make no difference.
 
     A data frame may hold numbers, booleans, categories, text, dates and missing cells; the model
-    then predicts from such frames. With one column of numbers or dates, `fit` also looks for a
-    trend and seasons. The kernel is learned on at most 2,000 rows. If the solve on all rows is too
-    large to be exact, `report.exact` is false.
+    then predicts from such frames. With one column of dates, or just one of numbers, it looks for a
+    trend and seasons. From 5,000 rows, it also tries a kernel on features that a network learns
+    from all rows. If the solve is not exact, `report.exact` is false.
 
     Args:
         X: A data frame, a column of dates, or n points made of numbers.
         y: Targets, of shape `(n,)` or `(n, outputs)`. Each output's variance is in its own units.
         weights: As for `ridge`.
         loss: As for `ridge`.
+        errors: As for `ridge`, with one output. The penalty is then the jitter.
         key: The source of the rows that a large problem learns from.
         progress: Whether to show bars. `None` shows them on a terminal or in a notebook.
 
@@ -70,29 +77,17 @@ def fit(
     50
     """
     require_untraced((X, y, weights), "fit", "Inside jit or grad, use ridge and jk.objectives.")
-    points, layout = encoded(X, weights)
-    for name, given in [("y", y), ("weights", weights)] if points is not X else []:
-        warn_of_reordered_index(X, given, name)
-    problem = as_problem(constant(), points, y, 1.0, weights, loss=loss)
+    points, targets, weights, layout = read_rows(X, y, weights)
+    if errors is not None:
+        warn_of_reordered_index(X, errors, "errors")
+    problem = as_problem(constant(), points, targets, 1.0, weights, loss=loss, errors=errors)
+    if errors is not None and math.prod(problem.outputs) > 1:
+        raise InputError("With errors, fit takes one output, as each has its own units. Fit each.")
     with showing_progress(progress):
-        return with_layout(fit_problem(problem, layout, key), X, layout)
-
-
-def encoded(X: Any, weights: Any) -> tuple[Any, Layout]:
-    """`X` as numbers, and what is known of their columns."""
-    if isinstance(X, np.ndarray) and X.ndim == 2 and holds_text(X):
-        raise InputError("X is an array with text. For categories, pass a data frame instead.")
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f" and np.isnan(X).any():
-        raise InputError(
-            f"X has a NaN in row {np.isnan(X).any(axis=1).argmax()}. Drop or fill in such rows, or "
-            "pass a data frame, whose cells may be missing."
-        )
-    is_present = None
-    if np.ndim(weights) and (columns := columns_of(X)):
-        is_present = per_row(weights, "weights", len(next(iter(columns.values())))) > 0
-    if (encoding := Encoding.of(X, is_present if np.any(is_present) else None)) is not None:
-        return encoding(X), Layout(encoding)
-    return X, Layout(names=names[0] if len(names := column_names(X)) == 1 else None)
+        model = fit_problem(problem, layout, key)
+    if isinstance(problem.loss, Poisson):
+        _warn_of_dispersion(problem, model)
+    return annotated(with_layout(model, X, layout), output_names=output_names(y))
 
 
 def with_layout(model: Model, X: Any, layout: Layout) -> Model:
@@ -128,20 +123,72 @@ def fit_problem(
     )
     if may_change_solver and suits_state_space(problem):
         planned = None  # The default picks it.
+    elif may_change_solver and has_covariates(choice.family):
+        problem, planned = _about_centres(problem, choice.family.column, key)
     elif is_narrow and isinstance(planned, Nystrom) and _centres_miss_much(problem, planned):
         planned = Vecchia(key=key)
-    solver, units = choose(planned, problem), choice.units
+    if solver is not None or penalty is not None:
+        return _solved(problem, choice, planned, penalty)
+    if problem.data.errors is None and suits_network(problem, choice.family):
+        return deep_or_plain(problem, layout, key, lambda rows: _solved(rows, choice, planned))
+    model = _solved(problem, choice, planned)
+    is_screened = isinstance(model.solver, Cholesky) and problem.rows <= _MOST_ROWS_SCREENED
+    if is_screened and problem.loss is None and problem.data.errors is None and choice.history:
+        return _with_better_noise(problem, choice, model, layout, key)
+    return model
+
+
+def _with_better_noise(
+    problem: Problem, choice: Choice, model: Model, layout: Layout, key: PRNGKeyArray | None
+) -> Model:
+    """`model`, or one whose noise grows with y or varies with x, if its errors call for that."""
+    if spans_decades(problem):
+        y = np.asarray(problem.targets, float)
+        logs = with_average_mean(
+            problem.changed(targets=np.log(np.where(y > 0, y, 1)).astype(problem.dtype))
+        )
+        own = choose_kernel(logs, layout, key, is_exact=True)
+        logs = logs.changed(kernel=own.kernel, penalty=np.asarray(own.penalty))
+        if found := in_proportion(problem, model, _solved(logs, own, Cholesky())):
+            return _solved(found, own._replace(discounts_outliers=False, draws=None), Cholesky())
+    found = with_varying_noise(problem, model, lambda rows: _solved(rows, choice, Cholesky()))
+    return (
+        model
+        if found is problem
+        else _solved(found, choice._replace(penalty=found.penalty), Cholesky())
+    )
+
+
+def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: Any = None) -> Model:
+    solver, units, draws = choose(planned, problem), choice.units, None
+    history = History.of(choice.history, problem.dtype)
     if penalty is None:
         if choice.discounts_outliers and problem.rows <= _MOST_ROWS_SCREENED:
-            given = with_weights(problem)
-            problem = discounted(given, given.weights, rounds=2, units=units)
-            units = units * widening(problem, given.weights, units)
-        model = _solve(problem, choice.penalty, solver)
+            problem, units = without_outliers(problem, units)
+        model = despite_rounding(lambda raised: solve(raised, solver), problem)
+        if model.penalty > 2 * problem.penalty:
+            history = replace(history, penalty_note="raised, as a smaller one is lost in rounding")
+        draws = choice.draws if isinstance(solver, Cholesky) else None
     else:
         require_penalty(problem.loss, natural(penalty))
         model = solve(problem.changed(penalty=per_row(penalty, "penalty", problem.rows)), solver)
-    history = History.of(choice.history, problem.dtype)
-    return annotated(model, history=history, units=to_device(units.astype(problem.dtype)))
+    units = to_device(units.astype(problem.dtype))
+    return annotated(model, history=history, units=units, draws=draws)
+
+
+def _warn_of_dispersion(problem: Problem, model: Model) -> None:
+    """Pearson's statistic is about 1 for each row if counts are Poisson's."""
+    rows = problem.take(problem.present_rows()[:_MOST_ROWS_SCREENED])
+    rates, y = np.exp(as_table(np.asarray(model.predict(rows.points)))), as_table(rows.targets)
+    exposures = np.asarray(with_weights(rows).weights)[:, None]
+    # The rate of a huge count has a rounding error that is larger than its noise.
+    variances = rates / exposures + np.finfo(problem.dtype).eps ** 0.5 * rates**2
+    if (ratio := np.mean((y - rates) ** 2 / variances)) > _MOST_DISPERSION + 5 / y.size**0.5:
+        warn(
+            f"The counts vary {ratio:.2g} times as much as poisson() allows, so its intervals are "
+            "too narrow. Use loss=jk.losses.negative_binomial().",
+            UserWarning,
+        )
 
 
 def with_average_mean(problem: Problem) -> Problem:
@@ -153,10 +200,14 @@ def with_average_mean(problem: Problem) -> Problem:
 
 
 def average_target(problem: Problem) -> np.ndarray:
-    targets = np.asarray(problem.targets)
-    if problem.weights is None:
-        return np.asarray(np.mean(targets, axis=0, dtype=float))
-    return np.asarray(np.average(targets, axis=0, weights=np.asarray(problem.weights, float)))
+    """Under least squares, wild targets do not count."""
+    rows = problem.present_rows()
+    targets = np.asarray(problem.targets, float)[rows]
+    if problem.loss is not None and problem.loss.takes_open_ends:
+        targets = problem.loss.latent(targets)[:, 0]  # type: ignore[arg-type, assignment]
+    weights = np.ones(len(rows)) if problem.weights is None else np.asarray(problem.weights)[rows]
+    is_counted = problem.loss is not None or ~is_wild(targets.reshape(len(rows), -1))
+    return np.asarray(np.average(targets, axis=0, weights=weights.astype(float) * is_counted))
 
 
 def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:
@@ -176,24 +227,31 @@ def _centres_miss_much(problem: Problem, solver: Nystrom) -> bool:
     """Whether the kernel has detail between the centres that is not lost in the noise."""
     rows = np.linspace(0, problem.rows - 1, min(problem.rows, solver.centers + 500), dtype=int)
     asked, centres = np.split(np.random.default_rng(0).permutation(rows), [len(rows) // 9])
+    return bool(np.mean(_missed(problem, centres, asked)) > _MISSED_SHARE * problem.penalty)
+
+
+def _about_centres(problem: Problem, time: int, key: PRNGKeyArray | None) -> tuple[Problem, Solver]:
+    """A long series with covariates in O(n). The latest rows are centres, as forecasts need them.
+
+    What the centres miss of a row counts as more noise in it (Snelson and Ghahramani, 2006).
+    """
+    rows = problem.present_rows()
+    rows = rows[np.argsort(-np.asarray(problem.points)[rows, time], kind="stable")]
+    latest, earlier = np.split(rows, [_CPU_CENTRES // 4])
+    centres = np.r_[latest, host_generator(key).permutation(earlier)][:_CPU_CENTRES]
+    if problem.loss is None:
+        given, missed = with_weights(problem).weights, _missed(problem, centres, slice(None))
+        weights = given / (1 + given * missed / problem.penalty)
+        problem = problem.changed(weights=np.asarray(weights, problem.dtype))
+    return problem, Nystrom(take(problem.points, centres))
+
+
+def _missed(problem: Problem, centres: np.ndarray, asked: Any) -> np.ndarray:
+    """The variance of f at the rows that are asked for, given its values at the centres."""
     # Rows with a little noise stand for the centres, whose own values many rows would fix.
-    sample = problem.take(centres).changed(weights=None, loss=None, penalty=problem.penalty / 10)
-    missed = solve(sample, Cholesky()).variance(take(problem.points, asked))
-    return bool(np.mean(missed) > _MISSED_SHARE * problem.penalty)
-
-
-def _solve(problem: Problem, penalty: float, solver: Solver, raises: int = 0) -> Model:
-    """All rows may need a larger penalty than the sample did."""
-    try:
-        model = solve(problem.changed(penalty=np.asarray(penalty * 10**raises)), solver)
-    except SolveError:
-        if raises == _PENALTY_RAISES:
-            raise
-        return _solve(problem, penalty, solver, raises + 1)
-    if raises:
-        warn(
-            f"The solve failed at the learned penalty, so fit used {10**raises} times that. "
-            "Float64, or jk.ridge with model.kernel and more steps, may fit more closely.",
-            ConvergenceWarning,
-        )
-    return model
+    sample = problem.take(centres).changed(
+        weights=None, errors=None, loss=None, penalty=problem.penalty / 10
+    )
+    sample = sample.changed(targets=np.zeros(len(centres), problem.dtype), mean=Split(np.zeros(())))
+    model = despite_rounding(lambda raised: solve(raised, Cholesky()), sample)
+    return np.asarray(answer_at(model, queries.variance, take(problem.points, asked)))

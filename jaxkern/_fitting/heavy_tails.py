@@ -1,9 +1,7 @@
-"""Student's t as `fit` learns with it."""
+"""The starts from which `fit` learns under Student's t."""
 
-import math
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._data.arguments import as_problem
@@ -11,22 +9,10 @@ from jaxkern._data.problem import Problem
 from jaxkern._fitting.kernels.family import Family
 from jaxkern._fitting.outliers import with_weights
 from jaxkern._fitting.search import Fitted, from_best_start
-from jaxkern.losses._base import Column, Table
 from jaxkern.losses._student import StudentT
 
 _STEPS, _TRIMMED_STEPS = 25, 16
 _NEAR = 3.0  # In median distances, which makes two deviations of normal targets.
-
-
-class PeakMatchedT(StudentT):
-    """Its curvature is the precision of the normal density that has the same peak.
-
-    That makes Laplace's likelihood exact as the noise goes to 0. With the expected curvature it is
-    then too high by about 0.1 for each row, which pays a rough kernel to interpolate the noise.
-    """
-
-    def curvature(self, f: Table, y: Table, precision: Column) -> Table:
-        return 2 * math.pi * jnp.exp(-2 * self.log_normaliser(f, precision))
 
 
 def despite_heavy_tails(sample: Problem, df: Any, squares: Fitted, start: Family) -> Fitted:
@@ -42,7 +28,7 @@ def despite_heavy_tails(sample: Problem, df: Any, squares: Fitted, start: Family
     if np.median(distances):  # If most targets are equal, all others would pass for outliers.
         starts.append(from_best_start(sample.changed(weights=weights), [start], _TRIMMED_STEPS))
     given = start, sample.points, y, 1.0, sample.weights
-    first = Fitted(as_problem(*given, loss=PeakMatchedT(df)), [])
+    first = Fitted(as_problem(*given, loss=StudentT(df)), [])
     options = (
         first.improved(_STEPS, kernel=fitted.family, penalty=fitted.problem.penalty)
         for fitted in starts

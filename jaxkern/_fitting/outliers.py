@@ -1,18 +1,48 @@
 """What the error of each row, when it is left out, says about outliers and error bars."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Array
 
+from jaxkern._data.noise import Noise
 from jaxkern._data.problem import Problem
 from jaxkern._inference.evidence import LeaveOneOut
+from jaxkern._model.model import Model, solved_of
 from jaxkern._runtime.compilation import compiled
 from jaxkern.solvers import Cholesky
 
 # In deviations of a row's prediction from the others.
 _FARTHEST = 3.0
 _MOST_COUNTED = 4.0  # So one gross outlier does not widen the intervals of all rows.
+
+
+class LeftOut(NamedTuple):
+    """The squared error of each row given the others, and the variance of f there."""
+
+    squares: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model) -> "LeftOut":
+        """From the factor that a model under `Cholesky` keeps, so nothing has to be compiled."""
+        problem, _, posterior, units, _ = solved_of(model)
+        upper = np.asarray(posterior.factor.triangle.upper, float)  # type: ignore[union-attr]
+        precisions = np.sum(np.triu(scipy.linalg.lapack.dtrtri(upper)[0]) ** 2, axis=1)
+        weights = np.asarray(with_weights(problem).weights, float)
+        x = np.asarray(posterior.coefficients) / np.sqrt(np.where(weights > 0, weights, 1))[:, None]  # type: ignore[attr-defined]
+        return cls._from_solution(problem, x, precisions, np.asarray(units))
+
+    @classmethod
+    def _from_solution(cls, problem: Problem, x: Any, precisions: Any, units: Any) -> "LeftOut":
+        given = np.asarray(with_weights(problem).weights)
+        weights = np.where(given > 0, given, 1)
+        squares = np.mean((x / np.where(units, units, 1)) ** 2, axis=1) / precisions**2 / weights
+        return cls(squares, np.maximum(1 / precisions - float(problem.penalty), 0) / weights)
+
+    def take(self, rows: np.ndarray) -> "LeftOut":
+        return LeftOut(self.squares[rows], self.variances[rows])
 
 
 def with_weights(problem: Problem) -> Problem:
@@ -36,7 +66,17 @@ def discounted(problem: Problem, given: Any, *, rounds: int = 1, units: Any = 1.
     return problem
 
 
-def widening(problem: Problem, given: Any, units: Any) -> float:
+def without_outliers(problem: Problem, units: np.ndarray) -> tuple[Problem, np.ndarray]:
+    """`problem` with its outliers discounted, and the `units` under which its intervals cover."""
+    given, factors = with_weights(problem).weights, 1
+    if problem.noise.log_factor is not None:  # Here it counts as weights.
+        factors = np.asarray(compiled(Noise.factors)(problem.noise, problem.points, problem.dtype))
+    even = problem.changed(weights=(given := np.asarray(given) / factors), log_factor=None)
+    even = discounted(even, given, rounds=2, units=units)
+    return problem.changed(weights=even.weights * factors), units * _widening(even, given, units)
+
+
+def _widening(problem: Problem, given: Any, units: Any) -> float:
     """The factor on the deviations of a discounted problem that makes them match its errors.
 
     The discount takes the outliers out of the noise, but new rows have outliers too.
@@ -47,13 +87,9 @@ def widening(problem: Problem, given: Any, units: Any) -> float:
     return float(np.sqrt(np.fmax(np.mean(np.minimum(ratios, _MOST_COUNTED**2)), 1)))
 
 
-def _errors(problem: Problem, units: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The squared error of each row given the others, and the variance of f there."""
-    found = _left_out(problem.padded())
-    x, precisions = (np.asarray(a, float)[: problem.rows] for a in found)
-    weights = np.where(np.asarray(problem.weights) > 0, np.asarray(problem.weights), 1)
-    squares = np.mean((x / np.where(units, units, 1)) ** 2, axis=1) / precisions**2 / weights
-    return squares, np.maximum(1 / precisions - float(problem.penalty), 0) / weights
+def _errors(problem: Problem, units: Any) -> LeftOut:
+    x, precisions = (np.asarray(a, float)[: problem.rows] for a in _left_out(problem.padded()))
+    return LeftOut._from_solution(problem, x, precisions, units)
 
 
 @compiled

@@ -9,9 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxkern._data.arguments import as_errors, as_problem, per_row
+from jaxkern._data.arguments import as_problem
 from jaxkern._data.data import Data
-from jaxkern._data.flattening import flat_values
 from jaxkern._data.noise import Noise
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
@@ -28,6 +27,7 @@ from jaxkern._measurements.sets import (
 )
 from jaxkern._model import growth, queries
 from jaxkern._model.history import History
+from jaxkern._model.predictive import ParameterDraws, noise_at, predictive_at
 from jaxkern._model.queries import Solved, answer
 from jaxkern._model.sample_paths import draw_paths
 from jaxkern._parameters.parameter import thawed
@@ -37,20 +37,13 @@ from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points import sets
 from jaxkern._points.conversion import as_points, as_row, whole_number
 from jaxkern._points.encoding import Encoding
-from jaxkern._points.frames import (
-    ColumnNames,
-    column_names,
-    match_columns,
-    warn_of_reordered_index,
-)
-from jaxkern._points.precision import cast, keeping, warn_of_lost_digits
+from jaxkern._points.frames import ColumnNames, Labels, column_names, match_columns
+from jaxkern._points.precision import keeping, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
 from jaxkern._runtime.padding import to_device, to_host
 from jaxkern._runtime.randomness import or_default
-from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern._trends.anchoring import needed_degree
 from jaxkern._trends.basis import Trend
-from jaxkern.losses import squared
 from jaxkern.losses._base import Loss
 from jaxkern.losses._own import as_given
 from jaxkern.losses._predictive import Predictive
@@ -89,6 +82,8 @@ class Model(Natural):
     columns: ColumnNames = eqx.field(static=True, default=())
     encoding: Encoding | None = eqx.field(static=True, default=None)
     _rows: int | None = eqx.field(static=True, default=None)  # Those before any padding.
+    _draws: ParameterDraws | None = None  # Other plausible parameters, which widen `predictive`.
+    _output_names: tuple[str, ...] | None = eqx.field(static=True, default=None)
     # Under a trace, the answers of a learned model are differentiated in its fixed values too.
     _is_thawed: bool = eqx.field(static=True, default=False)
 
@@ -166,7 +161,7 @@ class Model(Natural):
     def noise(self, X: Any) -> Float[Array, "m ..."]:
         """The penalty at each point, shaped as `predict`: for squares, the noise's variance."""
         self._noise.require_for_new_rows("noise")
-        return self._noise_at(self._query(X))
+        return noise_at(solved_of(self), self._query(X))
 
     def predictive(self, X: Any, *, weights: Any = None, errors: Any = None) -> Predictive:
         """The distribution of a new observation at each point, noise included.
@@ -182,27 +177,8 @@ class Model(Natural):
         """
         self._require_likelihood("predictive distribution")
         self._noise.require_for_new_rows("predictive")
-        Z, loss = self._query(X), cast(self._loss or squared(), self._dtype)
-        if weights is not None and not loss.takes_new_weights:
-            raise InputError(
-                f"Under {loss}, predictive describes one observation, with no weights."
-            )
-        noise = self._noise_at(Z)
-        spread = self._answer(queries.point_covariances if loss.is_coupled else queries.variance, Z)
-        mean = self._answer(queries.posterior_mean, Z)
-        if weights is None and errors is None:
-            return loss.predictive(mean, spread, noise)
-        weights = per_row(
-            flat_values(1 if weights is None else weights, "weights", Z), "weights", sets.count(Z)
-        )
-        if is_concrete(weights) and not np.all(weights):
-            raise InputError("weights must be positive, since a weight of 0 means infinite noise.")
-        shaped = lambda rows: by_point(
-            _for_outputs(rows, sets.count(Z), self._outputs, mean.dtype), Z
-        )
-        if (errors := as_errors(errors, Z, self._loss)) is not None:
-            noise += shaped(weights * errors**2)
-        return loss.weighted_predictive(mean, spread, noise, shaped(weights))
+        found = predictive_at(solved_of(self), self._query(X), weights, errors, self._draws)
+        return replace(found, labels=Labels(X, self._output_names))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
@@ -248,6 +224,8 @@ class Model(Natural):
         3.0
         """
         self._noise.require_for_new_rows("update")
+        if self.encoding is not None:
+            self = replace(self, encoding=self.encoding.including(X))
         given = self.kernel, self._query(X), y, self.penalty, weights
         options: Any = {"loss": self._loss, "trend": self._trend, "errors": errors}
         new = as_problem(*given, **options, may_be_absent=True)
@@ -255,9 +233,7 @@ class Model(Natural):
             raise InputError(
                 f"The model has {len(self._units)} outputs, but y has shape {new.targets.shape}."
             )
-        warn_of_reordered_index(X, y)
-        if self.encoding is not None:
-            self = replace(self, encoding=self.encoding.including(X))
+        Labels(X, self._output_names).check(y)
         new = replace(new, mean=vars(self)["mean"], noise=vars(self)["_noise"], dtype=self._dtype)
         old = self._unpadded_problem()
         rows = None if old.problem.data is None else old.problem.rows + new.rows
@@ -288,7 +264,8 @@ class Model(Natural):
         note = f" ({note})" if (note := self._history and self._history.penalty_note) else ""
         parts = {"": self.kernel, "mean.": vars(self)["mean"], "loss.": self._loss}
         return (
-            f"Model(\n  kernel: {self.kernel}\n  penalty: {show(self.penalty)}{note}\n{chosen}"
+            f"Model(\n{self.encoding or ''}  kernel: {self.kernel}\n"
+            f"  penalty: {show(self.penalty)}{note}\n{chosen}"
             f"  mean: {show(self.mean)}\n{constraints(parts)}"
             f"  points: {sets.count(self.points):,}\n"
             f"  solver: {self.solver}\n  report: {self.report}\n)"
@@ -322,14 +299,6 @@ class Model(Natural):
         rows = rows if rows is not None and rows < problem.rows else None
         fields = {"_data": problem.data, "_noise": problem.noise, "_posterior": posterior}
         return replace(self, solver=solver, _rows=rows, **fields)
-
-    def _noise_at(self, Z: Points) -> Array:
-        if self._noise.is_by_output and not rows_per_point(Z):
-            raise InputError(
-                "This model has a penalty for each output, so its noise is known at points, and "
-                "not at measurements. Use predict and variance."
-            )
-        return self._answer(queries.noise, Z)
 
     def _answer(self, question: Callable[..., Array], Z: Points) -> Array:
         return by_point(answer(question, solved_of(self), Z), Z)
@@ -372,13 +341,6 @@ def solved_of(model: Model) -> Solved:
 def annotated(model: Model, **fields: Any) -> Model:
     """`model` with another `history`, `units` or other part that is not its public face."""
     return replace(model, **{f"_{name}": value for name, value in fields.items()})
-
-
-def _for_outputs(values: Any, rows: int, outputs: tuple[int, ...], dtype: np.dtype) -> Any:
-    """One number, or one for each row, repeated for each output."""
-    xp = array_module(values)
-    column = xp.asarray(values, dtype).reshape(-1, *[1] * len(outputs))
-    return xp.broadcast_to(column, (rows, *outputs))
 
 
 def answer_at(model: Model, question: Callable[..., Array], X: Any) -> Array:

@@ -30,6 +30,10 @@ from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.kernels import envelopes
 from jaxkern._fitting.kernels.columns import ClippedColumns, Columns
 from jaxkern._fitting.kernels.mixed import Mixed
+from jaxkern._fitting.kernels.months import MonthDay
+from jaxkern._fitting.kernels.network import Network
+from jaxkern._fitting.proportional import Level
+from jaxkern._fitting.varying_noise import BrokenLines
 from jaxkern._inference.laplace.outputs import OutputsPosterior
 from jaxkern._inference.laplace.skew import CorrectedPosterior
 from jaxkern._inference.laplace.softmax import SoftmaxPosterior
@@ -41,6 +45,7 @@ from jaxkern._measurements.functionals import Functionals
 from jaxkern._measurements.sets import Measurements
 from jaxkern._model.history import History
 from jaxkern._model.model import Model
+from jaxkern._model.predictive import ParameterDraws
 from jaxkern._model.sample_paths import SamplePaths
 from jaxkern._parameters.parameter import Parameter, Prior
 from jaxkern._points.encoding import Column, Encoding
@@ -225,16 +230,19 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "fit.step": (envelopes.Step, "place width"),
         "fit.growth": (envelopes.Growth, "rate unit knots coefficients step"),
         "encoding": (Encoding, "columns intervals"),
-        "encoding.column": (Column, "name kind middle levels has_gaps cycles"),
+        "encoding.column": (Column, "name kind middle levels has_gaps cycles is_text? zone?"),
     },
     4: {
         "model": (
             Model,
             "kernel mean solver data noise loss trend posterior units outputs history columns "
-            "encoding rows?",
+            "encoding rows? draws? output_names?",
         ),
         "data": (Data, "points targets weights used errors?"),
         "noise": (Noise, "penalty log_factor?"),
+        "parameter_draws": (ParameterDraws, "kernels ratios"),
+        "fit.broken_lines": (BrokenLines, "knots values columns"),
+        "fit.level": (Level, "kernel points coefficients offset is_log_variance"),
         "varying": (Varying, "function scale"),
         "parameter.increasing": (Increasing, "raw low high frozen prior starts_at_zero"),
         "losses.negative_binomial": (NegativeBinomial, "dispersion"),
@@ -262,6 +270,8 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
             SoftmaxPosterior,
             "report parts targets weights trend shared_weights precision",
         ),
+        "fit.month_day": (MonthDay, "unit origin"),
+        "fit.network": (Network, "weights biases embeddings centre scale numbers codes"),
         "landmarks": (Landmarks, "points is_used prior"),
         "neighbourhoods": (Neighbourhoods, "order places spacing"),
         "radial": (Profiled, "lengthscale function inner"),
