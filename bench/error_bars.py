@@ -98,6 +98,5 @@ def run_large(large, rate):
 def run_correction(large, rate):
     print("\nridge under the logistic loss")
     for rows, centres in (500, None), (3000, None), (100_000, 300):
-        print(
-            f"{rows:>9,} rows, {centres or 'no'} centres: {isolated(correction, rows, centres).note}"
-        )
+        note = isolated(correction, rows, centres).note
+        print(f"{rows:>9,} rows, {centres or 'no'} centres: {note}")

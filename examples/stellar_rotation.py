@@ -26,7 +26,7 @@ else:
     day = day[np.abs(day - 13.5) > 0.8]  # The satellite stops to send its data.
     spots = (1 + 0.4 * np.sin(day / 3)) * np.sin(2 * np.pi * day / 2.3 + 0.5 * np.cos(day / 4))
     error = np.full(len(day), 4.0)
-    flux = 250 + 6 * spots + error * rng.normal(size=len(day))
+    flux = 250 + 6 * spots + np.hypot(error, 2.0) * rng.normal(size=len(day))
 
 # A flare is far from normal, and would draw the oscillator to itself.
 is_calm = flux < np.median(flux) + 4 * scipy.stats.median_abs_deviation(flux, scale="normal")
@@ -38,13 +38,13 @@ start = periods[np.argmax(scipy.signal.lombscargle(day, flux - flux.mean(), 2 * 
 
 # An oscillator is the rotation, and a rough term takes small flares and the instrument's drift.
 k = flux.var() / 10 * jk.oscillator(start, quality=10.0) + flux.var() / 10 * jk.matern(0.5, 0.1)
-model = jk.learn(k, day, flux, weights=error**-2, mean=flux.mean())
+model = jk.learn(k, day, flux, errors=error, mean=flux.mean())
 
 rotation = model.kernel.terms[0].kernel
 print(f"{len(day):,} rows, solved by {model.solver}")
 print(f"Period: {rotation.period:.3f} days, at a quality of {rotation.quality:,.0f}")
 print(f"The periodogram peaks at {start:.3f} days")
-print(f"The noise is {model.penalty**0.5:.2f} times the stated error")
+print(f"A jitter of {model.penalty**0.5:.2f} adds to stated errors of about {np.median(error):.2f}")
 
 grid = np.linspace(day[0], day[-1] + 3, 2000)
 mean, deviation = model.predict(grid), model.variance(grid) ** 0.5

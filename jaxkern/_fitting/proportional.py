@@ -25,7 +25,7 @@ _MOST_VARIANCE = 0.25  # Of the errors in log y. Past that they are far from nor
 
 
 class Level(Natural):
-    """eᵐ, or as the `log_variance` of the noise 2m, for m = offset + Σ coefficients k(points, x)."""
+    """eᵐ, or 2m as the log variance of the noise, for m = offset + Σ coefficients k(points, x)."""
 
     _kernel: Any
     _points: Any
@@ -53,7 +53,7 @@ def spans_decades(problem: Problem) -> bool:
 
 
 def in_proportion(problem: Problem, plain: Model, of_logs: Model) -> Problem | None:
-    """`problem` around the model `of_logs`, if that predicts each row better than the `plain` one."""
+    """`problem` around the model `of_logs`, if that predicts left-out rows better than `plain`."""
     rows = problem.present_rows()
     weights = np.asarray(with_weights(problem).weights, float)[rows]
 

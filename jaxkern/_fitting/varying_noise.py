@@ -65,7 +65,7 @@ class _Line(NamedTuple):
 def with_varying_noise(
     problem: Problem, model: Model, solve: Callable[[Problem], Model]
 ) -> Problem:
-    """`problem`, with noise that varies if the errors of its dense `model` clearly call for that."""
+    """`problem`, with noise that varies if the errors of its dense `model` call for that."""
     rows, given = problem.present_rows(), with_weights(problem).weights
     if len(rows) < _FEWEST_ROWS:
         return problem

@@ -14,6 +14,8 @@ from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
 import jaxkern as jk
 from jaxkern._data.arguments import as_problem
+from jaxkern._model.ridge import solve
+from jaxkern.solvers._choice import choose
 from tests.losses.laplace import Laplace, targets
 
 X = np.random.default_rng(0).uniform(0, 6, 30)
@@ -24,6 +26,12 @@ LINE = lambda X: np.vander(X, 2, increasing=True)
 DENSE = jk.solvers.Cholesky()
 nll = jk.objectives.negative_log_likelihood
 slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
+
+
+def at_mode(y, solver=None, **options):
+    """The model before its correction for skew."""
+    problem = as_problem(K, X, y, 1.0, **options)
+    return solve(problem, choose(solver, problem), is_corrected=False)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +56,7 @@ def test_posterior_and_likelihood_are_laplaces(name, solver, trend, rng):
     basis = {"basis": LINE} if trend else {}
     truth = Laplace(name, K, X[kept], y[kept], WEIGHTS[kept], mean=0.3, **basis)
     options = {"weights": WEIGHTS, "mean": 0.3, "solver": solver, "trend": trend}
-    model = jk.ridge(K, X, y, 1.0, loss=(loss := getattr(jk.losses, name)()), **options)
+    model = at_mode(y, loss=(loss := getattr(jk.losses, name)()), **options)
     mean, covariance = truth.at(NEW)
     np.testing.assert_allclose(model.predict(NEW), mean.squeeze(), atol=1e-6)
     np.testing.assert_allclose(model.covariance(NEW), covariance.squeeze(), atol=1e-6)
@@ -60,7 +68,7 @@ def test_posterior_and_likelihood_are_laplaces(name, solver, trend, rng):
 
 def test_outputs_are_fitted_apart(rng):
     y = np.column_stack([targets("logistic", rng, sign * F, 1) for sign in (1, -0.3)])
-    model = jk.ridge(K, X, y, 1.0, loss=jk.losses.logistic())
+    model = at_mode(y, loss=jk.losses.logistic())
     mean, covariance = Laplace("logistic", K, X, y, np.ones(30)).at(NEW)
     np.testing.assert_allclose(model.predict(NEW), mean, atol=1e-8)
     np.testing.assert_allclose(model.covariance(NEW), np.einsum("icjc->ijc", covariance), atol=1e-8)

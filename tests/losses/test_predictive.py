@@ -145,8 +145,10 @@ def test_the_noise_of_a_new_row_is_the_penalty_over_its_weight(loss, inflation, 
 
 def test_a_loss_or_a_prior_in_the_wrong_place_is_explained():
     x, counts = [0.0, 1.0], [1, 2]
-    with pytest.raises(jk.InputError, match="one unit of exposure"):
-        jk.ridge(jk.gaussian(), x, counts, 1.0, loss=jk.losses.poisson()).predictive(x, weights=2)
+    with pytest.raises(jk.InputError, match="whole numbers of trials"):
+        jk.ridge(jk.gaussian(), x, [0, 1], 1.0, loss=jk.losses.logistic()).predictive(
+            x, weights=1.5
+        )
     with pytest.raises(jk.InputError, match="give that loss to learn"):
         jk.objectives.holdout(x, counts, loss=jk.losses.poisson())
     with pytest.raises(jk.InputError, match=r"jk\.positive"):

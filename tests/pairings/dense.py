@@ -87,8 +87,12 @@ def truth(cell, parameters, y):
         w -= np.linalg.solve(hessian, total(w)[1])
     assert np.abs(total(w)[1]).max() < 1e-10
 
-    # Student's t takes its expected curvature.
-    W = np.eye(n) * 5 / 7 / PENALTY if cell.loss == "student_t" else _jacobian(slopes, design @ w)
+    # Student's t takes the precision of the normal density that has the same peak.
+    W = (
+        np.eye(n) * 2 * np.pi * (3 / 8) ** 2 / PENALTY
+        if cell.loss == "student_t"
+        else _jacobian(slopes, design @ w)
+    )
     bordered = np.block([[np.eye(n) + W @ K, W @ H], [H.T, np.zeros((p, p))]])
     explained = np.c_[cross, new_H] @ np.linalg.solve(bordered, np.r_[W @ cross.T, new_H.T])
     likelihood = total(w)[0] + np.linalg.slogdet(bordered)[1] / 2

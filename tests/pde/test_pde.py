@@ -204,3 +204,21 @@ def test_a_limit_of_steps_reports_the_model_that_is_returned():
     norm = lambda values: np.linalg.norm(values / gain)
     expected = norm(np.arctan(model.predict(x) - x)) / norm(3 * gain - np.arctan(3 - x))
     close(model.history, [expected], 1e-6)
+
+
+def test_error_bands_are_in_the_units_of_the_solution():
+    inside, edge = jk.pde.box(0.0, 1.0, 6, 2)
+    wave = jk.pde.equation(lambda u, x: jax.grad(u)(x) - 500 * jnp.cos(5 * x), inside)
+    equations, z = [wave, jk.pde.equation(lambda u, x: u(x), edge[:1])], np.linspace(0.1, 1, 10)
+    small, large = (jk.pde.solve(c * jk.matern(3.5, 0.5), equations) for c in (1e-3, 1e3))
+    np.testing.assert_allclose(small.variance(z), large.variance(z), rtol=1e-4)
+    scores = np.abs(small.predict(z) - 100 * np.sin(5 * z)) / small.variance(z) ** 0.5
+    assert 0.05 < scores.max() < 3
+
+
+def test_a_solution_that_misses_its_observations_is_told():
+    inside, _ = jk.pde.box(0.0, 1.0, 10, 2)
+    level = jk.pde.equation(lambda u, x: jax.grad(u)(x), inside)
+    seen = jk.pde.equation(lambda u, x: u(x) - x, inside, noise=0.01)
+    with pytest.warns(jk.ConvergenceWarning, match="misses the observations"):
+        jk.pde.solve(jk.gaussian(), [level, seen])

@@ -148,3 +148,12 @@ def test_a_gpu_refuses_eigenvectors_past_its_limit():
     rows = np.zeros(30_000, "f")
     with imitating(Device("gpu", 64e9)), pytest.raises(jk.InputError, match="23,000"):
         jk.ridge(jk.gaussian(), rows, rows, 0.1, solver=jk.solvers.Eigen())
+
+
+def test_a_variance_that_rounding_has_changed_is_told(x64_off):
+    x = np.linspace(0, 4, 100)
+    jk.ridge(jk.gaussian(), x, np.sin(x), 1e-3).variance(x)
+    model = jk.ridge(jk.gaussian(), x, np.sin(x), 1e-5)
+    model.predictive(x)  # There the noise is far the larger.
+    with pytest.warns(jk.PrecisionWarning, match="over a tenth"):
+        model.variance(x)

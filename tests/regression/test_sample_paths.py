@@ -47,3 +47,21 @@ def test_a_kernel_without_a_spectrum_points_to_sample():
     own = jk.kernel(lambda x, y: jnp.exp(-jnp.sum((x - y) ** 2)))
     with pytest.raises(jk.InputError, match=r"model\.sample draws"):
         jk.ridge(own, X, Y, 0.1).sample_paths(1)
+
+
+@pytest.mark.parametrize(
+    ("k", "rows", "penalty"),
+    [
+        (jk.matern(0.5), 500, 1e-4),
+        (jk.matern(2.5, 3.0), 10, 1e-12),
+        (jk.gaussian(0.3) + 1e-3 * jk.oscillator(0.5, 3.0) * jk.periodic(0.7), 50, 1e-8),
+        pytest.param(jk.rational_quadratic(), 10, 1e-8, marks=pytest.mark.slow),
+        pytest.param(jk.periodic(1.0, 0.7), 15, 1e-8, marks=pytest.mark.slow),
+        pytest.param(jk.sobolev(2), 50, 1e-8, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_among_dense_data_paths_have_the_posteriors_variance(k, rows, penalty, rng):
+    model, z = jk.ridge(k, np.linspace(0, 1, rows), np.zeros(rows), penalty), rng.uniform(0, 1, 16)
+    ratios = np.var(jax.vmap(model.sample_paths(2000))(z), axis=1) / model.variance(z)
+    assert np.all((ratios > 0.8) & (ratios < 1.25))
