@@ -16,7 +16,7 @@ from jaxkern._fitting.proportional import in_proportion, spans_decades
 from jaxkern._fitting.reading import Layout, read_rows
 from jaxkern._fitting.search import despite_rounding
 from jaxkern._fitting.units import as_table, is_wild
-from jaxkern._fitting.varying_noise import with_varying_noise
+from jaxkern._fitting.varying_noise import NoiseSearch, predicts_better
 from jaxkern._kernel.algebra import constant
 from jaxkern._model import queries
 from jaxkern._model.history import History
@@ -134,29 +134,30 @@ def fit_problem(
     model = _solved(problem, choice, planned)
     is_screened = isinstance(model.solver, Cholesky) and problem.rows <= _MOST_ROWS_SCREENED
     if is_screened and problem.loss is None and problem.data.errors is None and choice.history:
-        return _with_better_noise(problem, choice, model, layout, key)
+        return _with_better_noise(problem, model, layout, key)
     return model
 
 
 def _with_better_noise(
-    problem: Problem, choice: Choice, model: Model, layout: Layout, key: PRNGKeyArray | None
+    problem: Problem, model: Model, layout: Layout, key: PRNGKeyArray | None
 ) -> Model:
     """`model`, or one whose noise grows with y or varies with x, if its errors call for that."""
+
+    def learned(rows: Problem) -> tuple[Problem, Choice]:
+        own = choose_kernel(rows, layout, key, is_exact=True)
+        return rows.changed(kernel=own.kernel, penalty=np.asarray(own.penalty)), own
+
     if spans_decades(problem):
-        y = np.asarray(problem.targets, float)
-        logs = with_average_mean(
-            problem.changed(targets=np.log(np.where(y > 0, y, 1)).astype(problem.dtype))
-        )
-        own = choose_kernel(logs, layout, key, is_exact=True)
-        logs = logs.changed(kernel=own.kernel, penalty=np.asarray(own.penalty))
-        if found := in_proportion(problem, model, _solved(logs, own, Cholesky())):
-            return _solved(found, own._replace(discounts_outliers=False, draws=None), Cholesky())
-    found = with_varying_noise(problem, model, lambda rows: _solved(rows, choice, Cholesky()))
-    return (
-        model
-        if found is problem
-        else _solved(found, choice._replace(penalty=found.penalty), Cholesky())
-    )
+        y = np.log(np.where(np.asarray(problem.targets) > 0, problem.targets, 1))
+        logs, choice = learned(with_average_mean(problem.changed(targets=y.astype(problem.dtype))))
+        if found := in_proportion(problem, model, _solved(logs, choice, Cholesky())):
+            return _solved(found, choice._replace(discounts_outliers=False, draws=None), Cholesky())
+    if (search := NoiseSearch.of(problem, model)) is None:
+        return model
+    weighted, choice = learned(search.weighted())
+    solved = lambda rows: _solved(rows, choice, Cholesky())
+    found = solved(search.refined(weighted.changed(weights=problem.weights), solved))
+    return found if predicts_better(problem, found, model) else model
 
 
 def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: Any = None) -> Model:

@@ -19,10 +19,11 @@ _MOST_COUNTED = 4.0  # So one gross outlier does not widen the intervals of all 
 
 
 class LeftOut(NamedTuple):
-    """The squared error of each row given the others, and the variance of f there."""
+    """The squared error of each row given the others, the variance of f there, and its penalty."""
 
     squares: np.ndarray
     variances: np.ndarray
+    penalties: np.ndarray
 
     @classmethod
     def of(cls, model: Model) -> "LeftOut":
@@ -39,10 +40,21 @@ class LeftOut(NamedTuple):
         given = np.asarray(with_weights(problem).weights)
         weights = np.where(given > 0, given, 1)
         squares = np.mean((x / np.where(units, units, 1)) ** 2, axis=1) / precisions**2 / weights
-        return cls(squares, np.maximum(1 / precisions - float(problem.penalty), 0) / weights)
+        penalties = problem.penalty
+        if problem.noise.log_factor is not None:
+            penalties = compiled(Noise.at)(problem.noise, problem.points, problem.dtype)
+        penalties = np.asarray(penalties, float)
+        return cls(
+            squares, np.maximum(1 / precisions - penalties, 0) / weights, penalties + 0 * weights
+        )
+
+    def cost(self, weights: np.ndarray) -> float:
+        """The mean negative log density, less a constant, of rows that had these weights."""
+        total = self.variances + self.penalties / weights
+        return np.mean(np.minimum(self.squares / total, _MOST_COUNTED**2) + np.log(total)) / 2
 
     def take(self, rows: np.ndarray) -> "LeftOut":
-        return LeftOut(self.squares[rows], self.variances[rows])
+        return LeftOut(*(field[rows] for field in self))
 
 
 def with_weights(problem: Problem) -> Problem:
@@ -59,7 +71,7 @@ def discounted(problem: Problem, given: Any, *, rounds: int = 1, units: Any = 1.
     given = np.asarray(given, float)
     noise = float(problem.penalty) / np.where(given > 0, given, 1)
     for _ in range(rounds):
-        squares, variances = _errors(problem, units)
+        squares, variances, _ = _errors(problem, units)
         # A solve that failed gives NaN, which `fmax` drops. The last solve deals with it.
         extra = np.fmax(squares / _FARTHEST**2 - variances - noise, 0)
         problem = problem.changed(weights=(given / (1 + extra / noise)).astype(problem.dtype))
@@ -82,7 +94,7 @@ def _widening(problem: Problem, given: Any, units: Any) -> float:
     The discount takes the outliers out of the noise, but new rows have outliers too.
     """
     is_present = (given := np.asarray(given, float)) > 0
-    squares, variances = (a[is_present] for a in _errors(problem, units))
+    squares, variances, _ = _errors(problem, units).take(is_present)
     ratios = squares / (variances + float(problem.penalty) / given[is_present])
     return float(np.sqrt(np.fmax(np.mean(np.minimum(ratios, _MOST_COUNTED**2)), 1)))
 

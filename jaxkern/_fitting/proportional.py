@@ -57,13 +57,9 @@ def in_proportion(problem: Problem, plain: Model, of_logs: Model) -> Problem | N
     rows = problem.present_rows()
     weights = np.asarray(with_weights(problem).weights, float)[rows]
 
-    def cost(model: Model) -> tuple[float, float]:
-        squares, variances = LeftOut.of(model).take(rows)
-        variances = variances + float(model.penalty) / weights
-        return np.mean(squares / variances + np.log(variances)) / 2, np.mean(squares)
-
-    (own, square), jacobian = cost(of_logs), np.mean(np.log(np.asarray(problem.targets)[rows]))
-    if not (own + jacobian < cost(plain)[0] and square < _MOST_VARIANCE):
+    own, others = (LeftOut.of(model).take(rows) for model in (of_logs, plain))
+    cost = own.cost(weights) + np.mean(np.log(np.asarray(problem.targets)[rows]))
+    if not (cost < others.cost(weights) and np.mean(own.squares) < _MOST_VARIANCE):
         return None
     parts = fixed(of_logs.kernel), of_logs.points, of_logs.coefficients, of_logs.mean
     level, twice = (Level(*parts, is_log_variance) for is_log_variance in (False, True))

@@ -27,7 +27,8 @@ _FEWEST_ROWS, _KNOTS, _MOST_COLUMNS, _ROUNDS, _STEPS = 50, 9, 3, 3, 25
 _SPREADS = 0.3, 1.2  # Of the change in the log variance from one knot to the next.
 _CLEAR_GAIN = 5.0  # In log evidence, besides the cost of naming the column.
 _DF = 8.0  # Errors count as Student's t, so that a few outliers do not pass for a noisy region.
-_MOST_WORSE = 1.02  # The factor by which the root mean square error may rise.
+_LEAST_GAIN, _CHANCE_GAIN = 0.05, 2.5  # For each row. The second is over the root of the rows.
+_MOST_WORSE = 1.05  # The factor by which the root mean square error may rise.
 
 
 class BrokenLines(Natural):
@@ -62,32 +63,68 @@ class _Line(NamedTuple):
         return cls(column, knots, walk, np.nan_to_num(at_rows))
 
 
-def with_varying_noise(
-    problem: Problem, model: Model, solve: Callable[[Problem], Model]
-) -> Problem:
-    """`problem`, with noise that varies if the errors of its dense `model` call for that."""
-    rows, given = problem.present_rows(), with_weights(problem).weights
-    if len(rows) < _FEWEST_ROWS:
-        return problem
-    table, weights = as_table(problem.points), np.asarray(given, float)
-    noise = float(model.penalty) / weights[rows]
-    errors = first = LeftOut.of(model).take(rows)
-    if not (lines := _chosen(table[rows], errors, noise)):
-        return problem
-    at = lambda line: np.interp(table[:, line.column], line.knots, line.at_knots @ next(steps))
-    for _ in range(_ROUNDS):  # The weights change the fit, and so the errors.
-        level, *rest = _fitted(lines, errors, noise)[0]
-        steps = iter(each := np.reshape(rest, (len(lines), -1)))
-        logs = np.nansum(list(map(at, lines)), axis=0)
-        penalty = np.asarray(float(model.penalty) * math.exp(level))
-        weighted = (weights * np.exp(-logs)).astype(problem.dtype)
-        errors = LeftOut.of(solve(problem.changed(weights=weighted, penalty=penalty))).take(rows)
-    if not weights[rows] @ errors.squares < _MOST_WORSE**2 * weights[rows] @ first.squares:
-        return problem
-    values = [line.at_knots @ own for line, own in zip(lines, each, strict=True)]
-    knots, columns = [line.knots for line in lines], tuple(line.column for line in lines)
-    found = BrokenLines(fixed(np.array(knots)), fixed(np.array(values)), columns)
-    return problem.changed(penalty=penalty, log_factor=Split(found))
+class NoiseSearch(NamedTuple):
+    """The columns with which the noise varies, and the present guess at how."""
+
+    problem: Problem
+    lines: list[_Line]
+    steps: np.ndarray  # Of each walk.
+
+    @classmethod
+    def of(cls, problem: Problem, model: Model) -> "NoiseSearch | None":
+        """From a dense model with even noise; `None` if its errors do not call for any other.
+
+        A rough kernel may have taken the noise for signal, so the whole of each error counts.
+        """
+        if len(rows := problem.present_rows()) < _FEWEST_ROWS:
+            return None
+        errors, noise = _errors(problem, model)
+        whole, total = errors._replace(variances=0 * noise), errors.variances + noise
+        lines = _chosen(as_table(problem.points)[rows], whole, total)
+        return cls(problem, lines, _fitted(lines, whole, total)[0][1:]) if lines else None
+
+    def weighted(self) -> Problem:
+        """The problem with that noise as weights."""
+        table, found = as_table(self.problem.points), self._function()
+        each = map(np.interp, table.T[list(found.columns)], found._knots, found._values)
+        weights = with_weights(self.problem).weights * np.exp(-np.nansum(list(each), axis=0))
+        return self.problem.changed(weights=np.asarray(weights, self.problem.dtype))
+
+    def refined(self, problem: Problem, solve: Callable[[Problem], Model]) -> Problem:
+        """`problem`, whose kernel was learned under `weighted`, with the noise that suits it."""
+        self, first = self._replace(problem=problem), problem.penalty
+        for _ in range(_ROUNDS):  # The weights change the fit, and so the errors.
+            errors, noise = _errors(problem, model := solve(self.weighted()))
+            found = _fitted(self.lines, errors, noise * first / float(model.penalty))[0]
+            penalty = np.asarray(first * math.exp(found[0]) * _DF / (_DF - 2))
+            self = NoiseSearch(problem.changed(penalty=penalty), self.lines, found[1:])
+        return self.problem.changed(log_factor=Split(self._function()))
+
+    def _function(self) -> BrokenLines:
+        pairs = zip(self.lines, self.steps.reshape(len(self.lines), -1), strict=True)
+        knots, values = np.swapaxes(
+            [(line.knots, line.at_knots @ own) for line, own in pairs], 0, 1
+        )
+        return BrokenLines(fixed(knots), fixed(values), tuple(line.column for line in self.lines))
+
+
+def predicts_better(problem: Problem, model: Model, other: Model) -> bool:
+    """Whether `model`, whose noise varies, gives the rows that are left out far more density.
+
+    It was fitted to those errors, so a small gain is no gain. Nor may `predict` lose much by it.
+    """
+    rows = problem.present_rows()
+    weights = np.asarray(with_weights(problem).weights)[rows]
+    own, others = (LeftOut.of(each).take(rows) for each in (model, other))
+    gain = others.cost(weights) - own.cost(weights)
+    is_as_near = weights @ own.squares < _MOST_WORSE**2 * weights @ others.squares
+    return bool(gain > _LEAST_GAIN + _CHANCE_GAIN / math.sqrt(len(rows)) and is_as_near)
+
+
+def _errors(problem: Problem, model: Model) -> tuple[LeftOut, np.ndarray]:
+    """Those of the rows that are present, and their noise if that were even."""
+    rows, weights = problem.present_rows(), np.asarray(with_weights(problem).weights, float)
+    return LeftOut.of(model).take(rows), float(model.penalty) / weights[rows]
 
 
 def _chosen(table: np.ndarray, errors: LeftOut, noise: np.ndarray) -> list[_Line]:
