@@ -51,6 +51,7 @@ from jaxkern._model.ridge import ridge
 from jaxkern._parameters.parameter import bounded, fixed, positive, trainable
 from jaxkern._parameters.paths import parameters, with_parameters
 from jaxkern._parameters.prior import log_prior
+from jaxkern._points.grid import grid
 from jaxkern._storage.files import load, save
 from jaxkern.rkhs._check import check
 
@@ -88,6 +89,7 @@ __all__ = [
     "geometric",
     "gram",
     "graphs",
+    "grid",
     "integral",
     "invariant",
     "kernel",

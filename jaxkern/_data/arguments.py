@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._data.data import Data
-from jaxkern._data.flattening import flat_targets, flat_values, is_by_output
+from jaxkern._data.flattening import flat_targets, flat_values, is_by_output, observed_values
 from jaxkern._data.noise import Noise
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
@@ -21,8 +21,9 @@ from jaxkern._parameters.stored import Split, natural
 from jaxkern._parameters.user_functions import hold_function
 from jaxkern._points.conversion import Numbers, as_numbers, as_points, as_target_numbers
 from jaxkern._points.frames import column_names, warn_of_reordered_index
+from jaxkern._points.grid import Grid, axes_or_points
 from jaxkern._points.precision import is_integral, warn_of_lost_digits, working_dtype
-from jaxkern._points.sets import Points, count
+from jaxkern._points.sets import Points, count, expanded
 from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern._trends.argument import as_trend
@@ -46,7 +47,7 @@ def as_problem(
 ) -> Problem:
     """Convert and check the arguments. Nothing below does so again."""
     require_kernel(k)
-    given_points = as_points(X)
+    given_points = X if isinstance(X, Grid) else as_points(X)
     rows = count(points := for_kernel(k, given_points))
     given_weights = weights
     if weights is not None:
@@ -56,11 +57,12 @@ def as_problem(
         if not may_be_absent and is_concrete(weights) and not np.any(np.asarray(weights)):
             raise InputError("All weights are zero, so there is no row to fit.")
     flat = flat_targets(k, y, weights, points) if outputs_of(points) else y
+    flat = observed_values(y, "y", X, has_outputs=True) if isinstance(X, Grid) else flat
     targets = as_targets(flat, "y", rows, "X")
     for name, given in ("y", y), ("weights", given_weights):
         warn_of_reordered_index(X, given, name)
     dtype = working_dtype((points, targets))
-    warn_of_lost_digits(given_points, dtype, "X")
+    warn_of_lost_digits(axes_or_points(given_points), dtype, "X")
     warn_of_lost_digits(targets, dtype, "y")
     penalty = as_penalty(penalty, points)
     k, mean = jax.tree.map(without_explicit_axes, (match_nodes(k, column_names(X)), _as_mean(mean)))
@@ -73,7 +75,7 @@ def as_problem(
         loss = loss.fitted_to(as_real(targets), weights, dtype, math.prod(rows_per_point(points)))
         require_domain(loss, targets.reshape(rows, -1), "y", weights)
         require_penalty(loss, penalty)
-    trend = as_trend(trend, k, points, weights, dtype)
+    trend = as_trend(trend, k, points if trend is None else expanded(points), weights, dtype)
     data = Data(points, as_real(targets), weights)
     return Problem(k, data, Noise(penalty), mean, dtype, loss, trend, key)
 

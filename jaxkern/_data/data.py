@@ -14,6 +14,7 @@ from jaxkern._measurements.constructors import stack
 from jaxkern._measurements.evaluation import gram_diagonal
 from jaxkern._measurements.sets import Measurements, plain_points, rows_per_point, with_rows
 from jaxkern._parameters.stored import replace
+from jaxkern._points.grid import Grid
 from jaxkern._points.precision import cast, is_floating, is_integral
 from jaxkern._points.ragged import RaggedSet
 from jaxkern._points.sets import Points, is_point_set, parts, take
@@ -63,6 +64,8 @@ class Data(eqx.Module):
 
     def followed_by(self, new: "Data") -> Self:
         """These rows and then the `new` ones, in the reserved room if there is any."""
+        if isinstance(self.points, Grid) or isinstance(new.points, Grid):
+            raise InputError("update takes no grids. Solve again, with the new cells observed.")
         dtype, new = self.targets.dtype, replace(new, targets=new.targets.reshape(new.rows, -1))
         has_weights = self.weights is not None or new.weights is not None
         old, more = (rows.resized(rows.rows) if has_weights else rows for rows in (self, new))

@@ -10,6 +10,7 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.sets import plain_points, rows_per_point
 from jaxkern._parameters.stored import natural
 from jaxkern._points.conversion import Numbers, as_numbers
+from jaxkern._points.grid import Grid
 from jaxkern._points.sets import Points, count
 from jaxkern._runtime.tracing import array_module, is_concrete
 
@@ -31,6 +32,8 @@ def flat_targets(k: Kernel, y: Any, weights: Numbers | None, X: Points) -> Any:
 
 def flat_values(value: Any, name: str, X: Points) -> Any:
     """Numbers for each point, each output or both, as one for each row of `X`."""
+    if isinstance(X, Grid) and np.ndim(natural(value)):
+        return observed_values(natural(value), name, X)
     if not (outputs := rows_per_point(X)) or not (values := as_numbers(natural(value), name)).ndim:
         return value
     n, q = count(plain_points(X)), *outputs
@@ -40,6 +43,21 @@ def flat_values(value: Any, name: str, X: Points) -> Any:
             f"outputs or ({n}, {q}) for both, but it has shape {values.shape}."
         )
     return array_module(values).broadcast_to(values.reshape(len(values), -1), (n, q)).ravel()
+
+
+def observed_values(value: Any, name: str, X: Grid, *, has_outputs: bool = False) -> Numbers:
+    """From a table of the grid's shape, the entries outside its gaps."""
+    table = as_numbers(value, name) if (table := _with_nans(value)) is None else table
+    if table.shape[: len(X.shape)] != X.shape or table.ndim > len(X.shape) + has_outputs:
+        raise InputError(f"{name} must have the grid's shape {X.shape}, but has {table.shape}.")
+    values = X.gathered(table)
+    if is_concrete(values) and not (is_finite := np.isfinite(values)).all():
+        cell = np.unravel_index(X.cells(np.argwhere(~is_finite)[0, 0]), X.shape)
+        raise InputError(
+            f"{name} is NaN or infinite in cell {tuple(map(int, cell))}, which is not a gap. Mark "
+            "the gaps, as with jk.grid(..., observed=~np.isnan(y))."
+        )
+    return values
 
 
 def is_by_output(value: Any, X: Points) -> bool:

@@ -25,7 +25,7 @@ from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import warn_of_python_floats
 from jaxkern._points.conversion import whole_number
-from jaxkern._points.frames import column_names
+from jaxkern._points.grid import names_of
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import is_tracing
 from jaxkern.losses._own import as_loss
@@ -108,7 +108,7 @@ def learn(
     problem = as_problem(k, X, y, 1.0, weights, mean, loss=loss, trend=trend, key=key)
     if penalty is None and problem.loss is not None and not problem.loss.has_scale:
         penalty = 1.0
-    start, columns = as_learned_penalty(penalty, problem), column_names(X)
+    start, columns = as_learned_penalty(penalty, problem), names_of(X)
     # The solver is chosen for a penalty of this shape, and under squares for one that may be 0.
     shaped = start.value if start.raw.ndim else np.asarray(float(problem.loss is not None))
     problem = problem.changed(penalty=shaped)
@@ -127,6 +127,7 @@ def learn(
         batch_size = None
 
     own = final if training is problem else choose(solver, training, columns)
+    own = own.for_search(training)
     stepping = own if batch_size is None else for_batches(solver and own, training, int(batch_size))
     given = {"weights": weights, "solver": solver, "key": key, "loss": loss, "trend": trend}
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean

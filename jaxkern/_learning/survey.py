@@ -27,7 +27,7 @@ from jaxkern._parameters.parameter import Parameter, trainable
 from jaxkern._parameters.stored import replace
 from jaxkern._points.coordinates import as_matrix, per_column
 from jaxkern._points.precision import cast
-from jaxkern._points.sets import Points, count, parts
+from jaxkern._points.sets import Points, count, expanded, parts
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.tracing import numerics
 from jaxkern.outputs._independent import Independent
@@ -56,7 +56,7 @@ Change = Callable[[Any, Table | None], Kernel]
 
 def with_leaves(k: Kernel, rows: Problem, change: Change) -> Kernel:
     """`k` with each leaf changed. A stationary one comes with the table that it sees."""
-    xp, X = numerics(), plain_points(rows.points)
+    xp, X = numerics(), expanded(plain_points(rows.points))
     if is_measured := isinstance(X, Measurements):
         X = max(X.kinds, key=lambda kind: kind.rows).points
     weights = xp.ones(count(X)) if is_measured or rows.weights is None else xp.asarray(rows.weights)

@@ -15,12 +15,16 @@ from jaxkern._kernel import tiles
 from jaxkern._kernel.base import Entries, Kernel
 from jaxkern._measurements.pairs import measured_diagonal, measured_entries
 from jaxkern._measurements.sets import Measurements, plain_points, rows_per_point
+from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import call_on_points
-from jaxkern._points.sets import Point, Points, count, map_points
+from jaxkern._points.grid import Grid
+from jaxkern._points.sets import Point, Points, count, expanded, map_points
 
 
 def entries(k: Kernel, X: Points, Z: Points, dtype: np.dtype) -> Entries:
     """The function that gives any block of the Gram matrix of `X` and `Z`."""
+    if isinstance(X, Grid) or isinstance(Z, Grid):
+        return entries(k, own := expanded(X), own if Z is X else expanded(Z), dtype)
     if isinstance(X, Measurements) or isinstance(Z, Measurements):
         return measured_entries(k, Measurements.of(X), Measurements.of(Z), dtype)
     block = k.gram_entries(X, Z)
@@ -36,7 +40,7 @@ def gram_matrix(k: Kernel, X: Points, Z: Points | None, dtype: np.dtype) -> Floa
 def gram_diagonal(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
     if isinstance(X, Measurements):
         return measured_diagonal(k, X, dtype)
-    return k.gram_diagonal(X).astype(dtype)
+    return k.gram_diagonal(expanded(X)).astype(dtype)
 
 
 def cancelled(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
@@ -74,4 +78,6 @@ def prepare(k: Kernel, X: Points, is_reused: bool = True) -> Points:
     """The concrete set `X`, with any work attached that no parameter of `k` affects."""
     if outputs := rows_per_point(X):
         return Measurements.of_points(k.prepare_points(plain_points(X), is_reused), outputs)
+    if isinstance(X, Grid):
+        return replace(X, axes=k.prepare_points(X.axes, is_reused))
     return X if isinstance(X, Measurements) else k.prepare_points(X, is_reused)

@@ -25,7 +25,8 @@ from jaxkern._measurements.sets import (
 from jaxkern._parameters.parameter import Parameter, is_parameter
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_numbers, as_row
-from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.frames import ColumnNames, match_columns
+from jaxkern._points.grid import Grid, names_of
 from jaxkern._points.precision import (
     cast,
     is_floating,
@@ -61,7 +62,9 @@ class Function(Natural):
 
     def __init__(self, kernel: Kernel, points: Any, coefficients: Any):
         coefficients = as_numbers(coefficients, "coefficients")
-        self.columns = column_names(points)
+        self.columns = names_of(points)
+        if isinstance(points, Grid) and coefficients.shape[: len(points.axes)] == points.shape:
+            coefficients = points.gathered(coefficients)
         kernel, points, _, dtype = checked_sets(kernel, points, None, coefficients)
         if outputs := rows_per_point(points):
             if coefficients.shape != (shape := (count(plain_points(points)), *outputs)):

@@ -18,6 +18,7 @@ from jaxkern._measurements.functionals import Functionals
 from jaxkern._measurements.probing import linear, output_orders, probed
 from jaxkern._measurements.sets import Measurements, example_points, too_rough
 from jaxkern._parameters.stored import replace
+from jaxkern._points.grid import Grid
 from jaxkern._points.precision import cast, working_dtype
 from jaxkern._points.sets import Points, count, is_point_set, parts, take
 
@@ -28,6 +29,13 @@ _WRONG_SHAPE = IndexError, TypeError, ValueError  # What JAX raises for one.
 
 def for_kernel(k: Kernel, X: Points) -> Points:
     """The converted set `X` with the rows that it has under `k`, which must be smooth enough."""
+    if isinstance(X, Grid):
+        if k.is_matrix:
+            raise InputError(
+                f"A grid takes a kernel with one output, not {k}. Make the outputs one more axis, "
+                "or pass the plain points X[:]."
+            )
+        return X
     outputs = output_shape(k, example_points(X))
     if not isinstance(X, Measurements):
         X = Measurements.of_points(X, outputs)

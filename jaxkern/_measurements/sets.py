@@ -16,7 +16,8 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.functionals import Functionals
 from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import call_on_points
-from jaxkern._points.sets import Point, Points, PointSet, take
+from jaxkern._points.grid import Grid
+from jaxkern._points.sets import Point, Points, PointSet, expanded, take
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.padding import resized
 from jaxkern._runtime.tracing import is_concrete
@@ -35,7 +36,9 @@ class Measurements(PointSet):
 
     @classmethod
     def of(cls, X: Points) -> "Measurements":
-        return X if isinstance(X, Measurements) else cls((Functionals(X, None, None, None),))
+        return (
+            X if isinstance(X, Measurements) else cls((Functionals(expanded(X), None, None, None),))
+        )
 
     @classmethod
     def of_points(cls, X: Points, outputs: tuple[int, ...]) -> Points:
@@ -201,6 +204,8 @@ def with_rows(X: Points, rows: int) -> Points:
 
 def by_point(values: Any, X: Points, axis: int = 0) -> Any:
     """`values`, with the axis of the rows of `X` split as a user sees it."""
+    if isinstance(X, Grid):
+        return X.scattered(values, axis)
     if not rows_per_point(X):
         return values
     return values.reshape(*values.shape[:axis], -1, *X.outputs, *values.shape[axis + 1 :])

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem, per_row
 from jaxkern._data.data import Data
+from jaxkern._data.flattening import flat_values
 from jaxkern._data.noise import Noise
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
@@ -38,10 +39,10 @@ from jaxkern._points.conversion import as_points, as_row, whole_number
 from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import (
     ColumnNames,
-    column_names,
     match_columns,
     warn_of_reordered_index,
 )
+from jaxkern._points.grid import Grid, axes_or_points, names_of
 from jaxkern._points.precision import cast, keeping, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
 from jaxkern._runtime.compilation import compiled
@@ -51,6 +52,7 @@ from jaxkern._trends.anchoring import needed_degree
 from jaxkern._trends.basis import Trend
 from jaxkern.losses import squared
 from jaxkern.losses._base import Loss
+from jaxkern.losses._on_grid import OnGrid
 from jaxkern.losses._own import as_given
 from jaxkern.losses._predictive import Predictive
 from jaxkern.solvers._posterior import Posterior
@@ -181,13 +183,18 @@ class Model(Natural):
                 "This model has a penalty for each output, so predictive takes points, and not "
                 "measurements, whose noise it does not know. Use predict and variance."
             )
-        spread = self._answer(queries.point_covariances if loss.is_coupled else queries.variance, Z)
+        ask = (
+            self._answer if not isinstance(Z, Grid) else lambda q, Z: answer(q, solved_of(self), Z)
+        )
+        spread = ask(queries.point_covariances if loss.is_coupled else queries.variance, Z)
         noise = _scaled(self.penalty, self._units)
         noise = noise if self._noise.is_by_output else noise.reshape(self._outputs)
-        mean = self._answer(queries.predict, Z)
+        mean = ask(queries.predict, Z)
         if weights is not None:
+            weights = flat_values(weights, "weights", Z) if isinstance(Z, Grid) else weights
             noise = loss.weighted_noise(noise, per_row(weights, "weights", len(mean)), mean)
-        return loss.predictive(mean, spread, noise)
+        flat = loss.predictive(mean, spread, noise)
+        return OnGrid.of(flat, Z.shape) if isinstance(Z, Grid) else flat
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
@@ -323,12 +330,13 @@ class Model(Natural):
     def _query(self, X: Any) -> Points:
         self._require_precision()
         X = X if self.encoding is None else self.encoding(X)
-        Z, training = (
-            match_columns(as_points(X), column_names(X), self.columns, "X"),
-            example_points(self._points),
-        )
+        given = X.axes if isinstance(X, Grid) else as_points(X)
+        Z = match_columns(given, names_of(X), self.columns, "X")
+        training = axes_or_points(example_points(self._points))
         Z = conform(Z, training, "X", "the training data")
         warn_of_lost_digits(Z, self._dtype, "X", training=training)
+        if isinstance(X, Grid):  # Its gaps are answered too.
+            return for_kernel(self.kernel, Grid(Z, np.zeros(0, X.gaps.dtype)))
         if isinstance(Z, Measurements):
             return for_kernel(self.kernel, Z)
         return Measurements.of_points(Z, outputs_of(self._points))

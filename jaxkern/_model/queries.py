@@ -15,8 +15,19 @@ from jaxkern._errors import SolveError, warn
 from jaxkern._measurements.evaluation import gram_product
 from jaxkern._measurements.gram import diagonal, finite
 from jaxkern._measurements.sets import example_points, outputs_of
+from jaxkern._points.grid import Grid
 from jaxkern._points.precision import all_finite, cast, keeping, or_use_float64
-from jaxkern._points.sets import Point, Points, conform, count, is_point_set, parts, singleton, take
+from jaxkern._points.sets import (
+    Point,
+    Points,
+    conform,
+    count,
+    expanded,
+    is_point_set,
+    parts,
+    singleton,
+    take,
+)
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
@@ -55,13 +66,16 @@ class Solved(NamedTuple):
 
 def answer(question: Callable[..., Array], solved: Solved, Z: Points, *arguments: Any) -> Array:
     """One of the questions below, compiled. Where the values are concrete, a failure raises."""
+    Z = Z if isinstance(solved.points, Grid) else expanded(Z)
     m, k, report = count(Z), solved.problem.kernel, solved.posterior.report
     # Samples at more points would be other samples.
     may_pad = question is not sample and may_use_host((solved, Z))
     numbers = solved.posterior.numbers_per_query + m * (question is covariance)
     size = _padded_length(m, numbers) if may_pad and not any(map(is_point_set, parts(Z))) else m
     asked = devices_of(solved.solver).place(Z if size == m else resized(Z, size))
-    posterior = with_neighbours(solved.solver, solved.posterior, solved.problem, asked)
+    posterior = with_neighbours(
+        solved.solver, solved.posterior, solved.problem, asked, question is sample
+    )
     own = solved._replace(
         posterior=without_factors(posterior) if question is predict else posterior
     )

@@ -12,7 +12,7 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._model.growth import on_device
 from jaxkern._model.model import Model
 from jaxkern._parameters.stored import replace
-from jaxkern._points.frames import column_names
+from jaxkern._points.grid import names_of
 from jaxkern._runtime.padding import to_device
 from jaxkern.solvers._choice import choose, placed
 from jaxkern.solvers._low_rank.nystrom import Nystrom
@@ -60,7 +60,7 @@ def ridge(
     3.0
     """
     problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend)
-    columns = column_names(X)
+    columns = names_of(X)
     return replace(solve(problem, choose(solver, problem, columns)), columns=columns)
 
 

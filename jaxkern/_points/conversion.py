@@ -117,7 +117,7 @@ def as_point(x: Any, name: str) -> Point:
 
     def convert(path: Any, part: Any) -> Any:
         if is_point_set(part):
-            return part
+            return part.expanded()
         label = name + jax.tree_util.keystr(path)
         array = as_numbers(part, label)
         _require_integers_fit(array, label)

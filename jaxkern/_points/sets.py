@@ -41,6 +41,10 @@ class PointSet(eqx.Module):
         """If it was made from a frame, the set with its columns in this order, if there is one."""
         return None
 
+    def expanded(self) -> Points:
+        """The set as a kernel takes it, if it is held in a shorter form."""
+        return self
+
     @property
     def shape(self) -> tuple[int]:
         """With this, scikit-learn splits the set by rows, and not into a list of points."""
@@ -63,6 +67,11 @@ def count(X: Points) -> int:
 def take(X: Points, rows: Any) -> Points:
     """The given rows of a set; one point if `rows` is a scalar."""
     return jax.tree.map(lambda part: part[rows], X, is_leaf=is_point_set)
+
+
+def expanded(X: Points) -> Points:
+    """`X`, with each grid as the plain tuple of its observed cells."""
+    return jax.tree.map(lambda p: p.expanded() if is_point_set(p) else p, X, is_leaf=is_point_set)
 
 
 def singleton(x: Point) -> Points:

@@ -4,6 +4,7 @@ from jaxkern._data.system import System
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient
 from jaxkern.solvers._dense import Cholesky, Eigen
 from jaxkern.solvers._factor import Factor
+from jaxkern.solvers._kronecker.solver import Kronecker
 from jaxkern.solvers._low_rank.nystrom import Nystrom
 from jaxkern.solvers._low_rank.primal import Primal
 from jaxkern.solvers._solver import Solver
@@ -15,6 +16,7 @@ __all__ = [
     "ConjugateGradient",
     "Eigen",
     "Factor",
+    "Kronecker",
     "Nystrom",
     "Primal",
     "Solver",

@@ -9,12 +9,14 @@ import numpy as np
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._points.frames import ColumnNames
+from jaxkern._points.grid import Grid
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.mesh import devices_of
 from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient
 from jaxkern.solvers._dense import Cholesky
+from jaxkern.solvers._kronecker.solver import Kronecker
 from jaxkern.solvers._low_rank.nystrom import Nystrom
 from jaxkern.solvers._low_rank.primal import Primal, has_at_most
 from jaxkern.solvers._solver import Solver
@@ -30,6 +32,9 @@ _MOST_DENSE_ROWS = {"gpu": 46_340, "tpu": 4_000}
 
 def choose(solver: Solver | None, problem: Problem, columns: ColumnNames = ()) -> Solver:
     """`solver`, or an exact one picked from shapes, structure and the device, configured."""
+    if solver is None and isinstance(problem.points, Grid):
+        solver = Kronecker()
+    problem = _as_taken_by(solver, problem)
     if solver is None:
         if _suits_primal(problem):
             return Primal()
@@ -49,13 +54,14 @@ def matched(solver: Any, columns: ColumnNames) -> Any:
 
 def placed(solver: Solver, problem: Problem) -> Problem:
     """`problem` on the solver's devices, and padded if absent rows are harmless and cheap."""
+    problem = _as_taken_by(solver, problem)
     is_padded = isinstance(solver, Cholesky | Primal)
     return devices_of(solver).place(problem.padded() if is_padded else problem)
 
 
 def has_leave_one_out(solver: Solver) -> bool:
     """Whether the diagonal of the inverse costs it no more than a few solves."""
-    return not isinstance(solver, ConjugateGradient | Nystrom)
+    return not isinstance(solver, ConjugateGradient | Kronecker | Nystrom)
 
 
 def is_dense_affordable(problem: Problem) -> bool:
@@ -72,6 +78,12 @@ def suits_state_space(problem: Problem) -> bool:
         return problem.rows > _ROWS_PER_STATE * count_states(problem)
     except InputError:  # Any fault of the input itself is met again by the next solver.
         return False
+
+
+def _as_taken_by(solver: Solver | None, problem: Problem) -> Problem:
+    """Any other solver than `Kronecker` sees the observed cells of a grid as plain points."""
+    is_expanded = isinstance(problem.points, Grid) and not isinstance(solver, Kronecker)
+    return problem.changed(points=problem.points.expanded()) if is_expanded else problem
 
 
 def _suits_primal(problem: Problem) -> bool:

@@ -135,11 +135,7 @@ class ExpansionPosterior(Posterior):
         explained = lambda block: jnp.sum(math.prod(self.explained(system, block)), axis=0)
         prior = gram_diagonal(system.kernel, Z, system.dtype)
         left = prior - by_query_blocks(explained, Z, self.numbers_per_query, system.dtype)
-        # Noise leaves some variance everywhere, even where the subtraction cannot resolve it.
-        least = jnp.minimum(
-            _RESOLUTION * float(jnp.finfo(left.dtype).eps) * prior, system.penalty.min()
-        )
-        return left + jax.lax.stop_gradient(jnp.maximum(least - left, 0))
+        return resolved(left, prior, system)
 
     def covariance(self, system: System, Z: Points) -> Float[Array, "m m"]:
         m = count(Z)
@@ -178,6 +174,14 @@ class ExactPosterior(ExpansionPosterior):
         return jnp.pad(self.coefficients, [(0, len(weights)), (0, 0)]), jnp.vstack(
             [-fitted, weights]
         )
+
+
+def resolved(left: Float[Array, " m"], prior: Float[Array, " m"], system: System) -> Array:
+    """Noise leaves some variance everywhere, even where a subtraction cannot resolve it."""
+    least = jnp.minimum(
+        _RESOLUTION * float(jnp.finfo(left.dtype).eps) * prior, system.penalty.min()
+    )
+    return left + jax.lax.stop_gradient(jnp.maximum(least - left, 0))
 
 
 def by_query_blocks(fn: Callable[[Points], Array], Z: Points, numbers: int, dtype: Any) -> Array:

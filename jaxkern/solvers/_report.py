@@ -17,20 +17,21 @@ class Report(eqx.Module):
         exact: False if the solver approximates the kernel.
         steps: The iterations taken; 0 for a direct solver.
         residual: ‖Ax − b‖/‖b‖ for the system that was solved, in the worst output.
+        estimated: What `Kronecker` would find from random probes: `("likelihood",)`, or nothing.
     """
 
     ok: Bool[Array, ""]
     exact: bool = eqx.field(static=True)
     steps: Int[Array, ""]
     residual: Float[Array, ""]
+    estimated: tuple[str, ...] = eqx.field(static=True, default=())
 
     def __repr__(self) -> str:
-        return call(
-            "Report", ok=self.ok, exact=self.exact, steps=self.steps, residual=self.residual
-        )
+        fields = {name: value for name, value in vars(self).items() if name != "estimated"}
+        return call("Report", **fields, **({"estimated": self.estimated} if self.estimated else {}))
 
     def fail_unless(self, condition: Any) -> "Report":
-        return Report(self.ok & condition, self.exact, self.steps, self.residual)
+        return Report(self.ok & condition, self.exact, self.steps, self.residual, self.estimated)
 
 
 def direct_report(ok: Any, residual: Array, *, exact: bool = True) -> Report:

@@ -60,6 +60,10 @@ class Solver(eqx.Module):
         """This solver with its choices made. It refuses a problem that is too large for it."""
         return self
 
+    def for_search(self, problem: Problem) -> Self:
+        """The solver of the steps of `learn`, which may estimate what is slow to get exactly."""
+        return self
+
     def gram(self, system: System) -> Gram:
         """K alone, for Newton's method, whose weights are about those of `system`."""
         return Gram(self, system)

@@ -20,7 +20,7 @@ from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped
 from jaxkern._points.coordinates import as_matrix, per_column
 from jaxkern._points.precision import is_floating
-from jaxkern._points.sets import Points, is_point_set, parts
+from jaxkern._points.sets import Points, expanded, is_point_set, parts
 from jaxkern._spectra.eigenpairs import Eigenpairs
 from jaxkern.manifolds._torus import Torus
 
@@ -149,7 +149,7 @@ class Coordinates(NamedTuple):
 
 def coordinates(k: Kernel, X: Points, dtype: np.dtype) -> Coordinates | None:
     """`None` if `k` does not see vectors."""
-    reading = _Metrics(X, dtype)
+    reading = _Metrics(X := expanded(X), dtype)
     try:
         if any(map(is_point_set, parts(X))):
             return None

@@ -26,6 +26,9 @@ from jaxkern.solvers._report import direct_report
 from jaxkern.solvers._vecchia.conditioning import by_group_size, in_groups, sparse_rows, submatrices
 from jaxkern.solvers._vecchia.landmarks import Landmarks
 from jaxkern.solvers._vecchia.search import Neighbourhoods
+from jaxkern.solvers._vecchia.simulation import simulated
+
+MOST_POINTS_DRAWN_JOINTLY = 1000
 
 
 class _Local(NamedTuple):
@@ -43,7 +46,8 @@ class VecchiaPosterior(Posterior):
     landmarks: Landmarks
     precision: Triangle
     landmark_weights: Float[Array, "M q"]
-    nearest: Any = None  # Of the points that are about to be asked for.
+    nearest: Any = None  # Of the points that are about to be asked for,
+    among: Any = None  # and their `Neighbourhoods` among each other, if they are drawn in turn.
 
     @classmethod
     def given(cls, system: System, near: Neighbourhoods, devices: Devices) -> Self:
@@ -107,6 +111,15 @@ class VecchiaPosterior(Posterior):
         uncertain = self.precision.whiten(features.T)
         learned = dot(features, features.T) - dot(uncertain.T, uncertain)
         return gram_matrix(k, Z, None, system.dtype) + half + half.T - learned
+
+    def centred_samples(self, system: System, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
+        if self.among is None:
+            return super().centred_samples(system, Z, draws, key)
+        shape, (own_key, rest_key) = (len(self.landmark_weights), draws), jax.random.split(key)
+        weights = self.precision.unwhiten(jax.random.normal(own_key, shape, system.dtype))
+        carried = self._locally(system, Z, lambda local: dot(local.features, weights))
+        noise = jax.random.normal(rest_key, carried.shape, system.dtype)
+        return carried + simulated(system, self.landmarks, Z, self.nearest, self.among, noise)
 
     def _locally(self, system: System, Z: Points, read: Any) -> Any:
         """`read` of the `_Local` of each group of the points."""

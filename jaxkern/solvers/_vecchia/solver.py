@@ -22,7 +22,7 @@ from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_points, whole_number
 from jaxkern._points.frames import column_names
 from jaxkern._points.precision import cast, or_use_float64, owned, working_dtype
-from jaxkern._points.sets import Points, count, is_point_set, parts
+from jaxkern._points.sets import Points, count, expanded, is_point_set, parts
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
 from jaxkern._runtime.mesh import checked_mesh, devices_of
@@ -36,7 +36,7 @@ from jaxkern.solvers._solver import Solver
 from jaxkern.solvers._vecchia.factor import VecchiaFactor, factor_values
 from jaxkern.solvers._vecchia.gram import VecchiaGram
 from jaxkern.solvers._vecchia.landmarks import count_landmarks
-from jaxkern.solvers._vecchia.posterior import VecchiaPosterior
+from jaxkern.solvers._vecchia.posterior import MOST_POINTS_DRAWN_JOINTLY, VecchiaPosterior
 from jaxkern.solvers._vecchia.search import Neighbourhoods, NeighbourSearch
 
 
@@ -47,6 +47,7 @@ class Vecchia(Solver):
     comes from its nearest rows and from up to 256 landmarks, which carry the long range. It takes
     any kernel, and with `neighbors` of n − 1 it is exact. A prediction is not a weighted sum
     of kernels at the rows, so the model has no `coefficients`, `function` or `sample_paths`.
+    At over 1,000 points, `sample` draws each given its nearest rows and nearest earlier points.
 
     Nearness is measured in the kernel's lengthscales, and `learn` searches again as they move. A
     tree finds the neighbours of concrete vectors. Under a trace, all pairs of up to 50,000 rows are
@@ -148,7 +149,9 @@ class Vecchia(Solver):
         """Whether these are the points that it was prepared for, if it was."""
         if self._prepared is None:
             return True
-        (own, layout), (given, other) = map(jax.tree.flatten, cast((self._prepared[1], X), dtype))
+        (own, layout), (given, other) = map(
+            jax.tree.flatten, cast((self._prepared[1], expanded(X)), dtype)
+        )
         if count(X) != count(self._prepared[1]) or layout != other:  # type: ignore[operator]
             # `learn` attaches counts to strings and graphs, once it has checked them here.
             return count(X) == count(self._prepared[1]) and any(map(is_point_set, parts(X)))
@@ -188,7 +191,9 @@ def is_outdated(solver: Any, problem: Problem) -> Bool[Array, ""]:
     return _search(problem).is_stretched_from(solver._neighbourhoods)
 
 
-def with_neighbours(solver: Solver, posterior: Posterior, problem: Problem, Z: Points) -> Posterior:
+def with_neighbours(
+    solver: Solver, posterior: Posterior, problem: Problem, Z: Points, is_drawn: bool
+) -> Posterior:
     """`posterior`, ready for the points `Z`. A row has itself, so a point gets one more."""
     if not isinstance(solver, Vecchia):
         return posterior
@@ -199,8 +204,11 @@ def with_neighbours(solver: Solver, posterior: Posterior, problem: Problem, Z: P
         search.around(Z, solver.neighbors + 1),
         lambda n: isinstance(n, VecchiaPosterior),
     )
+    among = None
+    if is_drawn and count(Z) > MOST_POINTS_DRAWN_JOINTLY:
+        among = search._replace(points=Z, weights=None).among_rows(solver.neighbors, solver._key)
     # A trend or a loss wraps the solver's own posterior.
-    ready = lambda node: replace(node, nearest=nearest) if is_own(node) else node
+    ready = lambda node: replace(node, nearest=nearest, among=among) if is_own(node) else node
     return jax.tree.map(ready, posterior, is_leaf=is_own)
 
 

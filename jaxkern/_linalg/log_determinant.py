@@ -1,0 +1,27 @@
+"""The log determinant of a matrix that is known by its products, from random probes."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxkern._linalg.conjugate_gradient import ConjugateGradients, Operator, log_quadrature
+from jaxkern._runtime.guarded import poisoned
+
+_LANCZOS_STEPS = 128
+
+
+def log_det_ratio(
+    multiply: Operator, solve: Operator, method: ConjugateGradients
+) -> Float[Array, ""]:
+    """log det P⁻¹A, with two derivatives of log det A (Gardner et al. 2018, "GPyTorch").
+
+    `method` is for the constant A₀, with the preconditioner P and probes whose covariance is P.
+    `solve` is A₀⁻¹, and `multiply` is A, whose change δA = A − A₀ is 0 but carries the derivatives.
+    """
+    state = method.run(method.start(min(_LANCZOS_STEPS, len(method.b) + 1)))
+    u, v = method.solution(state), method.precondition(method.b)
+    estimate = jnp.sum(method.b * v, axis=0) * log_quadrature(state)
+    products = multiply(jnp.hstack([u, v]))
+    change_u, change_v = jnp.split(products - jax.lax.stop_gradient(products), 2, axis=1)
+    traces = jnp.sum(v * change_u - change_v * solve(change_u) / 2, axis=0)
+    return poisoned(jnp.mean(estimate + traces), state.error <= 10 * method.tolerance)

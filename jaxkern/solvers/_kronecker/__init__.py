@@ -1,0 +1,1 @@
+"""Exact solves on a grid, from the eigenvectors of its axes."""
