@@ -26,6 +26,7 @@ nav:
   - Size and speed:
       - scaling.md
       - linear-time.md
+      - grids.md
       - accelerators.md
       - compiling.md
       - benchmarks.md
@@ -76,4 +77,4 @@ plugins:
               - "!^_"
               - "^__call__$"
               - "!^(allows_.*|cancelled_size|check_domain|child_kernels|columns|combinations|encoding|expansion_nodes|feature_function|finite_features|gram_.*|has_nodes|highest_derivative|is_matrix|makes_matrix|matched_to|prepare_points|printed_name)$"
-              - "!^(configured|extended|fail_unless|gram|inverse_.*|inverted|kept|least_.*|likelihood_terms|missed_variance|needed_bytes|penalties|posterior|present|prior_variances|root_weights|rows_present|solve_and_report|take.*|updated|weighted_entries)$"
+              - "!^(configured|extended|fail_unless|for_search|gram|inverse_.*|inverted|kept|least_.*|likelihood_terms|missed_variance|needed_bytes|penalties|posterior|present|prior_variances|root_weights|rows_present|solve_and_report|take.*|updated|weighted_entries)$"

@@ -188,6 +188,30 @@ def linear():
             yield name, n, functools.partial(counted, n, job), limits
 
 
+def grids():
+    """Only the eigendecomposition of each axis waits for the host."""
+    shape, k = (2000, 400), 1.0 * jk.tensor(jk.matern(1.5, np.ones(2)), jk.matern(0.5))
+
+    def step(observed, k, places, times, y):
+        X = jk.grid(places, times, observed=observed)
+        return jax.value_and_grad(jk.objectives.negative_log_likelihood)(k, X, y, 0.1)
+
+    def answers(observed, k, places, times, y):
+        model = jk.ridge(k, X := jk.grid(places, times, observed=observed), y, 0.1)
+        return model.predict(X), model.variance(X)
+
+    gappy = np.random.default_rng(0).random(shape) > 0.01
+    for name, job, observed in [
+        ("Kronecker: likelihood and gradient", step, None),
+        ("  with a hundredth missing", step, gappy),
+        ("Kronecker: solve, n answers", answers, None),
+        ("  with a hundredth missing", answers, gappy),
+    ]:
+        given = k, array(shape[0], 2), array(shape[1]), array(*shape)
+        counted = functools.partial(cost, functools.partial(job, observed), *given)
+        yield name, shape[0] * shape[1], counted, {"waits": 2}
+
+
 def spaces():
     """The step on strings of 100 letters and on graphs of 20 nodes. Their loops are open."""
     n, generator = 11_000, np.random.default_rng(0)
@@ -278,7 +302,19 @@ def print_row(name, n, counted, limits):
 
 
 if __name__ == "__main__":
-    listed = step, kernels, products, wide, solvers, linear, spaces, outputs, networks, losses
+    listed = (
+        step,
+        kernels,
+        products,
+        wide,
+        solvers,
+        linear,
+        grids,
+        spaces,
+        outputs,
+        networks,
+        losses,
+    )
     groups = {group.__name__: group for group in listed}
     parser = argparse.ArgumentParser("python -m bench.gpu_cost", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(groups)}; all by default")

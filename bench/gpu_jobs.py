@@ -101,6 +101,20 @@ def state_space_step(scale):
     return step(ours, hand, np.array(20.0), t, y, size=f"{len(t):,}")
 
 
+def grid_step(scale):
+    """A hundredth of the cells are gaps."""
+    shape = scale(2000, 3), scale(400, 3)
+    places, times = synthetic(shape[0])[0], np.arange(shape[1], dtype=np.float32)
+    y = np.sin(places[:, :1] + times / 9) + synthetic(*shape, seed=1)[0] / 3
+    observed = np.random.default_rng(0).random(shape) > 0.01
+
+    def ours(s, places, y):
+        k = jk.tensor(jk.matern(1.5, s), jk.matern(0.5, 9.0))
+        return likelihood(k, jk.grid(places, times, observed=observed), y, NOISE)
+
+    return step(ours, None, SCALES, places, y, size=f"{shape[0]:,} × {shape[1]:,}")
+
+
 def on_map(rows):
     X = np.random.default_rng(0).uniform(0, rows**0.5 / 5, (rows, 2)).astype(np.float32)
     return X, np.sin(X).sum(axis=1) + synthetic(rows)[1] / 3
@@ -250,6 +264,7 @@ JOBS = {
     "nystrom": nystrom_gradient,
     "state-space": state_space_step,
     "vecchia": vecchia_step,
+    "grid": grid_step,
     "jit-learn": traced_learn,
     "pde": burgers,
     "softmax": softmax_step,

@@ -79,6 +79,19 @@ def growth(rows):
     return timed(job, repeats=1)
 
 
+def draws():
+    """The time is that of the draws, with compilation, and the memory that of the process."""
+    jax_in_float64()
+    import jaxkern as jk
+
+    X, y, Z, _ = satellite()
+    k = 6.0 * jk.matern(0.5, [0.15, 0.1])
+    model = jk.ridge(k, X, y, 0.001, trend=1, solver=jk.solvers.Vecchia(30))
+    result = timed(lambda: model.sample(Z, 20), repeats=0)
+    ratio = np.mean(result.value.var(axis=0, ddof=1) / model.variance(Z))
+    return Result(result.seconds, note=f"their variance is {ratio:.3f} of the model's")
+
+
 def run(large, rate):
     if has_data(title := "The satellite image, a Matérn ½ plus a Matérn 3/2"):
         compare(title, {"jaxkern": jaxkern}, 2)
@@ -87,6 +100,11 @@ def run(large, rate):
 def run_race(large, rate):
     if has_data(title := "The satellite image, a Matérn ½"):
         compare(title, {"jaxkern": jaxkern, "gpboost": gpboost})
+
+
+def run_draws(large, rate):
+    if has_data(title := "20 draws at the satellite image's 42,740 clouded cells"):
+        compare(title, {"jaxkern": draws})
 
 
 def run_growth(large, rate):

@@ -22,6 +22,7 @@ from jaxkern._parameters.parameter import Parameter, is_parameter
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_points
 from jaxkern._points.frames import ColumnNames, column_names, match_columns
+from jaxkern._points.grid import Grid, axes_or_points
 from jaxkern._points.precision import cast, is_floating
 from jaxkern._points.sets import conform
 from jaxkern._runtime.compilation import compiled
@@ -147,14 +148,15 @@ def split(problem: Problem, given: Any, columns: ColumnNames) -> tuple[Problem, 
         is_absent = ~xp.asarray(weights).reshape(rows, -1).any(axis=1)
         order = order[xp.argsort(is_absent[order], stable=True)]
     is_held = np.arange(rows) * held % rows < held
-    return problem.take_points(xp.sort(order[~is_held])), problem.take_points(
-        xp.sort(order[is_held])
-    )
+    training = problem.take_points(kept := xp.sort(order[~is_held]))
+    if isinstance(problem.points, Grid):
+        training = training.changed(points=problem.points.keeping(kept))
+    return training, problem.take_points(xp.sort(order[is_held]))
 
 
 def _as_held(problem: Problem, X: Any, y: Any, columns: ColumnNames) -> Problem:
     Z = match_columns(as_points(X, "X_val"), column_names(X), columns, "X_val")
-    Z = conform(Z, example_points(problem.points), "X_val", "X")
+    Z = conform(Z, axes_or_points(example_points(problem.points)), "X_val", "X")
     try:
         held = as_problem(problem.kernel, Z, y, 1.0, loss=problem.loss)
     except InputError as error:

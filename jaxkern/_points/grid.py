@@ -49,6 +49,12 @@ class Grid(PointSet):
         rows_before = xp.asarray(self.gaps) - xp.arange(len(self.gaps))
         return rows + xp.searchsorted(rows_before, rows, side="right")
 
+    def keeping(self, rows: Any) -> "Grid":
+        """With only these rows, which rise strictly, and gaps in place of the others."""
+        xp, size = array_module((self.gaps, rows)), math.prod(self.shape)
+        is_kept = xp.isin(xp.arange(size), self.cells(rows))
+        return Grid(self.axes, xp.argsort(is_kept, stable=True)[: size - len(rows)], self.names)
+
     def gathered(self, table: Any) -> Any:
         """From a table that has the grid's shape and any further axes, the entry of each row."""
         flat = table.reshape(-1, *table.shape[len(self.axes) :])

@@ -27,8 +27,8 @@ class Report(eqx.Module):
     estimated: tuple[str, ...] = eqx.field(static=True, default=())
 
     def __repr__(self) -> str:
-        fields = {name: value for name, value in vars(self).items() if name != "estimated"}
-        return call("Report", **fields, **({"estimated": self.estimated} if self.estimated else {}))
+        names = "ok", "exact", "steps", "residual", *["estimated"] * bool(self.estimated)
+        return call("Report", **{name: getattr(self, name) for name in names})
 
     def fail_unless(self, condition: Any) -> "Report":
         return Report(self.ok & condition, self.exact, self.steps, self.residual, self.estimated)

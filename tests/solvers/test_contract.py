@@ -47,8 +47,8 @@ def truths(scale):
 
 
 def test_every_solver_is_under_contract():
-    on_a_line = "StateSpace"  # It cannot take this kernel, and has the same checks in its own file.
-    assert {*SOLVERS, on_a_line} == {*jk.solvers.__all__, "toy"} - {"Solver", "Factor", "System"}
+    apart = "StateSpace", "Kronecker"  # They cannot take these points, and have files of their own.
+    assert {*SOLVERS, *apart} == {*jk.solvers.__all__, "toy"} - {"Solver", "Factor", "System"}
 
 
 @each_solver

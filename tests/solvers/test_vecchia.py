@@ -55,6 +55,23 @@ def test_the_tree_finds_the_nearest_earlier_points(seed, n, k, has_repeats):
         assert not has_repeats or (row[:i] == np.argsort(distances, kind="stable")[:k]).all()
 
 
+@pytest.mark.parametrize(
+    "k", [K, pytest.param(2.0 * jk.gaussian(SCALES / 2), marks=pytest.mark.slow)]
+)
+def test_draws_at_many_points_have_the_exact_posterior_covariance(k):
+    """Some of the points repeat each other, or the rows."""
+    many = np.random.default_rng(0).uniform(0, [1, 100], (1100, 2))
+    many = np.r_[many, many[:20], X[:20]]
+    model = jk.ridge(k, X, Y, 0.01, solver=Vecchia(20))
+    draws, cross = np.asarray(model.sample(many, 2000)), np.asarray(jk.gram(k, X, many))
+    explained = cross.T @ np.linalg.solve(jk.gram(k, X) + 0.01 * np.eye(len(X)), cross)
+    expected = np.asarray(jk.gram(k, many)) - explained
+    ratios = draws.var(axis=0) / np.diag(expected)
+    assert ratios.min() > 0.8 and ratios.max() < 1.3
+    close(np.cov(draws.T), expected, 0.15)
+    np.testing.assert_allclose(draws[:, 1100:1120], draws[:, :20], atol=1e-3)
+
+
 def test_likelihood_is_that_of_each_row_given_its_nearest_earlier_rows():
     order = choose(SOLVER, as_problem(K, X, Y, 0.01))._neighbourhoods.order
     points, y, expected = X[order], Y[order], 0.0

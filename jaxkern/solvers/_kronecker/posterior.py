@@ -36,7 +36,7 @@ class KroneckerPosterior(ExactPosterior):
         return _VECTORS * len(self.coefficients)
 
     def prepared(self, factorize: Factorize, system: System) -> Self:
-        factor = factorize(system)
+        factor: Any = factorize(system)
         return replace(self, factor=factor.with_block() if _is_direct(factor) else factor)
 
     def mean(self, system: System, Z: Points) -> Float[Array, "m q"]:

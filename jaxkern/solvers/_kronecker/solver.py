@@ -31,7 +31,7 @@ from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._report import Report
 from jaxkern.solvers._solver import Solver
 
-_PROBES = 16
+_PROBES, _PROBES_IN_A_SEARCH = 16, 8
 _MOST_DENSE_ROWS = 2000  # Their exact determinant takes no longer than an estimate.
 # In gaps times the work of a product. Up to here an exact gradient takes about a second.
 _MOST_WORK_IN_A_STEP = 5e9
@@ -75,7 +75,8 @@ class Kronecker(Solver):
     def for_search(self, problem: Problem) -> Self:
         X = problem.points
         work = len(X.gaps) * math.prod(X.shape) * sum(X.shape)
-        return self if self.probes or work <= _MOST_WORK_IN_A_STEP else type(self)(probes=_PROBES)
+        is_kept = self.probes or work <= _MOST_WORK_IN_A_STEP
+        return self if is_kept else type(self)(probes=_PROBES_IN_A_SEARCH)
 
     def factor(self, system: System) -> Factor:
         return self.gram(system).factor(system)

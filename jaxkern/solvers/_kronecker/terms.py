@@ -70,5 +70,7 @@ def factored(k: Kernel, X: Points) -> Terms:
 
 def axis_grams(k: Kernel, X: Grid, Z: Points, dtype: np.dtype) -> list[Term]:
     """For each term, the Gram matrix of each part of the tuple `Z` with its axis, or the axes'."""
-    gram = lambda k, x, z: gram_matrix(k, *((x, None) if z is None else (z, x)), dtype)
+    gram = lambda k, x, z: (
+        gram_matrix(k, x, None, dtype) if z is None else gram_matrix(k, z, x, dtype)
+    )
     return [list(map(gram, term, X.axes, Z or [None] * len(term))) for term in factored(k, X)]
