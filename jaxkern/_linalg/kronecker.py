@@ -4,6 +4,7 @@ A *table* holds columns of numbers for the cells of a grid, and has the shape `(
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -13,11 +14,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxkern._linalg.derivatives import derivative_of
-from jaxkern._linalg.spectral import SpectralFactors, from_spectrum
+from jaxkern._linalg.spectral import SpectralFactors
 from jaxkern._runtime.arithmetic import dot, log
+from jaxkern._runtime.blocks import even_edges
 
 Table: TypeAlias = Float[Array, "*sizes columns"]
 Term: TypeAlias = Sequence[Array]  # A matrix for each axis.
+
+_ROWS_PER_PANEL, _MOST_PANELS = 250, 6
 
 
 def kronecker_product(matrices: Term, table: Table) -> Table:
@@ -111,11 +115,24 @@ def _log_det(matrix: KroneckerSum) -> Array:
 def _log_det_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """tr(M⁻¹ dM), from the partial trace of M⁻¹ times the other factors, for each axis."""
     (matrix,), (change,) = primals, tangents
-    slope = lambda axis, q: from_spectrum(q, _couplings(matrix, axis).sum(axis=1))
+    slope = lambda axis, q: _folded(q, _couplings(matrix, axis).sum(axis=1))
     slopes = [slope(*own) for own in enumerate(matrix.vectors)], jnp.sum(1 / matrix.spectrum())
     bends = derivative_of(_taylor_slopes, matrix)
     parts = map(jax.tree.leaves, (slopes, bends, (change.terms[0], change.shift)))
     return _log_det(matrix), total(jnp.sum((a + b) * d) for a, b, d in zip(*parts, strict=True))
+
+
+def _folded(vectors: Array, values: Array) -> Float[Array, "size size"]:
+    """V diag(values) Vᵀ, with its lower blocks moved onto the upper ones, in about half the work.
+
+    A symmetric matrix has the same inner product with either.
+    """
+    rows, size = [], len(vectors)
+    edges = even_edges(size, min(_MOST_PANELS, size // _ROWS_PER_PANEL + 1)).tolist()
+    for start, stop in itertools.pairwise(edges):
+        panel = dot(vectors[start:stop] * values[None, :], vectors[start:].T)
+        rows.append(jnp.pad(panel.at[:, stop - start :].multiply(2), [(0, 0), (start, 0)]))
+    return jnp.vstack(rows)
 
 
 def _couplings(matrix: KroneckerSum, axis: int) -> Float[Array, "size others"]:

@@ -17,14 +17,14 @@ class Report(eqx.Module):
         exact: False if the solver approximates the kernel.
         steps: The iterations taken; 0 for a direct solver.
         residual: ‖Ax − b‖/‖b‖ for the system that was solved, in the worst output.
-        estimated: What `Kronecker` would find from random probes: `("likelihood",)`, or nothing.
+        estimated: What `Kronecker` would find from random probes: `"likelihood"`, or `""`.
     """
 
     ok: Bool[Array, ""]
     exact: bool = eqx.field(static=True)
     steps: Int[Array, ""]
     residual: Float[Array, ""]
-    estimated: tuple[str, ...] = eqx.field(static=True, default=())
+    estimated: str = eqx.field(static=True, default="")
 
     def __repr__(self) -> str:
         names = "ok", "exact", "steps", "residual", *["estimated"] * bool(self.estimated)

@@ -137,6 +137,12 @@ def test_derivatives_are_right_where_eigenvalues_repeat(observed):
     close(jax.jit(jax.hessian(value))(p), finite_differences(slope, p), 1e-6)
 
 
+def test_the_gradient_on_a_long_axis():
+    axes, _, y = table((2, 300), 0)
+    value = jax.jit(lambda k: nll(k, jk.grid(*axes), y, 0.1))
+    close(flat(jax.jit(jax.grad(value))(K)), finite_differences(value, K), 1e-6)
+
+
 @pytest.mark.parametrize("question", ["predict", slow("variance")])
 def test_derivatives_of_answers(question):
     def total(k, penalty, shift):
@@ -181,7 +187,7 @@ def test_gaps_too_many_for_memory_are_iterated_and_reported():
     axes, mask, y = table((30, 40), 0.6)
     with imitating(Device("cpu", 2e7)):
         model = jk.ridge(K, jk.grid(*axes, observed=mask), y, 0.1)
-    assert model.report.estimated == ("likelihood",) and "likelihood" in repr(model)
+    assert model.report.estimated == "likelihood" and "likelihood" in repr(model)
     close(model.predict(jk.grid(*NEW)).ravel(), dense(product, axes, mask, y, 0.1, NEW)[0])
 
 
@@ -268,6 +274,15 @@ def test_a_kernel_that_is_not_positive_definite_fails():
     k = jk.tensor(jk.kernel(lambda x, y: jnp.abs(x - y).sum()), jk.gaussian())
     with pytest.raises(jk.SolveError, match="not positive definite"):
         jk.ridge(k, jk.grid(*AXES), WEIGHTS, 100.0)
+
+
+@pytest.mark.slow
+def test_iterations_that_fail_give_way_to_the_block(monkeypatch):
+    monkeypatch.setattr("jaxkern.solvers._kronecker.factor.MOST_STEPS", 1)
+    axes, mask, y = table((20, 41), 0.7)
+    model = jk.ridge(K, jk.grid(*axes, observed=mask), y, 0.1)
+    assert model.report.steps == 0
+    close(model.predict(jk.grid(*NEW)).ravel(), dense(product, axes, mask, y, 0.1, NEW)[0])
 
 
 def test_an_accelerator_runs_at_full_precision_and_does_not_iterate():

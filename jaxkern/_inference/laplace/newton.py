@@ -76,10 +76,8 @@ class Mode(NamedTuple):
         ok = jnp.stack([self.ok, *(report.ok for report in solves)]).all()
         rounding = stop_gradient(self.observations.rounding(self.f) + 0 * self.f.sum())
         residual = jnp.stack([rounding, *(report.residual for report in solves)]).max()
-        exact, estimated = (
-            all(r.exact for r in solves),
-            max((r.estimated for r in solves), default=()),
-        )
+        exact = all(report.exact for report in solves)
+        estimated = max((report.estimated for report in solves), default="")
         return Report(ok, exact, self.steps.astype(int), residual, estimated)
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxkern._data.system import System
 from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._linalg.conjugate_gradient import ConjugateGradients, Operator
+from jaxkern._linalg.derivatives import derivative_of
 from jaxkern._linalg.factorization import relative_residual
 from jaxkern._linalg.kronecker import KroneckerSum
 from jaxkern._linalg.log_determinant import log_det_ratio
@@ -54,16 +55,15 @@ class GridFactor(ReportingFactor):
         return roots * product + self.system.penalties()[:, None] * v
 
     def solve_and_report(self, b: Columns) -> tuple[Columns, Report]:
-        run = lambda _, b: stop_gradient(self)._solved(b)
+        def run(_: Operator, b: Columns) -> tuple[Columns, Report]:
+            x, report = stop_gradient(self)._solved(b)
+            return poisoned(x, report.ok), report
+
         return jax.lax.custom_linear_solve(self.multiply, b, run, symmetric=True, has_aux=True)
 
     def likelihood_terms(self) -> tuple[Array, Array, Report]:
-        """For any x, with r = b − Bx, the form is xᵀ(b + r) + rᵀB⁻¹r."""
-        constant, b = stop_gradient(self), self.system.right_side()
-        x, report = constant.solve_and_report(stop_gradient(b))
-        residual = b - self.multiply(x)
-        change = residual - stop_gradient(residual)
-        return jnp.sum(x * (b + residual) + change * constant.solve(change)), self.log_det(), report
+        x, report = (constant := stop_gradient(self))._solved(constant.system.right_side())
+        return poisoned(_form(self, x), report.ok), self.log_det(), report
 
     def _solved(self, b: Columns) -> tuple[Columns, Report]:
         """By conjugate gradients, which take one step if the preconditioner's own solve is B's."""
@@ -79,8 +79,8 @@ class GridFactor(ReportingFactor):
         return self._judged(method.solution(state), ok, state.steps, state.error)
 
     def _judged(self, x: Columns, ok: Array, steps: Any, residual: Array) -> tuple[Columns, Report]:
-        ok, estimated = ok & self.matrix.is_semidefinite, ("likelihood",) * (self.probes > 0)
-        return poisoned(x, ok), Report(ok, True, jnp.asarray(steps, int), residual, estimated)
+        ok, estimated = ok & self.matrix.is_semidefinite, "likelihood" if self.probes else ""
+        return x, Report(ok, True, jnp.asarray(steps, int), residual, estimated)
 
     def _preconditioner(self) -> Operator:
         """The inverse of B, with any sum of terms cut to its diagonal in the basis."""
@@ -104,6 +104,21 @@ class GridFactor(ReportingFactor):
         probes = root(self._signs(key, len(gaps.cells)))
         method = _probing(constant.multiply, inverse, probes)
         return known + log_det_ratio(gaps.multiply, _solver(constant.multiply, inverse), method)
+
+
+def _bound(factor: GridFactor, x: Columns) -> Float[Array, ""]:
+    return jnp.sum(x * (2 * factor.system.right_side() - factor.multiply(x)))
+
+
+_form = eqx.filter_custom_jvp(_bound)  # It is bᵀB⁻¹b, for the solution x.
+
+
+@_form.def_jvp
+def _form_jvp(primals: Any, tangents: Any) -> Any:
+    """The bound is stationary in x, so only a second derivative needs another solve."""
+    factor, x = primals
+    x += derivative_of(lambda own: own.solve(own.system.right_side()), factor)
+    return eqx.filter_jvp(lambda own: _bound(own, x), (factor,), tangents[:1])
 
 
 class KroneckerFactor(GridFactor):
