@@ -39,7 +39,8 @@ model = jk.learn(k, X, tmax, 2.0, mean=tmax[is_seen].mean())
 print(model.kernel)
 print(f"RMSE in the gaps: {np.sqrt(np.mean((model.predict(X) - tmax)[is_hidden] ** 2)):.2f} °F")
 
-shown = [0, len(places) // 2, len(places) - 1]
+tested = np.flatnonzero(is_hidden.any(axis=1))
+shown = tested[[0, len(tested) // 2, -1]]
 filled = model.predictive(jk.grid(places[shown], days))
 low, high = filled.interval(0.95)
 figure, axes = plt.subplots(len(shown), figsize=(9, 6), layout="constrained")
