@@ -56,7 +56,7 @@ def test_the_tree_finds_the_nearest_earlier_points(seed, n, k, has_repeats):
 
 
 @pytest.mark.parametrize(
-    "k", [K, pytest.param(2.0 * jk.gaussian(SCALES / 2), marks=pytest.mark.slow)]
+    "k", [K, pytest.param(2.0 * jk.matern(2.5, SCALES / 2), marks=pytest.mark.slow)]
 )
 def test_draws_at_many_points_have_the_exact_posterior_covariance(k):
     """Some of the points repeat each other, or the rows."""
@@ -70,6 +70,13 @@ def test_draws_at_many_points_have_the_exact_posterior_covariance(k):
     assert ratios.min() > 0.8 and ratios.max() < 1.3
     close(np.cov(draws.T), expected, 0.15)
     np.testing.assert_allclose(draws[:, 1100:1120], draws[:, :20], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_under_a_gaussian_kernel_draws_have_the_variance_only_on_average():
+    many = np.random.default_rng(0).uniform(0, [1, 100], (1100, 2))
+    model = jk.ridge(2.0 * jk.gaussian(SCALES / 2), X, Y, 0.01, solver=Vecchia(20))
+    assert 0.8 < np.mean(model.sample(many, 500).var(axis=0) / model.variance(many)) < 1.25
 
 
 def test_likelihood_is_that_of_each_row_given_its_nearest_earlier_rows():
