@@ -156,8 +156,8 @@ def _with_better_noise(
         return model
     weighted, choice = learned(search.weighted())
     solved = lambda rows: _solved(rows, choice, Cholesky())
-    found = solved(search.refined(weighted.changed(weights=problem.weights), solved))
-    return found if predicts_better(problem, found, model) else model
+    varied = solved(search.refined(weighted.changed(weights=problem.weights), solved))
+    return varied if predicts_better(problem, varied, model) else model
 
 
 def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: Any = None) -> Model:

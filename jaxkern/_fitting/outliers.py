@@ -29,10 +29,11 @@ class LeftOut(NamedTuple):
     def of(cls, model: Model) -> "LeftOut":
         """From the factor that a model under `Cholesky` keeps, so nothing has to be compiled."""
         problem, _, posterior, units, _ = solved_of(model)
-        upper = np.asarray(posterior.factor.triangle.upper, float)  # type: ignore[union-attr]
+        exact: Any = posterior
+        upper = np.asarray(exact.factor.triangle.upper, float)
         precisions = np.sum(np.triu(scipy.linalg.lapack.dtrtri(upper)[0]) ** 2, axis=1)
         weights = np.asarray(with_weights(problem).weights, float)
-        x = np.asarray(posterior.coefficients) / np.sqrt(np.where(weights > 0, weights, 1))[:, None]  # type: ignore[attr-defined]
+        x = np.asarray(exact.coefficients) / np.sqrt(np.where(weights > 0, weights, 1))[:, None]
         return cls._from_solution(problem, x, precisions, np.asarray(units))
 
     @classmethod
@@ -80,7 +81,7 @@ def discounted(problem: Problem, given: Any, *, rounds: int = 1, units: Any = 1.
 
 def without_outliers(problem: Problem, units: np.ndarray) -> tuple[Problem, np.ndarray]:
     """`problem` with its outliers discounted, and the `units` under which its intervals cover."""
-    given, factors = with_weights(problem).weights, 1
+    given, factors = with_weights(problem).weights, np.ones(1, problem.dtype)
     if problem.noise.log_factor is not None:  # Here it counts as weights.
         factors = np.asarray(compiled(Noise.factors)(problem.noise, problem.points, problem.dtype))
     even = problem.changed(weights=(given := np.asarray(given) / factors), log_factor=None)

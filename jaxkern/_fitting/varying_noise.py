@@ -130,7 +130,8 @@ def _errors(problem: Problem, model: Model) -> tuple[LeftOut, np.ndarray]:
 def _chosen(table: np.ndarray, errors: LeftOut, noise: np.ndarray) -> list[_Line]:
     """Greedily. A column's first correlation with the errors decides whether it is tried."""
     varying = [j for j, cells in enumerate(table.T) if np.nanmax(cells) > np.nanmin(cells)]
-    chosen, best = [], _fitted([], errors, noise)[1]
+    chosen: list[_Line] = []
+    best = _fitted([], errors, noise)[1]
     ranks = scipy.stats.zscore(scipy.stats.rankdata(errors.squares / (errors.variances + noise)))
     promise = lambda j: (
         -np.sum((ranks @ scipy.linalg.orth(_Line.of(j, table[:, j], 1).at_rows)) ** 2)

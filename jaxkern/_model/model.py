@@ -37,7 +37,8 @@ from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points import sets
 from jaxkern._points.conversion import as_points, as_row, whole_number
 from jaxkern._points.encoding import Encoding
-from jaxkern._points.frames import ColumnNames, Labels, column_names, match_columns
+from jaxkern._points.frames import ColumnNames, Labels, match_columns
+from jaxkern._points.grid import Grid, axes_or_points, names_of
 from jaxkern._points.precision import keeping, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
 from jaxkern._runtime.padding import to_device, to_host
@@ -161,7 +162,7 @@ class Model(Natural):
     def noise(self, X: Any) -> Float[Array, "m ..."]:
         """The penalty at each point, shaped as `predict`: for squares, the noise's variance."""
         self._noise.require_for_new_rows("noise")
-        return noise_at(solved_of(self), self._query(X))
+        return by_point(noise_at(solved_of(self), Z := self._query(X)), Z)
 
     def predictive(self, X: Any, *, weights: Any = None, errors: Any = None) -> Predictive:
         """The distribution of a new observation at each point, noise included.
@@ -256,7 +257,7 @@ class Model(Natural):
         return self._with(growth.reserved(self._unpadded_problem(), rows), None)
 
     def __repr__(self) -> str:
-        options = {"loss": self._loss, "trend": self._trend}
+        options: dict[str, Any] = {"loss": self._loss, "trend": self._trend}
         options["log of the noise's factor"] = (
             None if (g := self._noise.log_factor) is None else show(g)
         )
@@ -319,12 +320,13 @@ class Model(Natural):
     def _query(self, X: Any) -> Points:
         self._require_precision()
         X = X if self.encoding is None else self.encoding(X)
-        Z, training = (
-            match_columns(as_points(X), column_names(X), self.columns, "X"),
-            example_points(self._points),
-        )
+        given = X.axes if isinstance(X, Grid) else as_points(X)
+        Z = match_columns(given, names_of(X), self.columns, "X")
+        training = axes_or_points(example_points(self._points))
         Z = conform(Z, training, "X", "the training data")
         warn_of_lost_digits(Z, self._dtype, "X", training=training)
+        if isinstance(X, Grid):  # Its gaps are answered too.
+            return for_kernel(self.kernel, Grid(Z, np.zeros(0, X.gaps.dtype)))
         if isinstance(Z, Measurements):
             return for_kernel(self.kernel, Z)
         return Measurements.of_points(Z, outputs_of(self._points))

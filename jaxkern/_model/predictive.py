@@ -1,5 +1,6 @@
 """From a model to the distribution of new observations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -15,10 +16,12 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.sets import by_point, rows_per_point
 from jaxkern._model import queries
 from jaxkern._model.queries import Solved, answer
+from jaxkern._points.grid import Grid
 from jaxkern._points.precision import cast
 from jaxkern._points.sets import Points, count
 from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.losses import squared
+from jaxkern.losses._on_grid import OnGrid
 from jaxkern.losses._predictive import Predictive
 from jaxkern.losses._squared import NormalMixture
 
@@ -36,18 +39,27 @@ def noise_at(solved: Solved, Z: Points) -> Float[Array, "m ..."]:
             "This model has a penalty for each output, so its noise is known at points, and not at "
             "measurements. Use predict and variance."
         )
-    return by_point(answer(queries.noise, solved, Z), Z)
+    return answer(queries.noise, solved, Z)
 
 
-def predictive_at(
-    solved: Solved, Z: Points, weights: Any, errors: Any, draws: ParameterDraws | None
+def predictive_at(solved: Solved, Z: Points, *arguments: Any) -> Predictive:
+    if isinstance(Z, Grid):
+        return OnGrid.of(_predictive(solved, Z, lambda rows: rows, *arguments), Z.shape)
+    return _predictive(solved, Z, lambda rows: by_point(rows, Z), *arguments)
+
+
+def _predictive(
+    solved: Solved,
+    Z: Points,
+    arranged: Callable[[Any], Any],
+    weights: Any,
+    errors: Any,
+    draws: ParameterDraws | None,
 ) -> Predictive:
-    problem, ask = (
-        solved.problem,
-        lambda *asked: by_point(answer(asked[0], solved, Z, *asked[1:]), Z),
-    )
-    loss, noise = cast(problem.loss or squared(), problem.dtype), noise_at(solved, Z)
-    shaped = lambda values: by_point(_for_outputs(values, count(Z), solved), Z)
+    ask = lambda question, *more: arranged(answer(question, solved, Z, *more))
+    shaped = lambda values: arranged(_for_outputs(values, count(Z), solved))
+    problem, noise = solved.problem, arranged(noise_at(solved, Z))
+    loss = cast(problem.loss or squared(), problem.dtype)
     if weights is not None:
         weights = shaped(_as_weights(weights, Z, loss))
     errors = as_errors(errors, Z, problem.loss)

@@ -150,8 +150,8 @@ def _with_features(k: Kernel, X: Points, draw: Callable[..., Any], key: PRNGKeyA
         return replace(k, kernel=_with_features(k.kernel, inner, draw, key))
     try:
         return from_features(
-            draw(require_scalar_kernel(k, "fourier"), as_matrix(X, float).shape[1], key)
-        )  # type: ignore[arg-type]
+            draw(require_scalar_kernel(k, "fourier"), as_matrix(X, np.dtype(float)).shape[1], key)
+        )
     except InputError as error:
         raise InputError(
             "sample_paths needs a kernel with a spectrum or explicit features, and its "

@@ -49,6 +49,7 @@ from jaxkern._model.predictive import ParameterDraws
 from jaxkern._model.sample_paths import SamplePaths
 from jaxkern._parameters.parameter import Parameter, Prior
 from jaxkern._points.encoding import Column, Encoding
+from jaxkern._points.grid import Grid
 from jaxkern._points.ragged import Ragged
 from jaxkern._trends.basis import ForEachOutput, OwnTrend, PolynomialTrend
 from jaxkern.control._controller import Controller
@@ -89,6 +90,8 @@ from jaxkern.pde._jets import Derivatives
 from jaxkern.priors import _densities as priors
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient, IterativePosterior
 from jaxkern.solvers._dense import Cholesky, Eigen
+from jaxkern.solvers._kronecker.posterior import KroneckerPosterior
+from jaxkern.solvers._kronecker.solver import Kronecker
 from jaxkern.solvers._low_rank.nystrom import Nystrom, NystromPosterior
 from jaxkern.solvers._low_rank.primal import Primal, PrimalPosterior
 from jaxkern.solvers._posterior import ExactPosterior
@@ -184,7 +187,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         ),
         "solvers.nystrom": (Nystrom, "count points columns key learn_centers"),
         "triangle": (Triangle, "upper"),
-        "report": (Report, "ok exact steps residual"),
+        "report": (Report, "ok exact steps residual estimated?"),
         "classifier": (Classifier, "model link classes label_dtype"),
         "controller": (Controller, "model plant region"),
         "plant": (Plant, "drift actuation state_cost control_cost gain"),
@@ -243,6 +246,9 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "parameter_draws": (ParameterDraws, "kernels ratios"),
         "fit.broken_lines": (BrokenLines, "knots values columns"),
         "fit.level": (Level, "kernel points coefficients offset is_log_variance"),
+        "grid": (Grid, "axes gaps names"),
+        "solvers.kronecker": (Kronecker, "probes"),
+        "posterior.kronecker": (KroneckerPosterior, "report coefficients"),
         "varying": (Varying, "function scale"),
         "parameter.increasing": (Increasing, "raw low high frozen prior starts_at_zero"),
         "losses.negative_binomial": (NegativeBinomial, "dispersion"),

@@ -45,10 +45,10 @@ def _draw(term: Term, n: int, depth: Array, key: PRNGKeyArray) -> tuple[Any, ...
     for place, factor in enumerate(term.factors):
         keys = jax.random.split(jax.random.fold_in(key, place), 3)
         strata = lambda size, key: (jax.random.permutation(key, size).astype(dtype) + 0.5) / size
-        tails = [strata(deep, jax.random.fold_in(keys[0], i)) for i in range(number if deep else 0)]
+        parts = [strata(deep, jax.random.fold_in(keys[0], i)) for i in range(number if deep else 0)]
         if deep:
-            tails[place] = jnp.exp(-depth * tails[place])
-        tails = jnp.concatenate([*tails, strata(n - number * deep, keys[1])])
+            parts[place] = jnp.exp(-depth * parts[place])
+        tails = jnp.concatenate([*parts, strata(n - number * deep, keys[1])])
         density += deep / (depth * tails)
         normal = jax.random.normal(keys[2], (n, len(factor.columns)), dtype)
         draws.append((tails, normal / jnp.linalg.norm(normal, axis=1, keepdims=True)))

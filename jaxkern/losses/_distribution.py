@@ -81,7 +81,7 @@ class FromDistribution(Likelihood):
 
 
 @compiled
-def _likeliest(loss: FromDistribution, y: Table) -> tuple[Table, Table]:
+def _likeliest(loss: FromDistribution, y: Any) -> tuple[Table, Table]:
     """Roughly the best f for each target, and its cost. A slight pull to 0 keeps it finite."""
     y = y.astype(jnp.result_type(y, float))
 

@@ -182,7 +182,7 @@ def _moments(predictive: Predictive) -> tuple[Array, Array]:
 
 
 @compiled
-def _quantile(predictive: Predictive, tail: Array, side: Array) -> Array:
+def _quantile(predictive: Predictive, tail: Any, side: Any) -> Array:
     dtype = predictive._location.dtype
     values = predictive._quantile(tail.astype(dtype), side.astype(dtype))
     return poisoned(values, (tail > 0) & ~jnp.isnan(predictive._location))

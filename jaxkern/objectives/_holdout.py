@@ -17,6 +17,7 @@ from jaxkern._parameters.stored import Natural, replace
 from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_points
 from jaxkern._points.frames import ColumnNames, column_names, match_columns, warn_of_reordered_index
+from jaxkern._points.grid import names_of
 from jaxkern._points.precision import cast, owned
 from jaxkern._points.sets import Points, count
 from jaxkern.losses._base import Loss
@@ -54,7 +55,7 @@ class Holdout(Natural):
         errors: Any = None,
     ) -> Scalar:
         given = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors)
-        model = solve(given, choose(solver, given, column_names(X)), is_corrected=False)
+        model = solve(given, choose(solver, given, names_of(X)), is_corrected=False)
         predicted = model.predict(points := self.matched_to(column_names(X)).points)
         if predicted.size * given.targets[0].size != self.targets.size * math.prod(given.outputs):
             raise InputError(

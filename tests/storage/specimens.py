@@ -146,6 +146,21 @@ def with_priors():
 
 THREE = np.eye(3)[[0, 0, 1, 2, 1, 2, 0, 1]]
 prediction = lambda model: [model.predict(NEW)]
+
+
+def on_grid():
+    y, k = np.sin(X[:, None] + X[None, :3]), jk.tensor(jk.matern(1.5), jk.gaussian())
+    points = jk.grid(X, X[:3], observed=y < 0.9)
+    return jk.ridge(k, points, y, 0.1, solver=jk.solvers.Kronecker(probes=4))
+
+
+LINE, LEVELS = np.linspace(0, 5, 120), np.arange(len(X)) % 3
+LIKELIHOODS = {
+    "negative binomial": (jk.losses.negative_binomial(0.5), LEVELS),
+    "gamma": (jk.losses.gamma(2.0), 1 + LEVELS),
+    "ordinal": (jk.losses.ordinal(3), LEVELS),
+    "censored": (jk.losses.censored(), np.column_stack([Y, np.where(Y > 0.5, np.inf, Y)])),
+}
 MODELS = {
     "logistic": under_loss(jk.losses.logistic(), Y > 0, lambda m: posterior(m.update([4.0], [1]))),
     "softmax": under_loss(jk.losses.softmax(), THREE, solver=jk.solvers.Nystrom(4), trend=0),
@@ -201,6 +216,34 @@ MODELS = {
         days_of_the_month, lambda model: posterior(model, X[:, None] + 3.1)
     ),
     "network": Specimen(learned_features, lambda model: posterior(model, model.points + 0.25)),
+    "grid": Specimen(
+        on_grid, lambda model: [model.predict(model.points), model.variance(model.points)]
+    ),
+    **{
+        name: Specimen(
+            lambda loss=loss, y=y: jk.ridge(jk.gaussian(), X, y, 0.5, loss=loss, trend=0), posterior
+        )
+        for name, (loss, y) in LIKELIHOODS.items()
+    },
+    "noise": Specimen(
+        lambda: jk.ridge(jk.gaussian(), X, Y, jk.varying(jnp.sin, 0.1), errors=np.abs(Y)),
+        lambda model: [*posterior(model), model.noise(X)],
+        lambda: jnp.sin,
+    ),
+    "paths on waves": Specimen(
+        lambda: jk.ridge(jk.matern(2.5), X, Y, 0.1).sample_paths(2, features=8),
+        lambda paths: [paths(0.3), paths(3.5)],
+    ),
+    "fit of few rows": Specimen(
+        lambda: jk.fit(FRAME, Y), lambda model: [model.predictive(FRAME + 0.1).variance]
+    ),
+    "fit of varying noise": Specimen(
+        lambda: jk.fit(LINE, np.sin(LINE) + (LINE / 5) ** 4 * np.sin(np.arange(120) ** 2)),
+        lambda model: [*posterior(model), model.noise(X)],
+    ),
+    "fit of decades": Specimen(
+        lambda: jk.fit(LINE, 10**LINE * (1 + np.sin(np.arange(120) ** 2) / 5)), posterior
+    ),
     "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
     "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),
     "outputs": Specimen(coregional, lambda model: [*posterior(model), model.trend_weights]),

@@ -149,7 +149,7 @@ def _blurred(plain: Observations, f: Table, variances: Table) -> tuple[Observati
     fixed, f, whole = stop_gradient((plain, f, variances))
     most = _MOST_GROWTH * jnp.maximum(fixed.step_weights(f) * whole, 1)
 
-    def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def halve(state: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
         shares, _, count = state
         is_past = ~(under(fixed, shares * whole).step_weights(f) * whole <= most)
         return jnp.where(is_past, shares / 2, shares), is_past.any(), count + 1
