@@ -10,7 +10,9 @@ from jaxkern._data.arguments import as_problem, per_row, require_penalty
 from jaxkern._data.problem import Problem
 from jaxkern._fitting.deep import deep_or_plain, suits_network
 from jaxkern._fitting.kernel_choice import Choice, choose_kernel, has_covariates
-from jaxkern._fitting.outliers import discounted, widening, with_weights
+from jaxkern._fitting.kernels.series import SeriesFamily
+from jaxkern._fitting.kernels.table import TableFamily
+from jaxkern._fitting.outliers import screened, with_weights
 from jaxkern._fitting.reading import Layout, read_rows
 from jaxkern._fitting.search import despite_rounding
 from jaxkern._fitting.units import as_table, is_wild
@@ -36,7 +38,6 @@ _CPU_EXACT_ROWS, _CPU_CENTRES = 70_000, 4000
 _MOST_EXACT_ROWS, _MOST_CENTRES = 1_000_000, 10_000
 _NUMBERS_PER_EXACT_ROW = 6000  # With less memory than this, the preconditioner has to shrink.
 _TOLERANCE, _MAX_STEPS = 1e-3, 200  # A smaller residual is lost in the noise of real data.
-_MOST_ROWS_SCREENED = 5000  # For outliers, which takes two inverses of the Gram matrix.
 _MOST_COLUMNS_OF_MAP, _MISSED_SHARE = 3, 0.1  # In so few columns, neighbours screen off the rest.
 
 
@@ -97,9 +98,7 @@ def fit_problem(
     problem = with_average_mean(problem)
     planned: Solver | None = _solver_for(problem, key) if solver is None else solver
     may_change_solver = solver is None and not isinstance(planned, Cholesky)
-    is_narrow = (
-        may_change_solver and as_table(take(problem.points, slice(1))).size <= _MOST_COLUMNS_OF_MAP
-    )
+    is_narrow = may_change_solver and _width(problem) <= _MOST_COLUMNS_OF_MAP
     is_exact = is_narrow or not isinstance(planned, Nystrom)
     choice = choose_kernel(
         problem, layout._replace(is_long=may_change_solver), key, is_exact=is_exact
@@ -122,10 +121,9 @@ def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: A
     solver, units = choose(planned, problem), choice.units
     history = History.of(choice.history, problem.dtype)
     if penalty is None:
-        if choice.discounts_outliers and problem.rows <= _MOST_ROWS_SCREENED:
-            given = with_weights(problem)
-            problem = discounted(given, given.weights, rounds=2, units=units)
-            units = units * widening(problem, given.weights, units)
+        is_series = isinstance(choice.family, SeriesFamily) and _width(problem) == 1
+        if problem.loss is None and choice.family is not None and not is_series:
+            problem, units = screened(problem, units, isinstance(choice.family, TableFamily))
         model = despite_rounding(lambda raised: solve(raised, solver), problem)
         if model.penalty > 2 * choice.penalty:
             history = replace(history, penalty_note="raised, as a smaller one is lost in rounding")
@@ -133,6 +131,10 @@ def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: A
         require_penalty(problem.loss, natural(penalty))
         model = solve(problem.changed(penalty=per_row(penalty, "penalty", problem.rows)), solver)
     return annotated(model, history=history, units=to_device(units.astype(problem.dtype)))
+
+
+def _width(problem: Problem) -> int:
+    return as_table(take(problem.points, slice(1))).size
 
 
 def with_average_mean(problem: Problem) -> Problem:

@@ -59,7 +59,6 @@ class Choice(NamedTuple):
     units: np.ndarray  # The deviation of each output, over that which the kernel assumes.
     history: list[float]
     family: Any = None
-    discounts_outliers: bool = False
 
 
 def choose_kernel(
@@ -92,10 +91,8 @@ def choose_kernel(
     best, penalty = 0, kernels[0][1]
     if is_exact and len(problem.present_rows()) > 1.5 * len(rows):
         best, penalty = checked(problem, np.union1d(rows, spread_out), kernels, generator)
-    history, is_table = options[best].history, isinstance(fitted.family, TableFamily)
-    is_screened = is_table or bool(is_wild(_latent(problem, problem.present_rows())).any())
     return Choice(
-        kernels[best][0], penalty, None, data.units(), history, fitted.family, is_screened
+        kernels[best][0], penalty, None, data.units(), options[best].history, fitted.family
     )
 
 
@@ -117,7 +114,9 @@ class Scaled(NamedTuple):
         inputs = Standardized.of(problem.points, rows, is_robust=True)
         features = [] if layout.encoding is None else layout.encoding.features
         codes = tuple(j for j, f in enumerate(features) if f.is_category and inputs.deviation[j])
-        outputs = Standardized.of(y := _latent(problem, rows), np.flatnonzero(~is_wild(y)))
+        # The spikes of a series are part of it, where a table's wild targets may be mistakes.
+        is_usual_target = ~is_wild(y := _latent(problem, rows)) | (len(inputs.centre) == 1)
+        outputs = Standardized.of(y, np.flatnonzero(is_usual_target))
         weight = 1.0 if problem.weights is None else np.asarray(problem.weights, float)[rows].mean()
         found, limits = cls(problem, inputs, outputs, codes, float(weight)), np.finfo(problem.dtype)
         if found.variance and not limits.tiny**0.8 < found.variance < limits.max**0.8:
@@ -190,11 +189,12 @@ def _series_starts(sample: Problem, column: int, layout: Layout) -> list[Any]:
 def _under_squares(sample: Problem, starts: list[Any], data: Scaled, layout: Layout) -> Fitted:
     if isinstance(starts[0], SeriesFamily):
         return _series(sample, starts, data, layout)
+    tamed = sample
+    if is_wild(np.asarray(sample.targets)).any():
+        tamed = despite_outliers(sample, starts[0]).problem
     if isinstance(starts[0], SmoothFamily):
-        if is_wild(np.asarray(sample.targets)).any():
-            sample = despite_outliers(sample, starts[0]).problem
-        return with_wider_priors(with_both_terms(from_best_start(sample, starts)))
-    return _dated(sample, starts[0], data, layout) or despite_outliers(sample, starts[0])
+        return with_wider_priors(with_both_terms(from_best_start(tamed, starts)))
+    return _dated(tamed, starts[0], data, layout) or despite_outliers(sample, starts[0])
 
 
 def _series(sample: Problem, starts: list[Any], data: Scaled, layout: Layout) -> Fitted:
@@ -216,11 +216,8 @@ def _dated(sample: Problem, table: Any, data: Scaled, layout: Layout) -> Fitted 
     if has_covariates(best.family):
         more = best._replace(problem=replace(best.problem, data=sample.data))
         return best if is_whole else more.improved(_REFINING_STEPS)
-    if (
-        others := [c.name for c in layout.encoding.used if not c.is_dates]
-        if layout.encoding
-        else []
-    ):
+    columns = layout.encoding.used if layout.encoding else []
+    if others := [column.name for column in columns if not column.is_dates]:
         warn(
             f"The columns {others} of X add nothing to the trend and the seasons of "
             f"{layout.time[1].name!r}, and are ignored. Drop them, or give more rows.",

@@ -6,10 +6,12 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern._data.problem import Problem
+from jaxkern._fitting.units import as_table, is_wild
 from jaxkern._inference.evidence import LeaveOneOut
 from jaxkern._runtime.compilation import compiled
 from jaxkern.solvers import Cholesky
 
+_MOST_ROWS, _ROWS_BESIDE = 5000, 2000  # Screening takes two inverses of the Gram matrix.
 # In deviations of a row's prediction from the others.
 _FARTHEST = 3.0
 _MOST_COUNTED = 4.0  # So one gross outlier does not widen the intervals of all rows.
@@ -18,6 +20,26 @@ _MOST_COUNTED = 4.0  # So one gross outlier does not widen the intervals of all 
 def with_weights(problem: Problem) -> Problem:
     ones = np.ones(problem.rows, problem.dtype)
     return problem if problem.weights is not None else problem.changed(weights=ones)
+
+
+def screened(problem: Problem, units: Any, is_routine: bool) -> tuple[Problem, Any]:
+    """`problem` with its outliers discounted, if that is routine or a target is wild."""
+    rows = problem.present_rows()
+    wild = rows[is_wild(as_table(problem.targets)[rows])]
+    given = with_weights(problem)
+    if problem.rows <= _MOST_ROWS and (is_routine or len(wild)):
+        problem = discounted(given, given.weights, rounds=2, units=units)
+        return problem, units * widening(problem, given.weights, units)
+    if len(wild):  # Too many rows for that, so the wild ones are judged beside a sample.
+        weights, generator = np.array(given.weights), np.random.default_rng(0)
+        for some in np.array_split(wild, len(wild) // _ROWS_BESIDE + 1):
+            others = generator.permutation(np.setdiff1d(rows, wild))[:_ROWS_BESIDE]
+            part = given.take(np.r_[some, others])
+            weights[some] = discounted(part, part.weights, rounds=2, units=units).weights[
+                : len(some)
+            ]
+        problem = given.changed(weights=weights)
+    return problem, units
 
 
 def discounted(problem: Problem, given: Any, *, rounds: int = 1, units: Any = 1.0) -> Problem:

@@ -9,6 +9,7 @@ from jaxkern._errors import InputError
 from jaxkern._points.sets import Points, is_point_set, parts, take
 
 _IGNORED = 1e6  # The lengthscale of a constant column, over its size.
+_TAIL = 3.0  # In ranges of the middle 80% of the targets.
 _EXTREME = 40  # Usual distances from the median. A cell past that, such as −9999, sets no scale.
 
 
@@ -58,8 +59,10 @@ def is_wild(y: np.ndarray) -> np.ndarray:
     found, few = np.zeros(len(y), bool), len(y) // 10
     for side in [*y.T, *-y.T] if few else []:
         ordered = np.sort(side)
-        gaps, spreads = np.diff(ordered[-few - 1 :]), ordered[-few - 1 : -1] - ordered[few]
-        found |= side > ordered[-few - 1 : -1][(gaps > spreads) & (spreads > 0)].min(initial=np.inf)
+        low, below, above = ordered[few], ordered[-few - 1 : -1], ordered[-few:]
+        is_apart = above - below > np.maximum(below - low, ordered[-1] - above)
+        has_no_tail = below - low < _TAIL * (below[0] - low)  # A peak thins out by degrees.
+        found |= side > below[is_apart & has_no_tail].min(initial=np.inf)
     return found
 
 

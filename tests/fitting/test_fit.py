@@ -129,6 +129,8 @@ def test_wild_targets_are_few_and_far(rng):
         is_wild(own).any() for own in (y, 10 ** (3 * y), 1.0 * (y > 0.95), y + 9 * (y > 0.7))
     )
     y[[3, 8, 50], 0] = -9999, 5, 5
+    peak = np.exp(-300 * np.sum((rng.uniform(size=(300, 2)) - 0.5) ** 2, axis=1, keepdims=True))
+    assert not is_wild(peak).any()
     assert np.flatnonzero(is_wild(y)).tolist() == [3, 8, 50]
 
 

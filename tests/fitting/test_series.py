@@ -110,10 +110,11 @@ def test_days_of_the_month_are_those_of_the_calendar():
 
 
 @pytest.mark.slow
-def test_the_first_of_each_month(rng):
+@pytest.mark.parametrize("noise", [0.01, 2])
+def test_the_first_of_each_month(noise, rng):
     days = pd.date_range("2022-01-01", periods=435)
     truth = 100 + 30 * (days.day == 1)
-    model = jk.fit(days[:365], truth[:365] + 2 * rng.normal(size=365))
+    model = jk.fit(days[:365], truth[:365] + noise * rng.normal(size=365))
     assert np.abs(model.predict(days[365:]) - truth[365:]).max() < 4
 
 
