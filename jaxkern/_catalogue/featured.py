@@ -45,7 +45,7 @@ class FeatureMap(Natural):
         x = as_point(x, "x")
         return self.finite_features(_features_at(self, x), x)
 
-    def _table(self, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
+    def feature_table(self, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
         """The features of a whole set."""
         return measure(self.feature_function(dtype), X, dtype)
 

@@ -126,7 +126,8 @@ def _standardised(data: Scaled, rows: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 def _errors(model: Model, held: Problem) -> np.ndarray:
     f, y = (as_table(np.asarray(a)) for a in (model.predict(held.points), held.targets))
-    losses = (f - y) ** 2 if held.loss is None else np.asarray(held.loss.formula(f, y))
+    loss: Any = held.loss
+    losses = (f - y) ** 2 if loss is None else np.asarray(loss.formula(f, y))
     return losses.reshape(held.rows, -1).sum(axis=1) * _weights(held)
 
 

@@ -106,7 +106,7 @@ def _whitening(phi: Any, dtype: np.dtype) -> Array:
 def _table(phi: FeatureMap, whitening: Any, X: Points, dtype: np.dtype) -> Array:
     phi, X = cast((phi, X), dtype)
     if not isinstance(phi, NystromFeatures):
-        return phi._table(X, dtype)
+        return phi.feature_table(X, dtype)
     if whitening is None or whitening.dtype != dtype:  # The dtype decides which eigenvalues are 0.
         whitening = phi.combinations(dtype)
     nodes = phi.expansion_nodes
