@@ -45,10 +45,6 @@ class FeatureMap(Natural):
         x = as_point(x, "x")
         return self.finite_features(_features_at(self, x), x)
 
-    def feature_table(self, X: Points, dtype: np.dtype) -> Float[Array, "n p"]:
-        """The features of a whole set."""
-        return measure(self.feature_function(dtype), X, dtype)
-
     def finite_features(self, values: Array, x: Point = None) -> Array:
         if is_concrete(values) and not np.isfinite(np.asarray(values)).all():
             check_domain(self.kernel, x=singleton(x))

@@ -12,7 +12,7 @@ from jaxkern import features
 from jaxkern._catalogue.featured import FeatureMap
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
-from jaxkern._measurements.evaluation import gram_product
+from jaxkern._measurements.evaluation import gram_product, measure
 from jaxkern._measurements.gram import checked_sets, finite
 from jaxkern._points.conversion import as_points, whole_number
 from jaxkern._points.coordinates import as_matrix
@@ -106,7 +106,7 @@ def _whitening(phi: Any, dtype: np.dtype) -> Array:
 def _table(phi: FeatureMap, whitening: Any, X: Points, dtype: np.dtype) -> Array:
     phi, X = cast((phi, X), dtype)
     if not isinstance(phi, NystromFeatures):
-        return phi.feature_table(X, dtype)
+        return measure(phi.feature_function(dtype), X, dtype)
     if whitening is None or whitening.dtype != dtype:  # The dtype decides which eigenvalues are 0.
         whitening = phi.combinations(dtype)
     nodes = phi.expansion_nodes
