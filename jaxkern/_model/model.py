@@ -183,7 +183,7 @@ class Model(Natural):
         mean = self._answer(queries.predict, Z)
         if weights is not None:
             noise = loss.weighted_noise(noise, per_row(weights, "weights", len(mean)), mean)
-        return replace(loss.predictive(mean, spread, noise), labels=Labels(X, self._output_names))
+        return replace(loss.predictive(mean, spread, noise), _labels=Labels(X, self._output_names))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.

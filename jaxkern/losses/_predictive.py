@@ -32,7 +32,7 @@ class Predictive(Natural):
     _location: Float[Array, "m ..."]  # The posterior mean of f, and its variance.
     _spread: Float[Array, "m ..."]
     _noise: Float[Array, "..."]  # The penalty over the weight, for each output or each entry.
-    labels: Labels = eqx.field(static=True, default=Labels(), kw_only=True)
+    _labels: Labels = eqx.field(static=True, default=Labels(), kw_only=True)
 
     @property
     def mean(self) -> Float[Array, "m ..."]:
@@ -58,7 +58,7 @@ class Predictive(Natural):
 
     def log_prob(self, y: Any) -> Float[Array, " m"]:
         """The log density, or log probability, of `y` at each point, summed over the outputs."""
-        self.labels.check(y)
+        self._labels.check(y)
         values, shape = as_numbers(y, "y"), self._location.shape
         if values.size != self._location.size or values.shape[:1] != shape[:1]:
             raise InputError(
