@@ -8,10 +8,13 @@ from jaxtyping import PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
 from jaxkern._data.problem import Problem
-from jaxkern._errors import InputError, warn
+from jaxkern._errors import InputError
 from jaxkern._fitting.deep import deep_or_plain, suits_network
+from jaxkern._fitting.dispersion import warn_of_dispersion
 from jaxkern._fitting.kernel_choice import Choice, choose_kernel, has_covariates
-from jaxkern._fitting.outliers import with_weights, without_outliers
+from jaxkern._fitting.kernels.series import SeriesFamily
+from jaxkern._fitting.kernels.table import TableFamily
+from jaxkern._fitting.outliers import MOST_ROWS, screened, with_weights
 from jaxkern._fitting.proportional import in_proportion, spans_decades
 from jaxkern._fitting.reading import Layout, read_rows
 from jaxkern._fitting.search import despite_rounding
@@ -41,8 +44,6 @@ _CPU_EXACT_ROWS, _CPU_CENTRES = 70_000, 4000
 _MOST_EXACT_ROWS, _MOST_CENTRES = 1_000_000, 10_000
 _NUMBERS_PER_EXACT_ROW = 6000  # With less memory than this, the preconditioner has to shrink.
 _TOLERANCE, _MAX_STEPS = 1e-3, 200  # A smaller residual is lost in the noise of real data.
-_MOST_ROWS_SCREENED = 5000  # For outliers, which takes two inverses of the Gram matrix.
-_MOST_DISPERSION = 1.5
 _MOST_COLUMNS_OF_MAP, _MISSED_SHARE = 3, 0.1  # In so few columns, neighbours screen off the rest.
 
 
@@ -86,7 +87,7 @@ def fit(
     with showing_progress(progress):
         model = fit_problem(problem, layout, key)
     if isinstance(problem.loss, Poisson):
-        _warn_of_dispersion(problem, model)
+        warn_of_dispersion(problem, model)
     return annotated(with_layout(model, X, layout), output_names=output_names(y))
 
 
@@ -111,9 +112,7 @@ def fit_problem(
     problem = with_average_mean(problem)
     planned: Solver | None = _solver_for(problem, key) if solver is None else solver
     may_change_solver = solver is None and not isinstance(planned, Cholesky)
-    is_narrow = (
-        may_change_solver and as_table(take(problem.points, slice(1))).size <= _MOST_COLUMNS_OF_MAP
-    )
+    is_narrow = may_change_solver and _width(problem) <= _MOST_COLUMNS_OF_MAP
     is_exact = is_narrow or not isinstance(planned, Nystrom)
     choice = choose_kernel(
         problem, layout._replace(is_long=may_change_solver), key, is_exact=is_exact
@@ -132,7 +131,7 @@ def fit_problem(
     if problem.data.errors is None and suits_network(problem, choice.family):
         return deep_or_plain(problem, layout, key, lambda rows: _solved(rows, choice, planned))
     model = _solved(problem, choice, planned)
-    is_screened = isinstance(model.solver, Cholesky) and problem.rows <= _MOST_ROWS_SCREENED
+    is_screened = isinstance(model.solver, Cholesky) and problem.rows <= MOST_ROWS
     if is_screened and problem.loss is None and problem.data.errors is None and choice.history:
         return _with_better_noise(problem, model, layout, key)
     return model
@@ -151,7 +150,7 @@ def _with_better_noise(
         y = np.log(np.where(np.asarray(problem.targets) > 0, problem.targets, 1))
         logs, choice = learned(with_average_mean(problem.changed(targets=y.astype(problem.dtype))))
         if found := in_proportion(problem, model, _solved(logs, choice, Cholesky())):
-            return _solved(found, choice._replace(discounts_outliers=False, draws=None), Cholesky())
+            return _solved(found, choice._replace(family=None, draws=None), Cholesky())
     if (search := NoiseSearch.of(problem, model)) is None:
         return model
     weighted, choice = learned(search.weighted())
@@ -164,8 +163,9 @@ def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: A
     solver, units, draws = choose(planned, problem), choice.units, None
     history = History.of(choice.history, problem.dtype)
     if penalty is None:
-        if choice.discounts_outliers and problem.rows <= _MOST_ROWS_SCREENED:
-            problem, units = without_outliers(problem, units)
+        is_series = isinstance(choice.family, SeriesFamily) and _width(problem) == 1
+        if problem.loss is None and choice.family is not None and not is_series:
+            problem, units = screened(problem, units, isinstance(choice.family, TableFamily))
         model = despite_rounding(lambda raised: solve(raised, solver), problem)
         if model.penalty > 2 * problem.penalty:
             history = replace(history, penalty_note="raised, as a smaller one is lost in rounding")
@@ -177,19 +177,8 @@ def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: A
     return annotated(model, history=history, units=units, draws=draws)
 
 
-def _warn_of_dispersion(problem: Problem, model: Model) -> None:
-    """Pearson's statistic is about 1 for each row if counts are Poisson's."""
-    rows = problem.take(problem.present_rows()[:_MOST_ROWS_SCREENED])
-    rates, y = np.exp(as_table(np.asarray(model.predict(rows.points)))), as_table(rows.targets)
-    exposures = np.asarray(with_weights(rows).weights)[:, None]
-    # The rate of a huge count has a rounding error that is larger than its noise.
-    variances = rates / exposures + np.finfo(problem.dtype).eps ** 0.5 * rates**2
-    if (ratio := np.mean((y - rates) ** 2 / variances)) > _MOST_DISPERSION + 5 / y.size**0.5:
-        warn(
-            f"The counts vary {ratio:.2g} times as much as poisson() allows, so its intervals are "
-            "too narrow. Use loss=jk.losses.negative_binomial().",
-            UserWarning,
-        )
+def _width(problem: Problem) -> int:
+    return as_table(take(problem.points, slice(1))).size
 
 
 def with_average_mean(problem: Problem) -> Problem:

@@ -179,7 +179,7 @@ class Model(Natural):
         self._require_likelihood("predictive distribution")
         self._noise.require_for_new_rows("predictive")
         found = predictive_at(solved_of(self), self._query(X), weights, errors, self._draws)
-        return replace(found, labels=Labels(X, self._output_names))
+        return replace(found, _labels=Labels(X, self._output_names))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.
