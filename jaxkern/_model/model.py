@@ -47,7 +47,7 @@ from jaxkern._trends.basis import Trend
 from jaxkern.losses import squared
 from jaxkern.losses._base import Loss
 from jaxkern.losses._own import as_given
-from jaxkern.losses._predictive import Predictive
+from jaxkern.losses._predictive import Predictive, labelled
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._report import Report
 from jaxkern.solvers._solver import Solver
@@ -183,7 +183,7 @@ class Model(Natural):
         mean = self._answer(queries.predict, Z)
         if weights is not None:
             noise = loss.weighted_noise(noise, per_row(weights, "weights", len(mean)), mean)
-        return replace(loss.predictive(mean, spread, noise), _labels=Labels(X, self._output_names))
+        return labelled(loss.predictive(mean, spread, noise), Labels(X, self._output_names))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._errors import InputError
-from jaxkern._parameters.stored import Natural
+from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.frames import Labels
 from jaxkern._runtime.blocks import map_blocks
@@ -143,3 +143,8 @@ def _quantile(predictive: Predictive, level: Array) -> Array:
 @compiled
 def _log_prob(predictive: Predictive, y: Array) -> Array:
     return jnp.sum(predictive._log_prob(y).reshape(len(y), -1), axis=1)
+
+
+def labelled(predictive: Predictive, labels: Labels) -> Predictive:
+    """`predictive`, with the labels that the targets of `log_prob` must have."""
+    return replace(predictive, _labels=labels)
