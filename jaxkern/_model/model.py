@@ -47,7 +47,7 @@ from jaxkern._trends.anchoring import needed_degree
 from jaxkern._trends.basis import Trend
 from jaxkern.losses._base import Loss
 from jaxkern.losses._own import as_given
-from jaxkern.losses._predictive import Predictive
+from jaxkern.losses._predictive import Predictive, labelled
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._report import Report
 from jaxkern.solvers._solver import Solver
@@ -179,7 +179,7 @@ class Model(Natural):
         self._require_likelihood("predictive distribution")
         self._noise.require_for_new_rows("predictive")
         found = predictive_at(solved_of(self), self._query(X), weights, errors, self._draws)
-        return replace(found, _labels=Labels(X, self._output_names))
+        return labelled(found, Labels(X, self._output_names))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
         """The posterior covariance, noise excluded, of shape `(m, m)` or `(m, m, outputs)`.

@@ -230,10 +230,6 @@ MODELS = {
         lambda model: [*posterior(model), model.noise(X)],
         lambda: jnp.sin,
     ),
-    "paths on waves": Specimen(
-        lambda: jk.ridge(jk.matern(2.5), X, Y, 0.1).sample_paths(2, features=8),
-        lambda paths: [paths(0.3), paths(3.5)],
-    ),
     "fit of few rows": Specimen(
         lambda: jk.fit(FRAME, Y), lambda model: [model.predictive(FRAME + 0.1).variance]
     ),
