@@ -55,6 +55,7 @@ def as_problem(
 ) -> Problem:
     """Convert and check the arguments. Nothing below does so again."""
     require_kernel(k)
+    loss = as_loss(loss)
     given_points = X if isinstance(X, Grid) else as_points(X)
     rows = count(points := for_kernel(k, given_points))
     given_weights = weights
@@ -65,8 +66,8 @@ def as_problem(
         if not may_be_absent and is_concrete(weights) and not np.any(np.asarray(weights)):
             raise InputError("All weights are zero, so there is no row to fit.")
     flat = flat_targets(k, y, weights, points) if outputs_of(points) else y
-    flat = observed_values(y, "y", X, has_outputs=True) if isinstance(X, Grid) else flat
-    targets = as_targets(flat, "y", rows, "X", loss := as_loss(loss))
+    flat = observed_values(y, "y", X, True, loss) if isinstance(X, Grid) else flat
+    targets = as_targets(flat, "y", rows, "X", loss)
     for name, given in ("y", y), ("weights", given_weights), ("errors", errors):
         warn_of_reordered_index(X, given, name)
     dtype = working_dtype((points, targets))
@@ -82,9 +83,9 @@ def as_problem(
                 "a matrix kernel, use a loss for each output, such as jk.losses.logistic()."
             )
         loss = loss.fitted_to(as_real(targets), weights, dtype, math.prod(rows_per_point(points)))
-        require_domain(loss, targets.reshape(rows, -1), "y", weights)
+        require_domain(loss, targets.reshape(rows, -1), "y", weights, X)
         require_penalty(loss, noise.penalty)
-        loss = loss if trend is None else loss.beside_trend()
+        loss = loss if trend is None or callable(trend) else loss.beside_trend()
     trend = as_trend(trend, k, points if trend is None else expanded(points), weights, dtype)
     data = Data(points, as_real(targets), weights, errors=as_errors(errors, points, loss))
     return Problem(k, data, noise, mean, dtype, loss, trend, key)

@@ -58,7 +58,8 @@ class Data(eqx.Module):
     def reserved(self, rows: int, k: Kernel) -> Self:
         """With room for `rows` in all, which `followed_by` fills without changing a shape."""
         if not _are_arrays(self.points):
-            raise InputError("reserve needs points that are arrays. Others take update without it.")
+            advice = "" if isinstance(self.points, Grid) else " Others take update without it."
+            raise InputError(f"reserve needs points that are arrays.{advice}")
         known = int(self.used) if self.used is not None and is_concrete(self.used) else self.rows
         if rows < known:
             known, rows = (self._in_points(number) for number in (known, rows))

@@ -45,17 +45,21 @@ def flat_values(value: Any, name: str, X: Points) -> Any:
     return array_module(values).broadcast_to(values.reshape(len(values), -1), (n, q)).ravel()
 
 
-def observed_values(value: Any, name: str, X: Grid, *, has_outputs: bool = False) -> Numbers:
+def observed_values(
+    value: Any, name: str, X: Grid, has_outputs: bool = False, loss: Any = None
+) -> Numbers:
     """From a table of the grid's shape, the entries outside its gaps."""
     table = as_numbers(value, name) if (table := with_nans(value)) is None else table
     if table.shape[: len(X.shape)] != X.shape or table.ndim > len(X.shape) + has_outputs:
         raise InputError(f"{name} must have the grid's shape {X.shape}, but has {table.shape}.")
     values = X.gathered(table)
-    if is_concrete(values) and not (is_finite := np.isfinite(values)).all():
-        cell = np.unravel_index(X.cells(np.argwhere(~is_finite)[0, 0]), X.shape)
+    if not is_concrete(values):
+        return values
+    is_bad = np.isnan(values) if loss is not None and loss.takes_open_ends else ~np.isfinite(values)
+    if is_bad.any():
         raise InputError(
-            f"{name} is NaN or infinite in cell {tuple(map(int, cell))}, which is not a gap. Mark "
-            "the gaps, as with jk.grid(..., observed=~np.isnan(y))."
+            f"{name} is NaN or infinite in {X.cell_of(np.argwhere(is_bad)[0, 0])}, which is not a "
+            "gap. Mark the gaps, as with jk.grid(..., observed=~np.isnan(y))."
         )
     return values
 

@@ -22,6 +22,7 @@ from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.cells import is_missing
 from jaxkern._points.conversion import as_points, host_array
 from jaxkern._points.frames import column_names, warn_of_reordered_index
+from jaxkern._points.grid import Grid
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import count
 from jaxkern._runtime.memory import require_host_memory
@@ -88,6 +89,11 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     """
     advice = "Inside jit or grad, use ridge with a loss, and jk.objectives."
     require_untraced((k, X, labels, options_of_learn), "classify", advice)
+    if isinstance(X, Grid):
+        raise InputError(
+            "classify takes no grid. Pass X[:] and the labels of its observed cells, or use learn "
+            "with loss=jk.losses.logistic()."
+        )
     given, options = X, dict(options_of_learn)
     weights, key, layout = options.get("weights"), options.get("key"), Layout()
     if k is None:

@@ -81,6 +81,11 @@ def fit(
     points, targets, weights, layout = read_rows(X, y, weights)
     if errors is not None:
         warn_of_reordered_index(X, errors, "errors")
+        errors = (
+            errors
+            if layout.kept is None or not np.ndim(errors)
+            else np.asarray(errors)[layout.kept]
+        )
     problem = as_problem(constant(), points, targets, 1.0, weights, loss=loss, errors=errors)
     if errors is not None and math.prod(problem.outputs) > 1:
         raise InputError("With errors, fit takes one output, as each has its own units. Fit each.")

@@ -42,6 +42,7 @@ from jaxkern._runtime.randomness import host_generator
 from jaxkern.losses._base import Loss
 from jaxkern.losses._classes import Logistic
 from jaxkern.losses._corners import Quantile
+from jaxkern.losses._distribution import FromDistribution
 from jaxkern.losses._own import OwnLoss
 from jaxkern.losses._student import StudentT, student_t
 
@@ -265,8 +266,15 @@ def _under_loss(data: Scaled, rows: np.ndarray, layout: Layout) -> Choice:
         fitted = robust if learned.df < _HEAVY_DF else fitted
     if loss.takes_open_ends:
         ends = (np.asarray(problem.targets, float) - problem.mean.value) / np.sqrt(data.variance)
-        given = fitted.family, sample.points, ends.astype(problem.dtype), fitted.problem.penalty
-        found = Fitted(as_problem(*given, sample.weights, loss=loss), []).improved(_REFINING_STEPS)
+        # To least squares a run of censored values looks free of noise, so the penalty starts anew.
+        given = (
+            fitted.family,
+            sample.points,
+            ends.astype(problem.dtype),
+            FIRST_PENALTY,
+            sample.weights,
+        )
+        found = Fitted(as_problem(*given, loss=loss), []).improved(2 * _REFINING_STEPS)
         return Choice(
             *data.unscaled(found, layout), loss, data.units(), found.history, found.family
         )
@@ -284,9 +292,12 @@ def _under_loss(data: Scaled, rows: np.ndarray, layout: Layout) -> Choice:
     if isinstance(loss, Logistic) and y.shape[1] == 2 and np.all(y.sum(axis=1) == 1):
         y, mean = y[:, 1:], mean[1:]  # Each of two classes mirrors the other.
     # Here weights count trials or exposure, so they keep their size.
-    own = fitted.family, sample.points, y.astype(problem.dtype), 1.0, problem.weights, mean
+    variance = data.variance if isinstance(loss, FromDistribution) else 1.0  # Its f has any units.
+    scaled = fixed(variance) * fitted.family
+    own = scaled, sample.points, y.astype(problem.dtype), 1.0, problem.weights, mean
     found = Fitted(as_problem(*own, loss=loss), []).improved(_REFINING_STEPS)
-    k = data.unscaled(found, layout, 1.0)[0]
+    found = found._replace(problem=replace(found.problem, kernel=found.family.kernel))
+    k = data.unscaled(found, layout, variance)[0]
     return Choice(k, 1.0, found.problem.loss, data.units(), found.history, found.family)
 
 

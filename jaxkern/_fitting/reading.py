@@ -22,6 +22,7 @@ class Layout(NamedTuple):
     encoding: Encoding | None = None
     names: tuple[str, ...] | None = None
     is_long: bool = False  # Whether a series is past the dense limit, and so needs a state space.
+    kept: np.ndarray | None = None  # Which rows are data, if not all are.
 
     @property
     def time(self) -> tuple[int, Column] | None:
@@ -76,7 +77,12 @@ def read_rows(
             warn_of_reordered_index(X, own, name)
     if is_as_given:
         return X, y, weights, Layout(names=names)
-    return encoding.encode(table), y, weights, Layout(encoding)
+    return (
+        encoding.encode(table),
+        y,
+        weights,
+        Layout(encoding, kept=None if is_kept.all() else is_kept),
+    )
 
 
 def _refuse_disguised_frame(X: Any) -> None:

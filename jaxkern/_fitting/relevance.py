@@ -12,7 +12,7 @@ from jaxkern._measurements.sets import example_points
 from jaxkern._model.model import Model, solved_of
 from jaxkern._model.padding import lean
 from jaxkern._parameters.stored import replace
-from jaxkern._points.sets import count, is_point_set, parts, take
+from jaxkern._points.sets import count, expanded, is_point_set, parts, take
 from jaxkern._runtime.tracing import is_concrete
 
 _ROWS = 1024
@@ -32,7 +32,7 @@ def relevance(model: Any) -> dict[Any, float]:
     model = model.model if isinstance(model, Classifier) else model
     if not isinstance(model, Model) or not is_concrete(model):
         raise InputError("relevance needs a model or a classifier, outside jit and grad.")
-    points = jax.tree.map(np.asarray, example_points(model.points))
+    points = jax.tree.map(np.asarray, expanded(example_points(model.points)))
     if any(map(is_point_set, parts(points))):
         raise InputError("relevance needs points that have columns, unlike strings and graphs.")
     generator, solved = np.random.default_rng(0), solved_of(lean(model))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkern._data.arguments import as_problem
+from jaxkern._data.flattening import observed_values
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Scalar
@@ -21,8 +22,8 @@ from jaxkern._model.model import solved_of
 from jaxkern._parameters.parameter import Parameter, is_parameter
 from jaxkern._parameters.stored import replace
 from jaxkern._points.conversion import as_points
-from jaxkern._points.frames import ColumnNames, column_names, match_columns
-from jaxkern._points.grid import Grid, axes_or_points
+from jaxkern._points.frames import ColumnNames, match_columns
+from jaxkern._points.grid import Grid, axes_or_points, names_of
 from jaxkern._points.precision import cast, is_floating
 from jaxkern._points.sets import conform
 from jaxkern._runtime.compilation import compiled
@@ -159,7 +160,8 @@ def split(problem: Problem, given: Any, columns: ColumnNames) -> tuple[Problem, 
 
 
 def _as_held(problem: Problem, X: Any, y: Any, columns: ColumnNames) -> Problem:
-    Z = match_columns(as_points(X, "X_val"), column_names(X), columns, "X_val")
+    y = observed_values(y, "y_val", X, True, problem.loss) if isinstance(X, Grid) else y
+    Z = match_columns(as_points(X, "X_val"), names_of(X), columns, "X_val")
     Z = conform(Z, axes_or_points(example_points(problem.points)), "X_val", "X")
     try:
         held = as_problem(problem.kernel, Z, y, 1.0, loss=problem.loss)

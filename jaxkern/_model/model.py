@@ -178,7 +178,7 @@ class Model(Natural):
         """
         self._require_likelihood("predictive distribution")
         self._noise.require_for_new_rows("predictive")
-        found = predictive_at(solved_of(self), self._query(X), weights, errors, self._draws)
+        found = predictive_at(solved_of(self), X, self._query(X), weights, errors, self._draws)
         return labelled(found, Labels(X, self._output_names))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:

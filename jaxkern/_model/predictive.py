@@ -42,9 +42,10 @@ def noise_at(solved: Solved, Z: Points) -> Float[Array, "m ..."]:
     return answer(queries.noise, solved, Z)
 
 
-def predictive_at(solved: Solved, Z: Points, *arguments: Any) -> Predictive:
-    if isinstance(Z, Grid):
-        return OnGrid.of(_predictive(solved, Z, lambda rows: rows, *arguments), Z.shape)
+def predictive_at(solved: Solved, X: Any, Z: Points, *arguments: Any) -> Predictive:
+    """At the points `Z`, which the user gave as `X`."""
+    if isinstance(X, Grid):
+        return OnGrid.of(_predictive(solved, Z, lambda rows: rows, *arguments), X)
     return _predictive(solved, Z, lambda rows: by_point(rows, Z), *arguments)
 
 

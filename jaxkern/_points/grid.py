@@ -49,6 +49,10 @@ class Grid(PointSet):
         rows_before = xp.asarray(self.gaps) - xp.arange(len(self.gaps))
         return rows + xp.searchsorted(rows_before, rows, side="right")
 
+    def cell_of(self, row: int) -> str:
+        """The cell of a row, for a message."""
+        return f"cell {tuple(map(int, np.unravel_index(self.cells(row), self.shape)))}"
+
     def keeping(self, rows: Any) -> "Grid":
         """With only these rows, which rise strictly, and gaps in place of the others."""
         xp, size = array_module((self.gaps, rows)), math.prod(self.shape)

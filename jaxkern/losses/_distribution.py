@@ -65,7 +65,7 @@ class FromDistribution(Likelihood):
         return _likeliest(self, y)[0]
 
     def best_constant(self, average: np.ndarray, rows: int) -> np.ndarray:
-        return np.zeros_like(average)
+        return np.asarray(self.latent(jnp.asarray(average)))
 
     def response(self, f: np.ndarray, others: np.ndarray) -> np.ndarray:
         return np.asarray(jnp.vectorize(lambda f: self._read("mean", f))(f))

@@ -25,6 +25,13 @@ class Likelihood(Loss):
         """The whole negative log density."""
         return self.value(f, y, precision) + self.log_normaliser(y, precision)
 
+    def log_prior_of_penalty(self, penalty: Array) -> Array:
+        """A density in proportion to the scale of the noise (Chung et al. 2013), worth about a row.
+
+        Under a rough kernel the likelihood can be flat down to a scale of 0, which interpolates.
+        """
+        return jnp.sum(jnp.log(penalty)) / 2
+
     def held_out_cost(self, f: Table, y: Table, weights: Column, penalty: Array) -> Table:
         """The normaliser counts, since the parameters of the likelihood may be learned by it."""
         return self.cost(f, y, weights / penalty if self.has_scale else weights)

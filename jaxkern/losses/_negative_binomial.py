@@ -1,5 +1,7 @@
 """Counts that vary more than Poisson's."""
 
+import math
+import numbers
 from typing import Any
 
 import jax
@@ -9,6 +11,8 @@ from jaxkern._parameters.parameter import constrained, scalar
 from jaxkern.losses._base import Column, Loss, Table
 from jaxkern.losses._log_link import Counts
 from jaxkern.losses._quadrature import log_ratio_deviance, stirling_rest
+
+_MOST_DISPERSION = 20.0
 
 
 class NegativeBinomial(Counts):
@@ -34,12 +38,16 @@ class NegativeBinomial(Counts):
 def negative_binomial(dispersion: Any = 1.0) -> Loss:
     """The loss for counts of mean μ = eᶠ and variance μ + `dispersion` μ².
 
-    `learn` learns the dispersion, unless it is `jk.fixed`. As under `poisson`, y may be a rate,
-    with the exposure as its weight.
+    `learn` learns the dispersion, unless it is `jk.fixed`. A plain number below 20 stays below
+    20, and a `jk.positive` need not. As under `poisson`, y may be a rate, with the exposure as its
+    weight.
 
     >>> X, y = [0, 1, 2], [0, 5, 19]
     >>> model = jk.ridge(jk.constant(), X, y, 1.0, loss=jk.losses.negative_binomial(), trend=0)
     >>> round(float(np.exp(model(1.0))))
     8
     """
-    return NegativeBinomial(scalar(constrained(dispersion, "dispersion", 0.0), "dispersion"))
+    # Counts that are nearly all 0 would draw it without end, until no row said anything of f.
+    is_bounded = isinstance(dispersion, numbers.Real) and float(dispersion) < _MOST_DISPERSION
+    high = _MOST_DISPERSION if is_bounded else math.inf
+    return NegativeBinomial(scalar(constrained(dispersion, "dispersion", 0.0, high), "dispersion"))

@@ -3,10 +3,12 @@
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxkern._errors import InputError
-from jaxkern._points.conversion import as_numbers
+from jaxkern._points.grid import Grid
+from jaxkern._runtime.tracing import array_module
 from jaxkern.losses._predictive import Predictive
 
 
@@ -14,12 +16,13 @@ class OnGrid(Predictive):
     """`flat`, with the shape of the grid in place of its axis of rows."""
 
     flat: Predictive
+    gaps: Any
     shape: tuple[int, ...] = eqx.field(static=True)
 
     @classmethod
-    def of(cls, flat: Predictive, shape: tuple[int, ...]) -> "OnGrid":
-        location = flat._location.reshape(*shape, *flat._location.shape[1:])
-        return cls(flat._loss, location, flat._spread, flat._noise, flat, shape)
+    def of(cls, flat: Predictive, X: Grid) -> "OnGrid":
+        location = flat._location.reshape(*X.shape, *flat._location.shape[1:])
+        return cls(flat._loss, location, flat._spread, flat._noise, flat, X.gaps, X.shape)
 
     @property
     def probabilities(self) -> Array:
@@ -27,9 +30,16 @@ class OnGrid(Predictive):
         return self.flat.probabilities.reshape(*self._location.shape, -1)  # type: ignore[attr-defined]
 
     def log_prob(self, y: Any) -> Array:
-        if (values := as_numbers(y, "y")).shape != (shape := self._location.shape):
-            raise InputError(f"y must have the predictions' shape {shape}, not {values.shape}.")
-        return self.flat.log_prob(values.reshape(self.flat._location.shape)).reshape(self.shape)
+        """It is 0 in the gaps of the grid, whatever `y` is there."""
+        values = array_module(y).asarray(y)
+        if values.shape[: len(self.shape)] != self.shape:
+            raise InputError(f"y must have the grid's shape {self.shape}, not {values.shape}.")
+        xp, rows = array_module((values, self.gaps)), len(self.flat._location)
+        is_gap = xp.isin(xp.arange(rows), self.gaps)
+        # Any observed target is one that the loss takes.
+        table = values.reshape(rows, *values.shape[len(self.shape) :])
+        table = table[xp.where(is_gap, xp.argmin(is_gap), xp.arange(rows))]
+        return jnp.where(is_gap, 0, self.flat.log_prob(table)).reshape(self.shape)
 
     def __repr__(self) -> str:
         return repr(self.flat)

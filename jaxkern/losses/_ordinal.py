@@ -111,8 +111,8 @@ def ordinal(levels: int, *, cuts: Any = None) -> Loss:
     """The loss for ordered levels from 0 to `levels` − 1: P(y ≤ c) = sigmoid(`cuts`[c] − f).
 
     `learn` learns the cuts, unless they are `jk.fixed`. By default they start where all levels are
-    equally likely at f = 0. Beside a trend, free cuts are shifted so that the first is 0. The
-    predictive distribution has the `.probabilities` of the levels.
+    equally likely at f = 0. Beside a polynomial trend, free cuts are shifted so that the first is
+    0. The predictive distribution has the `.probabilities` of the levels.
 
     >>> X, y = [0, 1, 2, 3, 4, 5], [0, 0, 1, 1, 2, 2]
     >>> model = jk.ridge(9.0 * jk.gaussian(3.0), X, y, 1.0, loss=jk.losses.ordinal(3))

@@ -15,6 +15,7 @@ from jaxkern._errors import InputError
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.frames import Labels
+from jaxkern._points.grid import Grid
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import poisoned
@@ -100,7 +101,7 @@ class Predictive(Natural):
         return map_blocks(block, len(flat[0]), _ENTRIES_PER_BLOCK).reshape(shape)
 
 
-def require_domain(loss: Any, y: Any, name: str, weights: Any = None) -> None:
+def require_domain(loss: Any, y: Any, name: str, weights: Any = None, X: Any = None) -> None:
     """Raise for the first row that is present, and whose targets the loss cannot take."""
     if not is_concrete((y, weights)):
         return
@@ -109,9 +110,9 @@ def require_domain(loss: Any, y: Any, name: str, weights: Any = None) -> None:
     is_outside = np.asarray(is_outside).any(axis=1)
     if (is_outside := is_outside & (weights is None or np.asarray(weights) > 0)).any():
         row = is_outside.argmax()
+        place = X.cell_of(row).capitalize() if isinstance(X, Grid) else f"Row {row}"
         raise InputError(
-            f"Row {row} of {name} is {np.squeeze(y[row]).tolist()}, but {loss} takes "
-            f"{loss._domain}."
+            f"{place} of {name} is {np.squeeze(y[row]).tolist()}, but {loss} takes {loss._domain}."
         )
 
 

@@ -50,13 +50,6 @@ class StudentT(Likelihood):
         """
         return 2 * math.pi * jnp.exp(-2 * self.log_normaliser(f, precision))
 
-    def log_prior_of_penalty(self, penalty: Array) -> Array:
-        """A density in proportion to the scale (Chung et al. 2013), worth about one row.
-
-        Under a rough kernel the likelihood can be flat down to a scale of 0, which interpolates.
-        """
-        return jnp.sum(jnp.log(penalty)) / 2
-
     def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return misfit, jax.lax.rsqrt(precision) / 2
 

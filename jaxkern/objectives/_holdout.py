@@ -9,17 +9,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem, as_real, as_targets
+from jaxkern._data.flattening import observed_values, with_nans
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._model.model import solved_of
 from jaxkern._model.ridge import solve
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._parameters.user_functions import hold_function, one_number
-from jaxkern._points.conversion import Numbers, as_points
-from jaxkern._points.frames import ColumnNames, column_names, match_columns, warn_of_reordered_index
-from jaxkern._points.grid import names_of
+from jaxkern._points.conversion import Numbers, as_numbers, as_points
+from jaxkern._points.frames import ColumnNames, match_columns, warn_of_reordered_index
+from jaxkern._points.grid import Grid, names_of
 from jaxkern._points.precision import cast, owned
 from jaxkern._points.sets import Points, count
+from jaxkern._runtime.tracing import is_concrete
+from jaxkern.losses import censored
 from jaxkern.losses._base import Loss
 from jaxkern.losses._predictive import require_domain
 from jaxkern.solvers._choice import choose
@@ -56,11 +59,13 @@ class Holdout(Natural):
     ) -> Scalar:
         given = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors)
         model = solve(given, choose(solver, given, names_of(X)), is_corrected=False)
-        predicted = model.predict(points := self.matched_to(column_names(X)).points)
+        predicted = model.predict(points := self.matched_to(names_of(X)).points)
         if predicted.size * given.targets[0].size != self.targets.size * math.prod(given.outputs):
             raise InputError(
                 f"y has {predicted[0].size} outputs, but y_val has {self.targets[0].size}."
             )
+        if not (given.loss and given.loss.takes_open_ends):
+            as_numbers(self.targets, "y_val")
         targets, problem = jnp.asarray(self.targets, predicted.dtype), solved_of(model).problem
         if self.loss is not None or problem.loss is None:
             losses = (self.loss or _squared_error)(predicted.reshape(targets.shape), targets)
@@ -94,7 +99,14 @@ def holdout(
     4.0
     """
     points = as_points(X_val, "X_val")
-    targets = as_real(as_targets(y_val, "y_val", count(points), "X_val"))
+    ends = censored()  # Only the call knows whether y_val may have open ends.
+    given = observed_values(y_val, "y_val", X_val, True, ends) if isinstance(X_val, Grid) else y_val
+    has_ends = (
+        is_concrete(given) and (table := with_nans(given)) is not None and table.shape[1:] == (2,)
+    )
+    targets = as_real(
+        as_targets(given, "y_val", count(points), "X_val", ends if has_ends else None)
+    )
     warn_of_reordered_index(X_val, y_val, "y_val")
     if isinstance(loss, Loss):
         raise InputError(
@@ -102,4 +114,4 @@ def holdout(
             "loss to learn, and none to holdout."
         )
     held = None if loss is None else hold_function(loss, "loss")
-    return Holdout(owned(points), owned(targets), held, column_names(X_val))
+    return Holdout(owned(points), owned(targets), held, names_of(X_val))

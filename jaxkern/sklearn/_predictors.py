@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
+from jaxkern._data.noise import Varying
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_classes
@@ -82,8 +83,11 @@ class _Predictor(KernelEstimator):
     def _problem(
         self, X: Any, targets: np.ndarray, sample_weight: Any, loss: Any = None
     ) -> Problem:
-        if self.penalty is not None and np.ndim(natural(self.penalty)):
-            raise InputError("penalty must be one number. For rows that differ, use sample_weight.")
+        if isinstance(self.penalty, Varying) or np.ndim(natural(self.penalty)):
+            raise InputError(
+                "penalty must be one number. For rows that differ, use sample_weight, and for "
+                "jk.varying, jk.learn."
+            )
         if sample_weight is not None and np.ndim(sample_weight := np.asarray(sample_weight)) > 1:
             raise InputError(f"sample_weight must have one axis, not shape {sample_weight.shape}.")
         return as_problem(constant(), X, targets, 1.0, sample_weight, loss=loss)
@@ -150,8 +154,8 @@ class KernelRegressor(RegressorMixin, _Predictor):
             only the start, unless it is `jk.fixed`.
         learn: Whether to learn the kernel's parameters, by the likelihood.
         solver: One from `jk.solvers`. `None` picks one for the size.
-        loss: One from `jk.losses`, or a function `loss(f, y)`. Under `poisson()` and `logistic()`,
-            `predict` gives the rate or the probability, as scikit-learn's regressors do.
+        loss: One from `jk.losses`, or a function `loss(f, y)`. Under one with a link, such as
+            `poisson()`, `predict` gives the mean of y, as scikit-learn's regressors do.
 
     Attributes:
         model_ (Model): The fitted model.
@@ -167,6 +171,8 @@ class KernelRegressor(RegressorMixin, _Predictor):
     @with_x64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to `y` of shape `(n,)` or `(n, outputs)`. A weight counts repeats of its row."""
+        if getattr(self.loss, "takes_open_ends", False):
+            raise InputError(f"An estimator's y cannot be the pairs of {self.loss}. Use jk.fit.")
         X, y, sample_weight, layout = self._rows(X, y, sample_weight)
         try:
             y = check_array(y, ensure_2d=False, dtype="numeric", input_name="y", estimator=self)

@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.special import expit
 
 import jaxkern as jk
+from jaxkern._data.arguments import as_problem
 
 distributions = pytest.importorskip("numpyro.distributions")
 NOTHING = jk.fixed(1e-12) * jk.constant()  # Beside a trend, that leaves a generalised linear model.
@@ -250,3 +251,29 @@ def test_the_censored_loss_keeps_its_curvature_far_from_the_data(x64_off):
     cost = lambda f: loss.formula(f.reshape(1, 1), y).sum()
     curvatures = jax.jit(jax.vmap(jax.hessian(cost)))(jnp.array([-1000.0, -9.0, -7.0]))
     np.testing.assert_allclose(curvatures, [1, 0.98849, 0.98174], atol=1e-3)
+
+
+def test_only_a_trend_that_has_an_intercept_takes_over_the_first_cut():
+    loss, x = jk.losses.ordinal(3, cuts=[-3, -1]), np.arange(1.0, 7)
+    cuts = lambda trend: as_problem(jk.gaussian(), x, x % 3, 1.0, loss=loss, trend=trend).loss.cuts
+    np.testing.assert_allclose([cuts(0), cuts(lambda x: x[None])], [[0, 2], [-3, -1]])
+
+
+@pytest.mark.end_to_end
+def test_open_ends_are_held_out_and_lie_on_grids():
+    ends = np.array([[[0.5, np.inf], [1, 1]], [[-np.inf, 0], [np.nan, np.nan]]])
+    X, k = (
+        jk.grid([0.0, 1], [0.0, 1], observed=~np.isnan(ends[..., 0])),
+        jk.tensor(*[jk.gaussian()] * 2),
+    )
+    model = jk.ridge(k, X, ends, 0.25, loss=(loss := jk.losses.censored()))
+    found, logs = model.predictive(X), model.predictive(X).log_prob(ends)
+    assert logs[1, 1] == 0
+    np.testing.assert_allclose(
+        logs[1, 0], stats.norm.logcdf(0, found.mean[1, 0], found.variance[1, 0] ** 0.5)
+    )
+    at_mode = stats.norm(model.predict(X).ravel()[:3], 0.5)
+    expected = -(at_mode.logsf(0.5)[0] + at_mode.logpdf(1)[1] + at_mode.logcdf(0)[2]) / 3
+    np.testing.assert_allclose(
+        jk.objectives.holdout(X, ends)(k, X, ends, 0.25, loss=loss), expected
+    )

@@ -91,3 +91,10 @@ def test_learning_finds_the_jitter_and_how_it_varies(rng):
 def test_noise_that_cannot_work_is_refused(options, message):
     with pytest.raises(jk.InputError, match=message):
         jk.ridge(K, [0.0, 1.0], [1, 2], **{"penalty": 1.0} | options)
+
+
+def test_centres_keep_the_errors_of_earlier_rows(rows):
+    (x, y, _, e), solver = rows, jk.solvers.Nystrom(np.linspace(0, 4, 8))
+    grown = jk.ridge(K, x[:20], y[:20], 0.01, errors=e[:20], solver=solver).update(x[20:], y[20:])
+    whole = jk.ridge(K, x, y, 0.01, errors=e * (np.arange(30) < 20), solver=solver)
+    np.testing.assert_allclose(grown.variance(x), whole.variance(x), rtol=1e-6)

@@ -163,7 +163,7 @@ def with_one_penalty(system: System, penalty: Array | None = None) -> System:
 
     `penalty` is the one to keep, by default `least_positive`. A 0 among others gives infinite sums.
     """
-    if not system.penalty.ndim:
+    if penalty is None and not system.penalty.ndim:
         return system
     if penalty is None:
         penalty = jax.lax.stop_gradient(least_positive(system.penalties(0.0)))
