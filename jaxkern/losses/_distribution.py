@@ -92,7 +92,8 @@ def _likeliest(loss: FromDistribution, y: Any) -> tuple[Table, Table]:
             jnp.where(cost < best[1], cost, best[1]),
         ), None
 
-    own = better((y, jnp.full_like(y, jnp.inf)), y)[0]
+    at_y = loss.formula(y, y)  # Where f is in the units of y, nothing is better.
+    own = y, jnp.where(jnp.isnan(at_y), jnp.inf, at_y)
     return jax.lax.stop_gradient(jax.lax.scan(better, own, jnp.asarray(_CANDIDATES, y.dtype))[0])
 
 
