@@ -107,10 +107,10 @@ def _without_outliers(problem: Problem, units: np.ndarray) -> tuple[Problem, np.
         factors = np.asarray(compiled(Noise.factors)(problem.noise, problem.points, problem.dtype))
     even = problem.changed(weights=(given := np.asarray(given) / factors), log_factor=None)
     even = discounted(even, given, rounds=2, units=units)
-    return problem.changed(weights=even.weights * factors), units * _widening(even, given, units)
+    return problem.changed(weights=even.weights * factors), units * widening(even, given, units)
 
 
-def _widening(problem: Problem, given: Any, units: Any) -> float:
+def widening(problem: Problem, given: Any, units: Any) -> float:
     """The factor on the deviations of a discounted problem that makes them match its errors.
 
     The discount takes the outliers out of the noise, but new rows have outliers too.

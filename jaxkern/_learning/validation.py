@@ -81,10 +81,10 @@ def _score(
         learned["loss"] = validation.held.loss
     learned["penalty"] = factor * found.penalty
     held, rows = (part.changed(**learned) for part in (validation.held, validation.rows or found))
-    solved = solved_of(ridge.attempt(rows, validation.solver or solver, is_corrected=False))
+    solved = solved_of(ridge.attempt(rows, validation.solver or solver))
     ask = lambda question: queries.answer(question, solved, held.points)
     system, loss = held.system(), cast(held.loss or squared(), held.dtype)
-    f, y = (table.reshape(held.rows, -1) for table in (ask(queries.predict), held.targets))
+    f, y = (table.reshape(held.rows, -1) for table in (ask(queries.posterior_mean), held.targets))
     weights, present = system.root_weights()[:, None] ** 2, system.present()[:, None]
     mean = lambda table: jnp.sum(jnp.where(present, table, 0).mean(axis=1)) / jnp.sum(present)
     penalty, wanted = system.penalties()[:, None], jnp.ones_like(factor)

@@ -157,6 +157,8 @@ class Model(Natural):
     def variance(self, X: Any) -> Float[Array, "m ..."]:
         """The posterior variance k(x, x) − kₓᵀA⁻¹kₓ, noise excluded, shaped as `predict`."""
         self._require_likelihood("variance")
+        if self._history is not None and self._history.penalty_note != "fixed":
+            return self._answer(queries.variance, self._query(X))  # The search kept its own floor.
         return by_point(queries.checked_variance(solved_of(self), Z := self._query(X)), Z)
 
     def noise(self, X: Any) -> Float[Array, "m ..."]:

@@ -179,7 +179,7 @@ def variance_and_prior(solved: Solved, Z: Points) -> Float[Array, "m 2 q"]:
     """The prior variance is 0 if the posterior's is no difference from it, or may rightly be 0."""
     system, values = solved.problem.system(), variance(solved, Z)
     counts = jnp.all(solved.problem.penalty > 0) & (solved.posterior.feature_weights is None)
-    prior = counts * gram_diagonal(system.kernel, Z, system.dtype)
+    prior = jnp.where(counts, gram_diagonal(system.kernel, Z, system.dtype), 0)
     return jnp.stack([values, prior[:, None] * solved.units[None, :] ** 2], axis=1)
 
 

@@ -42,6 +42,7 @@ from jaxkern.outputs._coregional import Coregional
 from jaxkern.outputs._independent import Independent
 from jaxkern.outputs._transform import Operated
 from jaxkern.solvers._posterior import Posterior
+from jaxkern.solvers._vecchia.solver import with_neighbours
 
 _MARGIN, _POINTS_ASKED = 100, 16
 
@@ -109,9 +110,11 @@ def _draw(solved: Solved, draws: int, features: int, key: Any) -> tuple[Any, Ker
     k, trend, q = solved.problem.kernel, solved.problem.trend, len(solved.units)
     features_key, weights_key, noise_key = jax.random.split(key, 3)
     first = take(example_points(solved.points), jnp.arange(1))
-    posterior, system = solved.prepared()
     spread = np.linspace(0, count(solved.points) - 1, _POINTS_ASKED, dtype=np.int32)
-    least = _least_share(posterior, system, take(solved.points, jnp.asarray(spread)))
+    asked, (posterior, system) = take(solved.points, jnp.asarray(spread)), solved.prepared()
+    least = _least_share(
+        with_neighbours(solved.solver, posterior, solved.problem, asked), system, asked
+    )
     draw = lambda k, dimension, key: waves(k, features, dimension, least, key)
     prior = cast(_with_features(k, first, draw, features_key), dtype)
     size = jax.eval_shape(lambda: feature_matrix(prior, first, dtype)).shape[-1]

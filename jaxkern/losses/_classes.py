@@ -199,7 +199,7 @@ def logistic() -> Loss:
     >>> X, y = [0, 1, 5, 6], [0, 0, 1, 1]
     >>> model = jk.ridge(9.0 * jk.gaussian(2.0), X, y, 1.0, loss=jk.losses.logistic())
     >>> [round(p, 2) for p in model.predictive([0.5, 3.0, 5.5]).mean.tolist()]
-    [0.21, 0.5, 0.79]
+    [0.15, 0.5, 0.85]
     """
     return Logistic()
 

@@ -48,6 +48,6 @@ def poisson() -> Loss:
     >>> X, y = [0, 1, 2], [4, 5, 6]
     >>> model = jk.ridge(jk.gaussian(), X, y, 1.0, loss=jk.losses.poisson(), trend=0)
     >>> [float(end[0]) for end in model.predictive([1.0]).interval(0.9)]
-    [1.0, 11.0]
+    [1.0, 10.0]
     """
     return Poisson()

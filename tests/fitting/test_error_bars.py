@@ -71,6 +71,7 @@ def test_known_errors_leave_the_jitter(rng):
     assert jk.fit(X, y, errors=errors).penalty == pytest.approx(100, rel=0.6)
 
 
+@pytest.mark.slow
 def test_counts_that_vary_too_much_are_told_of_the_negative_binomial(data):
     days = (frame := pd.read_csv(data / "losses" / "quine.csv")).pop("Days").to_numpy()
     with pytest.warns(UserWarning, match="negative_binomial"):

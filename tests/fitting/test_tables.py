@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_breast_cancer
 
 import jaxkern as jk
-from jaxkern._fitting.heavy_tails import PeakMatchedT
 from jaxkern._fitting.reading import read_rows
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
 from tests.truth import close
@@ -286,9 +285,9 @@ def test_targets_that_are_mostly_0_do_not_make_outliers_of_the_rest():
     assert rmse(jk.fit(X, y, loss=jk.losses.quantile(0.5)).predict(NEW), truth) < 0.5 * truth.std()
 
 
-def test_the_likelihood_that_fit_uses_for_students_t_is_exact_without_noise():
+def test_the_likelihood_under_students_t_is_exact_without_noise():
     given = jk.matern(0.5), np.arange(5.0), np.array([0.3, -1, 0.2, 0.9, 0.0]), 1e-10
-    loss = PeakMatchedT(vars(jk.losses.student_t(3.0))["df"])
+    loss = jk.losses.student_t(3.0)
     normal = scipy.stats.multivariate_normal(cov=jk.gram(*given[:2]))
     close(jk.objectives.negative_log_likelihood(*given, loss=loss), -normal.logpdf(given[2]), 1e-5)
 

@@ -133,6 +133,7 @@ def cases(rng):
 NAMES = ["negative_binomial", "gamma", "ordinal", "censored", "own"]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("name", NAMES)
 def test_the_marginal_likelihood_is_that_of_laplace(name, rng):
     x, w, losses = cases(rng)
@@ -147,7 +148,7 @@ def test_the_marginal_likelihood_is_that_of_laplace(name, rng):
     assert found == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.end_to_end
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES[:4])
 def test_a_model_is_saved_and_grows(name, rng, tmp_path):
     x, w, losses = cases(rng)
@@ -163,7 +164,7 @@ def test_a_model_is_saved_and_grows(name, rng, tmp_path):
     )
 
 
-@pytest.mark.end_to_end
+@pytest.mark.slow
 def test_linear_models_are_those_of_statsmodels(rng):
     sm = pytest.importorskip("statsmodels.api")
     from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -196,7 +197,7 @@ def test_linear_models_are_those_of_statsmodels(rng):
     )
 
 
-@pytest.mark.end_to_end
+@pytest.mark.slow
 def test_censoring_far_from_zero_in_float32(rng, x64_off):
     x = rng.uniform(0, 6, 200)
     truth = 1000 + 30 * np.sin(x)

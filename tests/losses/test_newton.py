@@ -208,7 +208,7 @@ def test_extreme_targets(dtype):
     model = jk.ridge(k, x, counts, 1.0, loss=jk.losses.poisson())
     is_large = counts > 1000
     np.testing.assert_allclose(model.predict(x)[is_large], np.log(counts[is_large]), atol=0.02)
-    assert np.isfinite(model.variance(x)).all()
+    assert np.isfinite(model.predictive(x).variance).all()
 
 
 def test_many_rows_take_steps_from_a_sample(monkeypatch, rng):

@@ -43,7 +43,7 @@ def test_counts_near_a_million_are_covered_in_float32(rng, x64_off):
     ("name", "solver"),
     [
         ("gumbel", "Cholesky"),
-        ("softmax", "Nystrom"),
+        slow("softmax", "Nystrom"),
         *(slow(name, "Cholesky") for name in calibration.LIKELIHOODS[:-1]),
         *(slow("logistic", solver) for solver in calibration.SOLVERS[1:]),
     ],

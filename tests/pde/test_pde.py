@@ -218,7 +218,7 @@ def test_error_bands_are_in_the_units_of_the_solution():
 
 def test_a_solution_that_misses_its_observations_is_told():
     inside, _ = jk.pde.box(0.0, 1.0, 10, 2)
-    level = jk.pde.equation(lambda u, x: jax.grad(u)(x), inside)
+    level = jk.pde.equation(lambda u, x: jax.grad(u)(x) + u(x) ** 2, inside)
     seen = jk.pde.equation(lambda u, x: u(x) - x, inside, noise=0.01)
     with pytest.warns(jk.ConvergenceWarning, match="misses the observations"):
         jk.pde.solve(jk.gaussian(), [level, seen])

@@ -5,6 +5,7 @@ Run as a module, it writes the fixtures that no format version has yet.
 
 import json
 import pathlib
+import types
 from typing import NamedTuple
 from unittest import mock
 
@@ -18,6 +19,7 @@ import jaxkern as jk
 from jaxkern._fitting.kernels import network
 from jaxkern._fitting.kernels.months import MonthDay
 from jaxkern._kernel.base import output_shape
+from jaxkern._model.model import annotated, solved_of
 from jaxkern._storage import archive
 from jaxkern._storage.kinds import VERSION
 from tests.contract import CASES
@@ -148,6 +150,15 @@ THREE = np.eye(3)[[0, 0, 1, 2, 1, 2, 0, 1]]
 prediction = lambda model: [model.predict(NEW)]
 
 
+def at_mode(model):
+    """Without the correction for skew, which the answers of the first files did not have."""
+    return annotated(model, posterior=solved_of(model).posterior.mode)
+
+
+def normal(f, scale):
+    return types.SimpleNamespace(log_prob=lambda y: -(((y - f) / scale) ** 2) / 2)
+
+
 def on_grid():
     y, k = np.sin(X[:, None] + X[None, :3]), jk.tensor(jk.matern(1.5), jk.gaussian())
     points = jk.grid(X, X[:3], observed=y < 0.9)
@@ -162,7 +173,9 @@ LIKELIHOODS = {
     "censored": (jk.losses.censored(), np.column_stack([Y, np.where(Y > 0.5, np.inf, Y)])),
 }
 MODELS = {
-    "logistic": under_loss(jk.losses.logistic(), Y > 0, lambda m: posterior(m.update([4.0], [1]))),
+    "logistic": under_loss(
+        jk.losses.logistic(), Y > 0, lambda m: posterior(at_mode(m.update([4.0], [1])))
+    ),
     "softmax": under_loss(jk.losses.softmax(), THREE, solver=jk.solvers.Nystrom(4), trend=0),
     "poisson": under_loss(jk.losses.poisson(), X.round(), trend=1),
     "student t": under_loss(jk.losses.student_t(3), Y, lambda m: [*prediction(m), m.loss.df]),
@@ -229,6 +242,14 @@ MODELS = {
         lambda: jk.ridge(jk.gaussian(), X, Y, jk.varying(jnp.sin, 0.1), errors=np.abs(Y)),
         lambda model: [*posterior(model), model.noise(X)],
         lambda: jnp.sin,
+    ),
+    "varying": Specimen(lambda: jk.varying(jnp.sin, 0.1), lambda own: [own.scale], lambda: jnp.sin),
+    "own distribution": Specimen(
+        lambda: jk.ridge(
+            jk.gaussian(), X, Y, 1.0, loss=jk.losses.from_distribution(normal, scale=2.0)
+        ),
+        posterior,
+        lambda: normal,
     ),
     "fit of few rows": Specimen(
         lambda: jk.fit(FRAME, Y), lambda model: [model.predictive(FRAME + 0.1).variance]
