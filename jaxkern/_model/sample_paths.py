@@ -113,7 +113,7 @@ def _draw(solved: Solved, draws: int, features: int, key: Any) -> tuple[Any, Ker
     spread = np.linspace(0, count(solved.points) - 1, _POINTS_ASKED, dtype=np.int32)
     asked, (posterior, system) = take(solved.points, jnp.asarray(spread)), solved.prepared()
     least = _least_share(
-        with_neighbours(solved.solver, posterior, solved.problem, asked), system, asked
+        with_neighbours(solved.solver, posterior, solved.problem, asked, False), system, asked
     )
     draw = lambda k, dimension, key: waves(k, features, dimension, least, key)
     prior = cast(_with_features(k, first, draw, features_key), dtype)

@@ -24,7 +24,7 @@ from jaxkern._catalogue.polyharmonic import Polyharmonic
 from jaxkern._catalogue.profile import Profiled
 from jaxkern._combinators import centering, inputs, invariance, normalization, series, weighting
 from jaxkern._data.data import Data
-from jaxkern._data.noise import Noise, Varying
+from jaxkern._data.noise import Noise
 from jaxkern._errors import InputError
 from jaxkern._fitting.classify import Classifier
 from jaxkern._fitting.kernels import envelopes
@@ -249,7 +249,6 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "grid": (Grid, "axes gaps names"),
         "solvers.kronecker": (Kronecker, "probes"),
         "posterior.kronecker": (KroneckerPosterior, "report coefficients"),
-        "varying": (Varying, "function scale"),
         "parameter.increasing": (Increasing, "raw low high frozen prior starts_at_zero"),
         "losses.negative_binomial": (NegativeBinomial, "dispersion"),
         "losses.gamma": (Gamma, "shape"),

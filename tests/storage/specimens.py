@@ -243,7 +243,6 @@ MODELS = {
         lambda model: [*posterior(model), model.noise(X)],
         lambda: jnp.sin,
     ),
-    "varying": Specimen(lambda: jk.varying(jnp.sin, 0.1), lambda own: [own.scale], lambda: jnp.sin),
     "own distribution": Specimen(
         lambda: jk.ridge(
             jk.gaussian(), X, Y, 1.0, loss=jk.losses.from_distribution(normal, scale=2.0)
