@@ -8,7 +8,7 @@ from bench.harness import DATA, Result, has_data, isolated, jax_in_float64, time
 from bench.iterative import learned, standardised
 from bench.losses import LENGTHSCALES, labelled
 
-_ROWS, _DRAWS, _ROWS_CHECKED = 20, 15, 200
+_ROWS, _DRAWS, _ROWS_CHECKED = 20, 15, 100
 
 
 def scored(model, X, y):
@@ -42,21 +42,20 @@ def motorcycle():
 
 
 def many_variances(name, amplitude, lengthscale, penalty):
+    jax_in_float64()
     import jaxkern as jk
 
     X, y, X_test, _ = standardised(name)
     start, k = time.perf_counter(), amplitude * jk.matern(1.5, lengthscale)
-    model = jk.ridge(k, X, y, penalty)
+    model = jk.ridge(k, X, y, penalty, solver=jk.solvers.ConjugateGradient(tolerance=1e-3))
     solved = time.perf_counter()
     deviations = np.sqrt(model.predictive(X_test).variance - model.penalty)
     seconds = solved - start, time.perf_counter() - solved
+    print(f"{name:12}solved in {seconds[0]:.1f} s, predictive in {seconds[1]:.1f} s", flush=True)
     errors = np.abs(
         deviations[:_ROWS_CHECKED] / np.sqrt(model.variance(X_test[:_ROWS_CHECKED])) - 1
     )
-    note = "{} solved in {:.1f} s, predictive in {:.1f} s; ".format(model.solver, *seconds)
-    return Result(
-        0.0, note=note + f"{np.mean(errors < 0.1):.1%} within 10%, worst {errors.max():.1%}"
-    )
+    return Result(0.0, note=f"{np.mean(errors < 0.1):.1%} within 10%, worst {errors.max():.1%}")
 
 
 def correction(rows, centres):
@@ -89,7 +88,7 @@ def run_small(large, rate):
 
 
 def run_large(large, rate):
-    if has_data(title := "The variances of f at all of fold 0, in float32, compilation included"):
+    if has_data(title := "The variances of f at all of fold 0, compilation included"):
         print(f"\n{title}")
         for name in "pol", "kin40k":
             print(f"{name:12}{isolated(many_variances, name, *isolated(learned, name).value).note}")
