@@ -49,7 +49,7 @@ class Grid(PointSet):
         rows_before = xp.asarray(self.gaps) - xp.arange(len(self.gaps))
         return rows + xp.searchsorted(rows_before, rows, side="right")
 
-    def cell_of(self, row: int) -> str:
+    def cell_of(self, row: Any) -> str:
         """The cell of a row, for a message."""
         return f"cell {tuple(map(int, np.unravel_index(self.cells(row), self.shape)))}"
 
