@@ -70,6 +70,7 @@ def test_variance_with_a_penalty_for_each_row():
 
 
 @pytest.mark.optimized
+@pytest.mark.filterwarnings("ignore:Some variances")
 def test_float32_stays_float32_and_its_variance_is_never_negative():
     X = np.linspace(0, 20, 40, dtype="f")
     with strict():

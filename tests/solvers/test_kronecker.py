@@ -310,3 +310,12 @@ def test_stations(data):
     errors = (jk.ridge(*given, mean=y[is_seen].mean()).predict(grid) - y)[is_test]
     assert abs(np.sqrt(np.mean(errors**2)) - 2.3410) < 1e-4
     assert abs(nll(*given, mean=y[is_seen].mean()) - 491_408.76) < 0.01
+
+
+@pytest.mark.slow
+def test_a_large_grid_of_counts_is_corrected_for_skew_as_its_plain_points_are(rng):
+    X, k = jk.grid(np.arange(45.0), np.arange(46.0)), 9 * jk.tensor(*[jk.matern(1.5, 6.0)] * 2)
+    y, loss = rng.poisson(5.0 * (np.arange(46) > 22), X.shape), jk.losses.poisson()
+    asked = np.array([20.0, 3.0]), np.array([10.0, 30.0])
+    models = (jk.ridge(k, X, y, 1.0, loss=loss, solver=s) for s in (None, jk.solvers.Cholesky()))
+    np.testing.assert_allclose(*(model.predictive(asked).mean for model in models), rtol=0.2)
