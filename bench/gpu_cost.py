@@ -266,6 +266,16 @@ def networks():
         yield f"Gram: {name}", n, counted, {"waits": 2}
 
 
+def error_bars():
+    k, loss = 1.0 * jk.gaussian(np.ones(8)), jk.losses.logistic()
+    for name, n, options in [
+        ("logistic variances, corrected for skew", 10_000, {"loss": loss}),
+        ("variances by conjugate gradients", 50_000, {"solver": jk.solvers.ConjugateGradient()}),
+    ]:
+        ask = lambda k, X, y, Z, options=options: jk.ridge(k, X, y, 0.1, **options).variance(Z)
+        yield name, n, functools.partial(cost, ask, k, array(n, 8), array(n), array(4000, 8)), {}
+
+
 def losses():
     """Newton's method, of which one step is counted, and a trend."""
     n, k, logistic = 20_000, 1.0 * jk.gaussian(np.ones(8)), jk.losses.logistic()
@@ -314,6 +324,7 @@ if __name__ == "__main__":
         outputs,
         networks,
         losses,
+        error_bars,
     )
     groups = {group.__name__: group for group in listed}
     parser = argparse.ArgumentParser("python -m bench.gpu_cost", description=__doc__)
