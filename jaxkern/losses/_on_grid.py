@@ -30,16 +30,16 @@ class OnGrid(Predictive):
         return self.flat.probabilities.reshape(*self._location.shape, -1)  # type: ignore[attr-defined]
 
     def log_prob(self, y: Any) -> Array:
-        """It is 0 in the gaps of the grid, whatever `y` is there."""
+        """It is 0 in a gap of the grid where `y` is NaN."""
         values = array_module(y).asarray(y)
         if values.shape[: len(self.shape)] != self.shape:
             raise InputError(f"y must have the grid's shape {self.shape}, not {values.shape}.")
         xp, rows = array_module((values, self.gaps)), len(self.flat._location)
-        is_gap = xp.isin(xp.arange(rows), self.gaps)
-        # Any observed target is one that the loss takes.
         table = values.reshape(rows, *values.shape[len(self.shape) :])
-        table = table[xp.where(is_gap, xp.argmin(is_gap), xp.arange(rows))]
-        return jnp.where(is_gap, 0, self.flat.log_prob(table)).reshape(self.shape)
+        is_absent = xp.isin(xp.arange(rows), self.gaps) & xp.isnan(table).reshape(rows, -1).any(1)
+        # Any target that is present is one that the loss takes.
+        table = table[xp.where(is_absent, xp.argmin(is_absent), xp.arange(rows))]
+        return jnp.where(is_absent, 0, self.flat.log_prob(table)).reshape(self.shape)
 
     def __repr__(self) -> str:
         return repr(self.flat)
