@@ -131,8 +131,7 @@ def _judge(result: Iterate, *, is_own_limit: bool, has_penalty: bool) -> None:
     advice = "Check that they have a solution, and try a shorter lengthscale or an initial function"
     advice += or_use_float64(dtype) + "."
     observed = np.count_nonzero(result.linear.noise)
-    is_nonlinear = len(result.history) > 1
-    if is_nonlinear and observed and result.excess > 1 + _POOR_EXCESS / math.sqrt(2 * observed):
+    if observed and result.excess > 1 + _POOR_EXCESS / math.sqrt(2 * observed):
         warn(
             f"The solution misses the observations by {result.excess:.3g} times their noise. It "
             "may be a local minimum, so pass an initial function near the data; or the noise or "
