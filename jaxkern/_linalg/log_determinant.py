@@ -21,7 +21,12 @@ def log_det_ratio(
     state = method.run(method.start(min(_LANCZOS_STEPS, len(method.b) + 1)))
     u, v = method.solution(state), method.precondition(method.b)
     estimate = jnp.sum(method.b * v, axis=0) * log_quadrature(state)
+    total = jnp.mean(estimate + trace_terms(multiply, solve, u, v))
+    return poisoned(total, state.error <= 10 * method.tolerance)
+
+
+def trace_terms(multiply: Operator, solve: Operator, u: Array, v: Array) -> Float[Array, " probes"]:
+    """Each probe's estimate of tr(A₀⁻¹δA) − tr((A₀⁻¹δA)²)/2, where u vᵀ averages to A₀⁻¹."""
     products = multiply(jnp.hstack([u, v]))
     change_u, change_v = jnp.split(products - jax.lax.stop_gradient(products), 2, axis=1)
-    traces = jnp.sum(v * change_u - change_v * solve(change_u) / 2, axis=0)
-    return poisoned(jnp.mean(estimate + traces), state.error <= 10 * method.tolerance)
+    return jnp.sum(v * change_u - change_v * solve(change_u) / 2, axis=0)

@@ -1,5 +1,6 @@
 """Trapezoid rules for the noise of observations. On smooth bumps they converge geometrically."""
 
+import functools
 import math
 from typing import Any
 
@@ -36,7 +37,7 @@ def blurring_rule(
     is_large = shape[0] > _MOST_ROWS_FINELY_BLURRED
     if is_joint:
         half = sobol_normal(shape[1], 16 if is_large else 128).T
-        half /= np.sqrt(np.mean(half**2, axis=0, keepdims=True))
+        half = half / np.sqrt(np.mean(half**2, axis=0, keepdims=True))
         nodes, weights = np.vstack([half, -half]), np.ones(2 * len(half))
     else:
         nodes = (np.linspace(-4.8, 4.8, 17) if is_large else np.linspace(-7, 7, 113))[:, None]
@@ -44,6 +45,7 @@ def blurring_rule(
     return jnp.asarray(nodes, dtype), jnp.asarray(weights / weights.sum(), dtype)
 
 
+@functools.cache
 def sobol_normal(dimension: int, count: int) -> Float[np.ndarray, "dimension count"]:
     """Fixed nodes of equal weight for a standard normal vector."""
     uniform = scipy.stats.qmc.Sobol(dimension, scramble=False).random(count)

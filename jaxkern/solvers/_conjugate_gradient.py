@@ -23,6 +23,8 @@ from jaxkern._linalg.conjugate_gradient import (
     Operator,
     log_quadrature,
 )
+from jaxkern._linalg.derivatives import derivative_of
+from jaxkern._linalg.log_determinant import trace_terms
 from jaxkern._linalg.preconditioner import Preconditioner, SetUp, Size, in_pieces
 from jaxkern._measurements.evaluation import gram_diagonal
 from jaxkern._parameters.printing import call
@@ -201,10 +203,7 @@ class IterativeFactor(ReportingFactor):
         """log det B₀ + tr(B₀⁻¹δB) − tr((B₀⁻¹δB)²)/2, with Hutchinson's estimate of each trace."""
         constant = stop_gradient(self)
         estimate, u, v = constant._lanczos_estimate(or_default(self.system.key))
-        products = self.multiply(jnp.hstack([u, v]))
-        change_u, change_v = jnp.split(products - stop_gradient(products), 2, axis=1)
-        traces = jnp.sum(v * change_u - change_v * constant.solve(change_u) / 2)
-        return estimate + traces / u.shape[1]
+        return estimate + jnp.mean(trace_terms(self.multiply, constant.solve, u, v))
 
     def inverse_form_factors(self, u: Float[Array, "n m"]) -> tuple[Array, Array]:
         """A variance is a small difference, so it needs more digits than a prediction does."""
@@ -292,10 +291,11 @@ class IterativePosterior(ExactPosterior):
         is_few = count(Z) <= _MOST_POINTS_SOLVED or system.rows <= _MOST_ROWS_SOLVED
         if is_few or factor.solver.variance_tolerance == 0:
             return super().variance(system, Z)
-        return _estimated_variance(self, system, Z)
+        # The choice of neighbours has no derivative, so that takes a solve for each point.
+        estimate = _estimated_variance(*stop_gradient((self, system, Z)))
+        return estimate + derivative_of(ExactPosterior.variance, self, system, Z)
 
 
-@eqx.filter_custom_jvp
 def _estimated_variance(posterior: Any, system: System, Z: Points) -> Float[Array, " m"]:
     values, errors = (factor := posterior.factor_of(system)).estimated_variances(Z).T
     # The relative error of a deviation is half that of its variance.
@@ -305,13 +305,6 @@ def _estimated_variance(posterior: Any, system: System, Z: Points) -> Float[Arra
     )
     exact = lambda places: ExactPosterior.variance(posterior, system, take(Z, places))
     return mended(values, ~(errors + rounding <= allowed * values), exact, _POINTS_MENDED)
-
-
-@_estimated_variance.def_jvp
-def _exact_derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """The choice of neighbours has no derivative, so this one takes a solve for each point."""
-    derivative = eqx.filter_jvp(ExactPosterior.variance, primals, tangents)[1]
-    return _estimated_variance(*primals), derivative
 
 
 def _stage(system: System, devices: Devices, method: Callable[..., Any], *arguments: Any) -> Any:

@@ -159,9 +159,7 @@ class ExactPosterior(ExpansionPosterior):
         return self.with_factor(factorize, system)
 
     def explained(self, system: System, Z: Points) -> tuple[Array, Array]:
-        cross = gram_matrix(system.kernel, Z, system.points, system.dtype)
-        weighted = (cross * system.root_weights()[None, :]).T
-        return self.factor_of(system).inverse_form_factors(weighted)
+        return self.factor_of(system).inverse_form_factors(weighted_covariances(system, Z))
 
     def paths(self, system: System, prior: Kernel, weights: Array, key: PRNGKeyArray) -> Any:
         values = dot(feature_matrix(prior, system.points, system.dtype), weights)
@@ -174,6 +172,12 @@ class ExactPosterior(ExpansionPosterior):
         return jnp.pad(self.coefficients, [(0, len(weights)), (0, 0)]), jnp.vstack(
             [-fitted, weights]
         )
+
+
+def weighted_covariances(system: System, Z: Points) -> Float[Array, "n m"]:
+    """S k(X, Z)."""
+    cross = gram_matrix(system.kernel, Z, system.points, system.dtype)
+    return (cross * system.root_weights()[None, :]).T
 
 
 def without_factors(posterior: Posterior) -> Posterior:

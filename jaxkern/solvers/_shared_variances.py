@@ -17,12 +17,12 @@ from jaxkern._linalg.cholesky import CholeskyFactors
 from jaxkern._linalg.conjugate_gradient import Operator
 from jaxkern._linalg.preconditioner import Preconditioner
 from jaxkern._linalg.sparse_factor import map_small
-from jaxkern._measurements.evaluation import gram_diagonal, gram_matrix
+from jaxkern._measurements.evaluation import gram_diagonal
 from jaxkern._points.sets import Points, take
 from jaxkern._runtime.arithmetic import dot
 from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.tracing import stop_gradient
-from jaxkern.solvers._posterior import by_query_blocks
+from jaxkern.solvers._posterior import by_query_blocks, weighted_covariances
 
 _MOST_DIRECTIONS = 512
 _NEIGHBOURS_OF_POINT, _NEIGHBOURS_OF_ROW = 256, 32
@@ -40,7 +40,7 @@ class Subspace(NamedTuple):
     def of(cls, system: System, multiply: Operator, preconditioner: Preconditioner) -> "Subspace":
         rows = preconditioner.order[: min(_MOST_DIRECTIONS, len(preconditioner.root))]
         white = preconditioner.whiten(
-            _covariances(stop_gradient(system), take(system.points, rows))
+            weighted_covariances(stop_gradient(system), take(system.points, rows))
         )
         directions = preconditioner.transposed(jnp.linalg.qr(jax.lax.stop_gradient(white))[0])
         gram = dot(directions.T, products := multiply(directions))
@@ -69,7 +69,7 @@ class Subspace(NamedTuple):
         system, shared = self.system, dot(self.products.T, probes)
 
         def block(points: Points) -> Array:
-            u = _covariances(system, points).T
+            u = weighted_covariances(system, points).T
             near = self._nearest(u, _NEIGHBOURS_OF_POINT)
             given = near, jnp.take_along_axis(u, near, axis=1), dot(u, self.directions)
             explained, along, gains = map_small(self._solve, *given)
@@ -96,11 +96,6 @@ class Subspace(NamedTuple):
         gains = schur.solve((left := u - dot(products, along))[:, None])[:, 0]
         explained = jnp.sum(along**2) + jnp.sum(gains * (left + jitter * gains))
         return explained, along - dot(gains, products), gains
-
-
-def _covariances(system: System, Z: Points) -> Float[Array, "n m"]:
-    cross = gram_matrix(system.kernel, Z, system.points, system.dtype)
-    return (cross * system.root_weights()[None, :]).T
 
 
 def mended(values: Array, is_doubtful: Array, exact: Callable[[Array], Array], size: int) -> Array:
