@@ -17,5 +17,6 @@ def or_default(key: PRNGKeyArray | None) -> PRNGKeyArray:
 
 def host_generator(key: PRNGKeyArray | None) -> np.random.Generator:
     """A NumPy generator that follows `key`. It draws m of n rows without touching all n."""
-    seed = jax.random.bits(or_default(key), dtype=np.uint32)
-    return np.random.default_rng(int(seed))
+    # The default key is zeros. Making it, or drawing from it, would compile several programs.
+    words = [0] if key is None else np.asarray(jax.random.key_data(or_default(key)))
+    return np.random.default_rng(words)
