@@ -79,9 +79,11 @@ def iterate(
                 )
                 if (missed := size(unforeseen)) <= length * allowed:
                     break
-            jets, tolerance = moved, _TOLERANCE[sizes.dtype.itemsize]
+            tolerance = _TOLERANCE[sizes.dtype.itemsize]
             is_rounding = missed_before <= missed <= np.sqrt(tolerance)
-            is_converged = bool(length == 1 and (missed <= tolerance or is_rounding))
+            is_foreseen = length == 1 and (missed <= tolerance or is_rounding)
+            is_converged = is_foreseen and _has_settled(equations, linear, jets, moved, tolerance)
+            jets = moved
             history.append(size(residuals))
             bar.set_postfix(residual=f"{history[-1]:.2g}", refresh=False)
             bar.update()
@@ -98,6 +100,21 @@ def iterate(
     squares = np.asarray(residuals)[is_noisy] ** 2 / np.asarray(penalties)[is_noisy]
     excess = float(np.sqrt(squares.sum() / max(1, len(squares))))
     return Iterate(equations, model, jets, linear, history, misfit, excess, is_converged)
+
+
+def _has_settled(
+    equations: list[Equation], linear: Linearised, old: Jets, new: Jets, tolerance: float
+) -> bool:
+    """Whether a step that the linear model foresaw was short, or has left that model as it was.
+
+    A product of two unknowns is linear while one of them stays 0. So a long step can be foreseen
+    exactly, and yet lead to where the equations have other slopes.
+    """
+    before, after = (np.concatenate([np.ravel(jet) for jet in jets]) for jets in (old, new))
+    if np.abs(after - before).max() <= tolerance**0.25 * np.abs(after).max():
+        return True
+    pairs = zip(linear.rows.kinds, linearise(equations, new).rows.kinds, strict=True)
+    return all(np.array_equal(own.data, other.data) for own, other in pairs)
 
 
 def _relative_size(linear: Linearised, sizes: Array) -> Callable[[Any], float]:

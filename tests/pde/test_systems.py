@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 
 import jaxkern as jk
 from jaxkern.outputs import independent
@@ -53,3 +54,20 @@ def test_refusals():
     assert not jax.config.values["jax_check_static_indices"]
     with pytest.raises(jk.InputError, match="not local"):
         jk.pde.solve(k, [jk.pde.equation(lambda u, t: u(t + 1)[0] - u(t + 1)[1], TIMES)])
+
+
+def test_the_rates_of_lotka_and_volterra_are_found_from_the_default_start(rng):
+    """From 0 the first step moves only the populations, so the products hide from it."""
+
+    def growth(sizes, rates):
+        return sizes * (jnp.array([1, -1]) * (rates[:2] - rates[2:] * sizes[::-1]))
+
+    rates, times = np.array([1.5, 3, 1, 1]), np.linspace(0, 4, 21)
+    sizes = solve_ivp(lambda _, z: growth(z, rates), (0, 4), [2, 1], t_eval=times, rtol=1e-7).y.T
+    residual = lambda u, t: jax.jacfwd(u)(t)[:2] - growth(u(t)[:2], u(t)[2:])
+    y = sizes + 0.1 * rng.normal(size=sizes.shape)
+    seen = jk.pde.equation(lambda u, t, y: u(t)[:2] - y, times, data=y, noise=0.01)
+    k = independent(*[9.0 * jk.gaussian(0.3)] * 2, *[9.0 * jk.constant()] * 4)
+    solution = jk.pde.solve(k, [jk.pde.equation(residual, np.linspace(0, 4, 60)), seen])
+    np.testing.assert_allclose(solution(0.0)[2:], rates, rtol=0.1)
+    np.testing.assert_allclose(solution.predict(times)[:, :2], sizes, atol=0.15)
