@@ -64,13 +64,16 @@ class Loss(Natural):
         """The precision of each observation of f in Laplace's approximation."""
         return self.step_curvature(f, y, precision)
 
-    def averaged(self, fn: Callable[[Table], Table], f: Table, variances: Table) -> Table:
+    def averaged(
+        self, fn: Callable[..., Table], f: Table, y: Table, precision: Column, variances: Table
+    ) -> Table:
         """The mean of `fn`, the loss or its curvature, at f plus normal noise of these variances.
 
         That of the loss may be off by terms that are free of f.
         """
         nodes, weights = blurring_rule(f.shape, f.dtype, is_joint=self.is_coupled)
-        values = jax.vmap(lambda node: fn(f + safe_sqrt(variances) * node[None]))(nodes)
+        at_node = lambda node: fn(f + safe_sqrt(variances) * node[None], y, precision)
+        values = jax.vmap(at_node)(nodes)
         return jnp.sum(weights[:, None, None] * values, axis=0)
 
     def log_prior_of_penalty(self, penalty: Array) -> Any:

@@ -39,4 +39,4 @@ class Blurred(Loss):
         return shares * (wanted + slack * precision) / (own + slack)
 
     def _mean(self, method: Any, f: Table, y: Table, precision: Column) -> Table:
-        return self.loss.averaged(lambda f: method(f, y, precision), f, self.variances)
+        return self.loss.averaged(method, f, y, precision, self.variances)

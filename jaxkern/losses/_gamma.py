@@ -1,6 +1,5 @@
 """Positive numbers whose noise is in proportion to their size."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,11 +29,11 @@ class Gamma(LogLink):
     def _information(self, y: Table, precision: Column) -> Table:
         return self.shape * precision
 
+    def _dispersed_share(self, y: Table, precision: Column) -> Any:
+        return 1.0
+
     def log_normaliser(self, y: Table, precision: Column) -> Table:
         return stirling_rest(shape := self.shape * precision) - jnp.log(shape) + jnp.log(y)
-
-    def averaged(self, fn: Callable[[Table], Table], f: Table, variances: Table) -> Table:
-        return fn(f - variances / 2)
 
     def latent(self, y: Table) -> Table:
         return jnp.log(y)

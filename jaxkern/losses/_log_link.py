@@ -1,6 +1,7 @@
 """What the likelihoods share whose mean is eᶠ."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -26,11 +27,25 @@ class LogLink(Likelihood):
     def _information(self, y: Table, precision: Column) -> Table:
         """About the curvature at f = log y."""
 
+    @abc.abstractmethod
+    def _dispersed_share(self, y: Table, precision: Column) -> Any:
+        """The share of the variance at f = log y that grows as the square of the mean."""
+
     def value(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         """Smoothed, it is least squares on the logarithms: the usual start of a log-linear fit."""
         start = self._information(y, precision) * (f - self.latent(y)) ** 2 / 2
         exact = self._deviance(jnp.where(smoothing > 0, self.latent(y), f), y, precision)
         return jnp.where(smoothing > 0, start, exact)
+
+    def averaged(
+        self, fn: Callable[..., Table], f: Table, y: Table, precision: Column, variances: Table
+    ) -> Table:
+        """Exact for Poisson and gamma, and between them the bound of Knowles and Minka (2011).
+
+        The negative binomial's own mean would let a run of zeros keep so wide a normal
+        distribution that its upper tail, which the true posterior lacks, sets the mean of eᶠ.
+        """
+        return fn(f + (0.5 - self._dispersed_share(y, precision)) * variances, y, precision)
 
     def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return 1.0, 1.0
@@ -50,6 +65,9 @@ class Counts(LogLink):
 
     def _information(self, y: Table, precision: Column) -> Table:
         return 1 / (1 / (precision * (y + 0.5)) + self._dispersion)
+
+    def _dispersed_share(self, y: Table, precision: Column) -> Table:
+        return 1 - 1 / (1 + self._dispersion * precision * y)
 
     @property
     @abc.abstractmethod

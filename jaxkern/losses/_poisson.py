@@ -1,7 +1,5 @@
 """Counts."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -29,9 +27,6 @@ class Poisson(Counts):
 
     def log_normaliser(self, y: Table, precision: Column) -> Table:
         return stirling_rest(precision * y)
-
-    def averaged(self, fn: Callable[[Table], Table], f: Table, variances: Table) -> Table:
-        return fn(f + variances / 2)
 
     def within_reach(self, y: Table, precision: Column, most: Column) -> Column:
         largest = jnp.max(y, axis=1, keepdims=True)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxkern as jk
 from bench import calibration
@@ -27,6 +28,16 @@ def test_a_run_of_zeros_has_a_rate_near_zero(amplitude, x64_off):
     rates = model.predictive([0.5, 5.0]).mean
     assert rates[0] < 0.02 and rates[1] == pytest.approx(20, rel=0.1)
     assert amplitude > 25 or rates[0] > 0.01  # A sampler gives 0.015.
+
+
+@pytest.mark.end_to_end
+def test_dispersed_counts_that_are_all_zero_have_a_mean_near_zero():
+    model = jk.learn(1.0 * jk.constant(), X, 0 * X, loss=jk.losses.negative_binomial())
+    f, dispersion = np.linspace(-200, 0, 2001), float(model.loss.dispersion)
+    zeros = stats.nbinom.pmf(0, 1 / dispersion, 1 / (1 + dispersion * np.exp(f))) ** len(X)
+    posterior = zeros * stats.norm.pdf(f, 0, np.sqrt(model.kernel.scale))
+    ratio = model.predictive([0.0]).mean[0] / np.average(np.exp(f), weights=posterior)
+    assert 1 / 3 < ratio < 3
 
 
 def test_counts_near_a_million_are_covered_in_float32(rng, x64_off):
