@@ -21,12 +21,9 @@ from jaxkern.solvers._solver import Solver
 def posterior_of(solver: Solver, problem: Problem, *, is_corrected: bool = True) -> Posterior:
     """Solve from Python. Where only the mode is wanted, it need not be corrected for skew."""
     if problem.loss is None:
-        is_plain = problem.trend is None
-        return (
-            solver.least_squares(problem)
-            if is_plain
-            else _posterior(solver, problem, None, None, 0)
-        )
+        if problem.trend is None:
+            return solver.least_squares(problem)
+        return _posterior(solver, problem, None, None, 0)
     at_mode, expansion, is_skewed = _at_mode(solver, problem)
     if not (is_corrected and problem.loss.has_likelihood):
         return at_mode

@@ -10,8 +10,9 @@ pass that computes it, as in KeOps (Charlier et al., 2021).
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -21,11 +22,13 @@ from jaxtyping import Array, Float
 
 from jaxkern._kernel.base import Entries
 from jaxkern._kernel.fusion import entry_size, fuses, staged, unrolled
+from jaxkern._linalg.derivatives import derivative_of
 from jaxkern._runtime.arithmetic import dot, times
 from jaxkern._runtime.blocks import Blocks, sum_blocks, zero_carry
 from jaxkern._runtime.device import accelerator_bytes, by_platform, cpu_shortcut, on_route, sized
 from jaxkern._runtime.memory import Area
 from jaxkern._runtime.mesh import Devices
+from jaxkern._runtime.tracing import stop_gradient
 
 ALWAYS_ONE_TILE = 2**10
 _TILES_PER_BLOCK = 4  # A gradient holds many arrays of the size of a tile.
@@ -155,23 +158,11 @@ def _product(
             return plain()
         tiling = _Tiling.of(n, len(v), _tile_area(v.itemsize, 1, n * len(v)))
         quick = lambda: fused(flat) if v.shape[1] == 1 else stored(flat, tiling)
-        return _with_derivative_of(tuple(map(eqx.filter_closure_convert, (quick, plain))))
+        # A gradient stores its tiles, so it takes the plain route.
+        value = stop_gradient(eqx.filter_closure_convert(quick))()
+        return value + derivative_of(operator.call, eqx.filter_closure_convert(plain))
 
     return by_platform(cpu=lambda: stored(entries, cpu), accelerator=on_accelerator)
-
-
-@eqx.filter_custom_jvp
-def _with_derivative_of(routes: tuple[Callable[[], Array], ...]) -> Array:
-    """The first of two routes to one value. A gradient stores its tiles, so it takes the second."""
-    return routes[0]()
-
-
-@_with_derivative_of.def_jvp
-def _derivative_of_second(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (routes,), (changes,) = primals, tangents
-    tangent = eqx.filter_jvp(lambda route: route(), (routes[1],), (changes[1],))[1]
-    value = _with_derivative_of(routes)
-    return value, jnp.zeros_like(value) if tangent is None else tangent
 
 
 def _multiply_fused(entries: Entries, n: int, v: Float[Array, "m 1"]) -> Float[Array, "n 1"]:
@@ -198,16 +189,13 @@ def _assemble(entries: Entries, symmetric: bool, rows: Blocks, columns: Blocks) 
 
     def window(blocks: Blocks, block: Array) -> tuple[Array, Array]:
         """The last tile overlaps its neighbour, where padding would force a copy of the matrix."""
-        numbers = jnp.minimum(block * blocks.size, blocks.total - blocks.size) + jnp.arange(
-            blocks.size
-        )
+        start = jnp.minimum(block * blocks.size, blocks.total - blocks.size)
+        numbers = start + jnp.arange(blocks.size)
         return numbers, numbers >= block * blocks.size
 
     def masked(place: Array) -> Array:
-        (down, is_new_row), (across, is_new_column) = (
-            window(rows, place[0]),
-            window(columns, place[1]),
-        )
+        down, is_new_row = window(rows, place[0])
+        across, is_new_column = window(columns, place[1])
         block = jnp.where(is_new_row[:, None] & is_new_column[None, :], entries(down, across), 0)
         return block * jnp.where(symmetric & (place[0] == place[1]), 0.5, 1).astype(block.dtype)
 
@@ -220,10 +208,8 @@ def _assemble(entries: Entries, symmetric: bool, rows: Blocks, columns: Blocks) 
         return cpu_shortcut(place[0] < 0, lambda: jnp.zeros_like(zero), lambda: masked(place))
 
     def fill(matrix: Array, place: Array) -> tuple[Array, None]:
-        block, corner = (
-            tile(place),
-            jnp.stack([window(rows, place[0])[0][0], window(columns, place[1])[0][0]]),
-        )
+        block = tile(place)
+        corner = jnp.stack([window(rows, place[0])[0][0], window(columns, place[1])[0][0]])
         matrix = _add_at(matrix, corner, block)
         return _add_at(matrix, corner[::-1], block.T) if symmetric else matrix, None
 

@@ -22,6 +22,14 @@ class Triangle(eqx.Module):
         """U⁻¹b."""
         return panels.substitute(self.upper, b, is_transposed=False)
 
+    def solve(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        """A⁻¹b."""
+        return self.unwhiten(self.whiten(b))
+
+    def whitening(self) -> Float[Array, "n n"]:
+        """U⁻ᵀ."""
+        return self.whiten(jnp.eye(len(self.upper), dtype=self.upper.dtype))
+
 
 class CholeskyFactors(Factorization):
     """A matrix and its triangle, which is NaN unless the matrix is positive definite."""
@@ -41,7 +49,7 @@ class CholeskyFactors(Factorization):
         return jnp.all(self.relative_pivots() > 1)
 
     def _substitute(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
-        return self.triangle.unwhiten(self.triangle.whiten(b))
+        return self.triangle.solve(b)
 
     def _log_pivots(self) -> Float[Array, " n"]:
         return 2 * jnp.log(jnp.diagonal(self.triangle.upper))

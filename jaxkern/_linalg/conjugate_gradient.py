@@ -59,8 +59,11 @@ class ConjugateGradients(NamedTuple):
             lanczos=jnp.zeros((lanczos_steps, 2, self.b.shape[1]), self.b.dtype),
         )
 
-    def run(self, state: Iteration) -> Iteration:
-        return jax.lax.while_loop(lambda state: ~state.is_done, self.advance, state)
+    def solve(self, lanczos_steps: int = 0) -> tuple[Float[Array, "n q"], Iteration]:
+        """The solution, and the last state."""
+        goes_on = lambda state: ~state.is_done
+        state = jax.lax.while_loop(goes_on, self.advance, self.start(lanczos_steps))
+        return self.solution(state), state
 
     def solution(self, state: Iteration) -> Float[Array, "n q"]:
         return state.solution * self._lengths()
@@ -76,9 +79,8 @@ class ConjugateGradients(NamedTuple):
         product = self.multiply(jnp.where(checking, state.solution, direction))
         curvature = _inner(direction, product)
         alpha = _ratio(rho, jnp.where(curvature > 0, curvature, jnp.nan), is_active)
-        residual = jnp.where(
-            checking, self.b / self._lengths() - product, state.residual - alpha * product
-        )
+        true_residual = self.b / self._lengths() - product
+        residual = jnp.where(checking, true_residual, state.residual - alpha * product)
 
         estimate = _norms(residual).max()
         steps = state.steps + (~checking).astype(state.steps.dtype)

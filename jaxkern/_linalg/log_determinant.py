@@ -18,8 +18,8 @@ def log_det_ratio(
     `method` is for the constant A₀, with the preconditioner P and probes whose covariance is P.
     `solve` is A₀⁻¹, and `multiply` is A, whose change δA = A − A₀ is 0 but carries the derivatives.
     """
-    state = method.run(method.start(min(_LANCZOS_STEPS, len(method.b) + 1)))
-    u, v = method.solution(state), method.precondition(method.b)
+    u, state = method.solve(min(_LANCZOS_STEPS, len(method.b) + 1))
+    v = method.precondition(method.b)
     estimate = jnp.sum(method.b * v, axis=0) * log_quadrature(state)
     total = jnp.mean(estimate + trace_terms(multiply, solve, u, v))
     return poisoned(total, state.error <= 10 * method.tolerance)

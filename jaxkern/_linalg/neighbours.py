@@ -48,9 +48,8 @@ def nearest_before(
     def neighbours(places: Array) -> Array:
         def scores(columns: Array) -> Array:
             values = closeness(places, columns).astype(jnp.float32)
-            return jnp.where(
-                columns[None, :] < limits[places, None].astype(columns.dtype), values, -jnp.inf
-            )
+            is_before = columns[None, :] < limits[places, None].astype(columns.dtype)
+            return jnp.where(is_before, values, -jnp.inf)
 
         best, found = search(scores, n, limits[places], k, area)
         return jnp.where(best > -jnp.inf, found, -1)
@@ -68,10 +67,8 @@ def _by_chunks(closeness: _Scores, n: int, limits: Array, k: int, area: int) -> 
         kept = jnp.take_along_axis(best[1], jnp.minimum(places, k - 1), axis=1)
         return scores, jnp.where(places < k, kept, chunk.astype(jnp.int32) * width + places - k)
 
-    none = (
-        jnp.full((len(limits), k), -jnp.inf, jnp.float32),
-        jnp.zeros((len(limits), k), jnp.int32),
-    )
+    shape = len(limits), k
+    none = jnp.full(shape, -jnp.inf, jnp.float32), jnp.zeros(shape, jnp.int32)
     return jax.lax.fori_loop(0, limits.max() // width + 1, merge, none)
 
 
@@ -90,8 +87,7 @@ def _by_bins(closeness: _Scores, n: int, limits: Array, k: int, area: int) -> _B
         wins = (one[0] > other[0]) | ((one[0] == other[0]) & (one[1] < other[1]))
         return jnp.where(wins, one[0], other[0]), jnp.where(wins, one[1], other[1])
 
-    best, winners = jax.lax.reduce(
-        (dealt, numbers), (jnp.float32(-jnp.inf), jnp.int32(0)), nearer, (1,)
-    )
+    none = jnp.float32(-jnp.inf), jnp.int32(0)
+    best, winners = jax.lax.reduce((dealt, numbers), none, nearer, (1,))
     scores, places = jax.lax.top_k(best, k)
     return scores, jnp.take_along_axis(winners, places, axis=1) * bins + places

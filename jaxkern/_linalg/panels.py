@@ -60,9 +60,8 @@ def substitute(
     def by_panels(count: int) -> Array:
         multiply = lambda x: dot(jnp.triu(upper).T if is_transposed else jnp.triu(upper), x)
         solve = lambda side: lambda _, b: _substitute_by_panels(upper, b, side, count)
-        return jax.lax.custom_linear_solve(
-            multiply, b, solve(is_transposed), solve(not is_transposed)
-        )
+        solves = solve(is_transposed), solve(not is_transposed)
+        return jax.lax.custom_linear_solve(multiply, b, *solves)
 
     n, q = b.shape
     count = min(n, 2 * q) // _ROWS_PER_SUBSTITUTION  # With few right sides memory sets the pace.
@@ -99,8 +98,7 @@ def invert(upper: Float[Array, "n n"]) -> Float[Array, "n n"]:
         return inverse
 
     count = max(1, round(len(upper) / _ROWS_PER_PANEL))
-    cpu, accelerator = min(count, _MOST_CPU_PANELS), min(count, _MOST_ACCELERATOR_PANELS)
-    return sized(by_panels, cpu=cpu, accelerator=accelerator)
+    return sized(by_panels, cpu=_MOST_CPU_PANELS, accelerator=_MOST_ACCELERATOR_PANELS, most=count)
 
 
 def _on_all_cores(

@@ -142,7 +142,7 @@ class SetUp:
         """The inverse Cholesky factor of the landmarks' block, and that block's log det."""
         rows = lambda rows: self._block(rows, jnp.arange(self.m))
         corner = CholeskyFactors(map_blocks(rows, self.m, self.area // self.m))
-        return corner.triangle.whiten(jnp.eye(self.m, dtype=self.dtype)), corner.log_determinant()
+        return corner.triangle.whitening(), corner.log_determinant()
 
     def panel(self, root: Array, start: Array, rows: int) -> Float[Array, "rows own_landmarks"]:
         m, own = self.m, self.devices.own_rows(root)
@@ -209,9 +209,8 @@ def in_pieces(stage: Callable[..., Any], n: int, dtype: np.dtype) -> Preconditio
 
 @functools.partial(jax.jit, donate_argnums=0)
 def _written(whole: Any, piece: Any, start: Array) -> Any:
-    return jax.tree.map(
-        lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, start, 0), whole, piece
-    )
+    write = lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, start, 0)
+    return jax.tree.map(write, whole, piece)
 
 
 def _rows_in_place(

@@ -144,10 +144,8 @@ class _Filtered(NamedTuple):
 
     @classmethod
     def of(cls, process: Process, past: Past, row: TimedRows) -> Self:
-        A, u = (
-            process.transitions(row.gaps),
-            process.loadings[:, None, None] * row.roots[None, None],
-        )
+        A = process.transitions(row.gaps)
+        u = process.loadings[:, None, None] * row.roots[None, None]
         explained = product_by_transpose(product(A, past.explained), A)
         mean = product(A, past.mean)
         covariance = u - product(explained, u)
@@ -243,9 +241,8 @@ def _filter(process: Process, rows: TimedRows) -> tuple[tuple[Array, Array], Pas
     neutral = _Summary(Past(square, column), Future(square, column), identity_like(square))
     before = after = neutral
     if square.shape[-1] > 1:
-        before, after = before_and_after(
-            _Summary.then, scan_rows(summarise, neutral, rows)[0], neutral
-        )
+        summaries = scan_rows(summarise, neutral, rows)[0]
+        before, after = before_and_after(_Summary.then, summaries, neutral)
     (last, totals), pasts = scan_rows(advance, (before.past, (square[0, 0],) * 3), rows)
     misfit, log_det, unsound = map(jnp.sum, totals)
     return (jnp.stack([misfit, log_det]), unsound), pasts, _given(last, after.future)[1]

@@ -38,11 +38,8 @@ def running_sums(
         def total(state: Any, row: Any) -> tuple[Any, None]:
             (carried, earlier, later), A, own = state, process.transitions(row[0]), h * row[1][None]
             carried = product(A, carried)
-            return (
-                carried,
-                product(A, earlier) + own,
-                later + transposed_product(carried, own),
-            ), None
+            earlier, later = product(A, earlier) + own, later + transposed_product(carried, own)
+            return (carried, earlier, later), None
 
         def join(first: Any, second: Any) -> Any:
             earlier = product(second[0], first[1]) + second[1]

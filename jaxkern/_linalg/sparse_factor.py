@@ -17,7 +17,7 @@ from jaxkern._runtime.blocks import Blocks, map_blocks
 from jaxkern._runtime.device import by_platform, sized
 from jaxkern._runtime.memory import Area
 
-_CPU_ROWS_SUBSTITUTED, _ACCELERATOR_ROWS_SUBSTITUTED = 64, 2048
+_CPU_ROWS, _ACCELERATOR_ROWS = 64, 2048  # In one block of a substitution.
 
 
 def inverse_factor(
@@ -26,10 +26,7 @@ def inverse_factor(
     group: int,
 ) -> Float[Array, "n k"]:
     """The values of G, `group` rows at a time. A row is NaN if its submatrix is not definite."""
-
-    def factor_group(rows: Array) -> Array:
-        return last_rows(used_only(submatrices, neighbours[rows]))
-
+    factor_group = lambda rows: last_rows(used_only(submatrices, neighbours[rows]))
     return map_blocks(factor_group, len(neighbours), group)
 
 
@@ -58,7 +55,7 @@ def _last_rows_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
     triangles, rows = map_small(factored, *primals)
     changes = jnp.sum(tangents[0] * rows[:, None, :], axis=2)
-    solve = lambda triangle, change: triangle.unwhiten(triangle.whiten(change[:, None]))[:, 0]
+    solve = lambda triangle, change: triangle.solve(change[:, None])[:, 0]
     along = jnp.sum(rows * changes, axis=1, keepdims=True)
     return rows, rows * along / 2 - map_small(solve, triangles, changes)
 
@@ -82,9 +79,8 @@ def map_small(fn: Callable[..., Any], *stacks: Any) -> Any:
 def multiply(neighbours: Array, factors: Array, v: Float[Array, "m q"]) -> Float[Array, "n q"]:
     """G v."""
     add = lambda total, columns, values: total + jnp.sum(values[:, :, None] * v[columns], axis=0)
-    return _over_neighbours(
-        add, jnp.zeros((len(factors), v.shape[1]), v.dtype), neighbours, factors
-    )
+    zero = jnp.zeros((len(factors), v.shape[1]), v.dtype)
+    return _over_neighbours(add, zero, neighbours, factors)
 
 
 def multiply_transposed(
@@ -116,9 +112,8 @@ def solve_normal(
             is_inside = columns >= start
             within = jnp.where(is_inside, columns - start, blocks.size), places[:, None]
             upper = jnp.diag((start + places >= n).astype(b.dtype))
-            return Triangle(upper.at[within].add(values, mode="drop")), jnp.where(
-                is_inside, 0, values
-            )
+            inside = Triangle(upper.at[within].add(values, mode="drop"))
+            return inside, jnp.where(is_inside, 0, values)
 
         def backwards(left: Array, block: Any) -> tuple[Array, Array]:
             (triangle, outside), (start, columns, _) = pieces(*block), block
@@ -135,8 +130,8 @@ def solve_normal(
         return jax.lax.scan(forwards, jnp.zeros_like(padded), (*rows, half))[0][:n]
 
     def run(_: Any, b: Array) -> Array:
-        sizes = min(n, _CPU_ROWS_SUBSTITUTED), min(n, _ACCELERATOR_ROWS_SUBSTITUTED)
-        return sized(lambda size: substitute(b, size), cpu=sizes[0], accelerator=sizes[1])
+        in_blocks = lambda size: substitute(b, size)
+        return sized(in_blocks, cpu=_CPU_ROWS, accelerator=_ACCELERATOR_ROWS, most=n)
 
     return jax.lax.custom_linear_solve(normal, b, run, symmetric=True)
 

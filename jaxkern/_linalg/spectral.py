@@ -33,9 +33,8 @@ class SpectralFactors(Factorization):
     def shifted(self, shift: Float[Array, ""]) -> "SpectralFactors":
         """The factors of A + shift I."""
         identity = jnp.eye(len(self.matrix), dtype=self.matrix.dtype)
-        return SpectralFactors(
-            self.matrix + shift * identity, self.eigenvalues + shift, self.eigenvectors
-        )
+        matrix = self.matrix + shift * identity
+        return SpectralFactors(matrix, self.eigenvalues + shift, self.eigenvectors)
 
     def largest(self) -> Float[Array, ""]:
         peak = jax.lax.stop_gradient(jnp.max(jnp.abs(self.eigenvalues)))

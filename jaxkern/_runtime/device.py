@@ -16,7 +16,6 @@ import jax
 from jaxtyping import Array, Bool, PyTree
 
 _Result = TypeVar("_Result")
-_Size = TypeVar("_Size")
 
 _CPU_BUDGET = 2e9
 _UNREPORTED_HOST_BYTES = 16e9  # Windows has no sysconf.
@@ -105,8 +104,10 @@ def is_accelerator_route() -> bool:
     return bool(_known_route())
 
 
-def sized(work: Callable[[_Size], _Result], *, cpu: _Size, accelerator: _Size) -> _Result:
-    """`work(size)` with the size for the platform. Equal sizes are traced once."""
+def sized(work: Callable[..., _Result], *, cpu: Any, accelerator: Any, most: Any = None) -> _Result:
+    """`work(size)` with the size for the platform, up to `most`. Equal sizes are traced once."""
+    if most is not None:
+        cpu, accelerator = min(cpu, most), min(accelerator, most)
     if cpu == accelerator:
         return work(cpu)
     return by_platform(cpu=lambda: work(cpu), accelerator=lambda: work(accelerator))

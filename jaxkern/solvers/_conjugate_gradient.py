@@ -20,7 +20,6 @@ from jaxkern._kernel import tiles
 from jaxkern._linalg.conjugate_gradient import (
     ConjugateGradients,
     Iteration,
-    Operator,
     log_quadrature,
 )
 from jaxkern._linalg.derivatives import derivative_of
@@ -42,7 +41,7 @@ from jaxkern._runtime.progress import progress_bar
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import is_concrete, stop_gradient
 from jaxkern.solvers._diagnosis import NOT_A_KERNEL
-from jaxkern.solvers._factor import ReportingFactor, variances_from_inverse
+from jaxkern.solvers._factor import ImplicitFactor, variances_from_inverse
 from jaxkern.solvers._gram import symmetric_product
 from jaxkern.solvers._posterior import ExactPosterior, Posterior
 from jaxkern.solvers._report import Report
@@ -97,16 +96,13 @@ class ConjugateGradient(Solver):
         variance_tolerance: float | None = None,
         mesh: Mesh | None = None,
     ):
-        if tolerance is not None and not (
-            isinstance(tolerance, numbers.Real) and 0 < tolerance < 1
-        ):
+        is_fraction = lambda value: isinstance(value, numbers.Real) and 0 <= float(value) < 1
+        if tolerance is not None and not (is_fraction(tolerance) and tolerance > 0):
             raise InputError(f"tolerance must be a number between 0 and 1, not {tolerance!r}.")
+        if variance_tolerance is not None and not is_fraction(variance_tolerance):
+            raise InputError(f"variance_tolerance must be from 0 to 1, not {variance_tolerance!r}.")
         self.tolerance = None if tolerance is None else float(tolerance)
         self.max_steps = None if max_steps is None else whole_number(max_steps, "max_steps", 1)
-        if variance_tolerance is not None and not (
-            isinstance(variance_tolerance, numbers.Real) and 0 <= variance_tolerance < 1
-        ):
-            raise InputError(f"variance_tolerance must be from 0 to 1, not {variance_tolerance!r}.")
         self.variance_tolerance = None if variance_tolerance is None else float(variance_tolerance)
         self.mesh = checked_mesh(mesh)
 
@@ -147,9 +143,8 @@ class ConjugateGradient(Solver):
             system = compiled(Problem.system)(problem)
             if self.mesh is None and problem.rows >= _FEWEST_ROWS_IN_PIECES:
                 stage = functools.partial(compiled(_stage), system, Devices(None))
-                factor = IterativeFactor(
-                    system, self, in_pieces(stage, problem.rows, problem.dtype)
-                )
+                preconditioner = in_pieces(stage, problem.rows, problem.dtype)
+                factor = IterativeFactor(system, self, preconditioner)
             else:
                 factor = compiled(ConjugateGradient.factor)(self, system)
             state = _begin(factor)
@@ -171,7 +166,7 @@ class ConjugateGradient(Solver):
         )
 
 
-class IterativeFactor(ReportingFactor):
+class IterativeFactor(ImplicitFactor):
     """A matrix that is known by its products, and a preconditioner for it.
 
     The terms of the likelihood are Taylor polynomials around the present B₀, in δB = B − B₀. That
@@ -182,14 +177,12 @@ class IterativeFactor(ReportingFactor):
     solver: ConjugateGradient
     preconditioner: Preconditioner
 
-    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
-        def run(_: Operator, b: Array) -> tuple[Array, Report]:
-            method = self.method(b)
-            state = method.run(method.start())
-            report = self.report(method, state)
-            return poisoned(method.solution(state), report.ok), report
+    def gram_times(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        return symmetric_product(self.system, v, devices_of(self.solver))
 
-        return jax.lax.custom_linear_solve(self.multiply, b, run, symmetric=True, has_aux=True)
+    def _solved(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+        x, state = (method := self.method(b)).solve()
+        return x, self.report(method, state)
 
     def likelihood_terms(self) -> tuple[Array, Array, Report]:
         """For any x, with r = b − Bx, the form is xᵀ(b + r) + rᵀB⁻¹r."""
@@ -223,12 +216,6 @@ class IterativeFactor(ReportingFactor):
 
     def _subspace(self) -> Subspace:
         return Subspace.of(self.system, self.multiply, self.preconditioner)
-
-    def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
-        """B v."""
-        roots = self.system.root_weights()[:, None]
-        product = symmetric_product(self.system, roots * v, devices_of(self.solver))
-        return roots * product + self.system.penalties()[:, None] * v
 
     def method(self, b: Float[Array, "n q"]) -> ConjugateGradients:
         tolerance = self.solver.tolerance or _TOLERANCE[b.dtype.itemsize]
@@ -274,8 +261,8 @@ class IterativeFactor(ReportingFactor):
             precondition=lambda t: t,
             tolerance=max(plain.tolerance, tolerance * (n > number)),
         )
-        state = method.run(method.start(lanczos_steps))
-        solution = poisoned(method.solution(state), self.report(method, state).ok)
+        solution, state = method.solve(lanczos_steps)
+        solution = poisoned(solution, self.report(method, state).ok)
         return state, preconditioner.transposed(jnp.hstack([solution, probes]))
 
 
@@ -300,9 +287,8 @@ def _estimated_variance(posterior: Any, system: System, Z: Points) -> Float[Arra
     values, errors = (factor := posterior.factor_of(system)).estimated_variances(Z).T
     # The relative error of a deviation is half that of its variance.
     allowed = 2 * (factor.solver.variance_tolerance or _VARIANCE_TOLERANCE) / _STANDARD_ERRORS
-    rounding = (
-        _ROUNDINGS * jnp.finfo(values.dtype).eps * gram_diagonal(system.kernel, Z, system.dtype)
-    )
+    prior = gram_diagonal(system.kernel, Z, system.dtype)
+    rounding = _ROUNDINGS * jnp.finfo(values.dtype).eps * prior
     exact = lambda places: ExactPosterior.variance(posterior, system, take(Z, places))
     return mended(values, ~(errors + rounding <= allowed * values), exact, _POINTS_MENDED)
 

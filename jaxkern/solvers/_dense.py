@@ -75,7 +75,7 @@ class TriangularFactor(Factor):
     is_sound: Any  # `None` if that was settled when it was made.
 
     def solve(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
-        x = self.triangle.unwhiten(self.triangle.whiten(b))
+        x = self.triangle.solve(b)
         return x if self.is_sound is None else poisoned(x, self.is_sound)
 
     def log_det(self) -> Float[Array, ""]:

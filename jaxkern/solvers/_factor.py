@@ -1,15 +1,17 @@
 """What a solver returns: the matrix of a system, in a form that can be solved with."""
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern._data.system import System
 from jaxkern._linalg.factorization import relative_residual
 from jaxkern._runtime.guarded import poisoned, reciprocal
+from jaxkern._runtime.tracing import stop_gradient
 from jaxkern.solvers._report import Report, direct_report
 
 LARGEST_RESIDUAL = 0.1  # Past this, rounding has left the solution hardly one right digit.
@@ -101,3 +103,27 @@ class ReportingFactor(Factor):
     def solve(self, b: Float[Array, "n q"]) -> Float[Array, "n q"]:
         x, report = self.solve_and_report(b)
         return poisoned(x, report.ok)
+
+
+class ImplicitFactor(ReportingFactor):
+    """A factor whose solves take their derivatives from products with K, and not from its steps."""
+
+    @abc.abstractmethod
+    def gram_times(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        """K v."""
+
+    @abc.abstractmethod
+    def _solved(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+        """B⁻¹b, which is never differentiated."""
+
+    def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        """B v."""
+        roots = self.system.root_weights()[:, None]
+        return roots * self.gram_times(roots * v) + self.system.penalties()[:, None] * v
+
+    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+        def run(_: Any, b: Array) -> tuple[Array, Report]:
+            x, report = stop_gradient(self)._solved(b)
+            return poisoned(x, report.ok), report
+
+        return jax.lax.custom_linear_solve(self.multiply, b, run, symmetric=True, has_aux=True)

@@ -47,9 +47,8 @@ class Gram(eqx.Module):
 
     def inverse(self, weights: Float[Array, " n"]) -> Inverse:
         """The map from r to a = (I + W K)⁻¹r and K a. It gives NaN on failure."""
-        return self.inverse_by(
-            self.factor(system := with_unit_noise(self.system, weights)).solve, system
-        )
+        system = with_unit_noise(self.system, weights)
+        return self.inverse_by(self.factor(system).solve, system)
 
     def inverse_by(self, solve: Callable[[Columns], Columns], system: System) -> Inverse:
         """`inverse`, from what solves a system from `weighted`."""

@@ -33,9 +33,8 @@ class SketchedGram(Gram):
         corner, eps = strip[:, ::_ROWS_PER_FEATURE], float(np.finfo(matrix.dtype).eps)
         # This jitter changes only how quickly the iterations converge.
         corner += jnp.eye(len(corner), dtype=matrix.dtype) * 10 * eps * jnp.trace(corner)
-        return cls(
-            exact.solver, exact.system, exact, CholeskyFactors(corner).triangle.whiten(strip)
-        )
+        features = CholeskyFactors(corner).triangle.whiten(strip)
+        return cls(exact.solver, exact.system, exact, features)
 
     def multiply(self, v: Columns) -> Columns:
         return self.exact.multiply(v)
@@ -65,5 +64,5 @@ class SketchedGram(Gram):
             tolerance=float(np.finfo(b.dtype).eps) ** 0.6,
             max_steps=len(b) // _ROWS_PER_ITERATION,
         )
-        state = method.run(method.start())
-        return method.solution(state), state.error <= method.tolerance
+        x, state = method.solve()
+        return x, state.error <= method.tolerance

@@ -163,15 +163,12 @@ class ExactPosterior(ExpansionPosterior):
 
     def paths(self, system: System, prior: Kernel, weights: Array, key: PRNGKeyArray) -> Any:
         values = dot(feature_matrix(prior, system.points, system.dtype), weights)
-        roots, noise = (
-            system.root_weights()[:, None],
-            jax.random.normal(key, values.shape, system.dtype),
-        )
+        roots = system.root_weights()[:, None]
+        noise = jax.random.normal(key, values.shape, system.dtype)
         observed = roots * values + safe_sqrt(system.penalties(0.0))[:, None] * noise
         fitted = roots * self.factor_of(system).solve(observed)
-        return jnp.pad(self.coefficients, [(0, len(weights)), (0, 0)]), jnp.vstack(
-            [-fitted, weights]
-        )
+        mean = jnp.pad(self.coefficients, [(0, len(weights)), (0, 0)])
+        return mean, jnp.vstack([-fitted, weights])
 
 
 def weighted_covariances(system: System, Z: Points) -> Float[Array, "n m"]:
@@ -183,16 +180,14 @@ def weighted_covariances(system: System, Z: Points) -> Float[Array, "n m"]:
 def without_factors(posterior: Posterior) -> Posterior:
     """In O(n) memory. Each variance then factorises again."""
     is_factor = lambda node: isinstance(node, Factor)
-    return jax.tree.map(
-        lambda node: None if is_factor(node) else node, posterior, is_leaf=is_factor
-    )
+    without = lambda node: None if is_factor(node) else node
+    return jax.tree.map(without, posterior, is_leaf=is_factor)
 
 
 def resolved(left: Float[Array, " m"], prior: Float[Array, " m"], system: System) -> Array:
     """Noise leaves some variance everywhere, even where a subtraction cannot resolve it."""
-    least = jnp.minimum(
-        _RESOLUTION * float(jnp.finfo(left.dtype).eps) * prior, system.penalty.min()
-    )
+    rounding = _RESOLUTION * float(jnp.finfo(left.dtype).eps) * prior
+    least = jnp.minimum(rounding, system.penalty.min())
     return left + jax.lax.stop_gradient(jnp.maximum(least - left, 0))
 
 
@@ -202,12 +197,11 @@ def by_query_blocks(fn: Callable[[Points], Array], Z: Points, numbers: int, dtyp
     Wide blocks use the device well, and for an iterative solver they share its products.
     """
     affordable = int(device_in_use().budget / (4 * numbers * dtype.itemsize))
-    cpu, accelerator = (
-        min(_MOST_QUERIES_PER_BLOCK, max(256, area // numbers), affordable, count(Z))
-        for area in (_CPU_NUMBERS_PER_BLOCK, Area.of(dtype.itemsize).accelerator)
-    )
+    areas = _CPU_NUMBERS_PER_BLOCK, Area.of(dtype.itemsize).accelerator
+    cpu, accelerator = (max(256, area // numbers) for area in areas)
     work = lambda size: map_blocks(lambda rows: fn(take(Z, rows)), count(Z), size)
-    return sized(work, cpu=cpu, accelerator=accelerator)
+    most = min(_MOST_QUERIES_PER_BLOCK, affordable, count(Z))
+    return sized(work, cpu=cpu, accelerator=accelerator, most=most)
 
 
 def normal_draws(covariance: Float[Array, "m m"], draws: int, key: PRNGKeyArray) -> Array:

@@ -39,9 +39,8 @@ class Subspace(NamedTuple):
     @classmethod
     def of(cls, system: System, multiply: Operator, preconditioner: Preconditioner) -> "Subspace":
         rows = preconditioner.order[: min(_MOST_DIRECTIONS, len(preconditioner.root))]
-        white = preconditioner.whiten(
-            weighted_covariances(stop_gradient(system), take(system.points, rows))
-        )
+        cross = weighted_covariances(stop_gradient(system), take(system.points, rows))
+        white = preconditioner.whiten(cross)
         directions = preconditioner.transposed(jnp.linalg.qr(jax.lax.stop_gradient(white))[0])
         gram = dot(directions.T, products := multiply(directions))
         whiten = CholeskyFactors((gram + gram.T) / 2).triangle.whiten

@@ -30,9 +30,8 @@ def negative_log_likelihood(mode: Mode) -> tuple[Scalar, Report]:
         (shared, log_det), sets = working.shared_precision(), observations.y.shape[1] - 1
         log_det += log_det_of_weights(shared, trend, sets) if trend else shared.log_determinant()
     norm = jnp.sum(mode.expansion.coefficients * mode.expansion.values)
-    return observations.total(mode.f) + observations.constant() + (norm + log_det) / 2, mode.report(
-        []
-    )
+    losses = observations.total(mode.f) + observations.constant()
+    return losses + (norm + log_det) / 2, mode.report([])
 
 
 def left_out(mode: Mode) -> tuple[Table, Report]:

@@ -47,9 +47,8 @@ class Ridge:
 
     def __call__(self, r: Table, moments: Float[Array, "p q"] | None = None) -> Latent:
         """With `moments`, Hᵀa equals those in place of 0."""
-        moments = (
-            jnp.zeros((self.basis.shape[1], r.shape[1]), r.dtype) if moments is None else moments
-        )
+        if moments is None:
+            moments = jnp.zeros((self.basis.shape[1], r.shape[1]), r.dtype)
         if self.is_coupled:
             r, _, moments = Latent(r, r, moments).centred()
         each = [solve(r[:, c, None], moments[:, c, None]) for c, solve in enumerate(self.outputs)]
@@ -59,9 +58,7 @@ class Ridge:
 
 def solve_once(gram: Gram, weights: Table, basis: Array, r: Table, moments: Array) -> Latent:
     """`Ridge` for one right side. It holds, and compiles, one factor for any number of outputs."""
-    one = lambda weights, r, moments: _for_output(gram, weights, basis)(
-        r[:, None], moments[:, None]
-    )
+    one = lambda w, r, moments: _for_output(gram, w, basis)(r[:, None], moments[:, None])
     return jax.tree.map(lambda part: part[:, :, 0].T, map_columns(one, weights, r, moments))
 
 

@@ -187,9 +187,8 @@ def _with_derivative(observations: Observations, gram: Gram, basis: Array, found
         else:
             ridge = Ridge(fixed_gram, weights, fixed_basis, loss.is_coupled)
             start = ridge(r, moments) if basis.shape[1] else None
-            x = conjugate_gradients(
-                ridge, hessian, r, lambda _: _REDUCTION[r.dtype.itemsize], start
-            )
+            reduction = lambda _: _REDUCTION[r.dtype.itemsize]
+            x = conjugate_gradients(ridge, hessian, r, reduction, start)
         return ravel_pytree(x._replace(values=x.values + b.coefficients))[0]
 
     tangent_solve = lambda linear, b: jax.lax.custom_linear_solve(linear, b, solve, symmetric=True)

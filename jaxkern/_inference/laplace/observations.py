@@ -46,12 +46,11 @@ class Observations(eqx.Module):
 
         variances = system.prior_variances()[:, None] / weights
         # Cholesky can fail up to about n eps, where rounding takes the place of the noise.
-        least = solver.least_penalty(1, dtype) * jnp.maximum(
-            jnp.sqrt(system.rows_present()), system.rows_present() / 4
-        )
+        rows = system.rows_present()
+        least = solver.least_penalty(1, dtype) * jnp.maximum(jnp.sqrt(rows), rows / 4)
         most = jnp.where(variances > 0, reciprocal(variances) / least, jnp.inf)
         precision = poisoned(loss.within_reach(y, weights / penalty, most), is_valid)
-        typical = jax.lax.stop_gradient(jnp.sum(variances) / system.rows_present())
+        typical = jax.lax.stop_gradient(jnp.sum(variances) / rows)
         mean = mean_values(mean.value, system.points, system.targets.shape[1], dtype)
         typical = jnp.where(typical > 0, typical, 1)
         return cls(loss, y, loss.latent(y), mean, weights, penalty, precision, present, typical)
@@ -78,9 +77,8 @@ class Observations(eqx.Module):
 
     def smoothings(self, f: Table) -> tuple[Scalar, Scalar]:
         misfit = self._sum(jnp.abs(self.latent - self._whole(f))) / self._sum(jnp.ones_like(f))
-        first, last = self.loss.smoothings(
-            misfit, jnp.max(jnp.where(self.present, self.precision, 0))
-        )
+        largest = jnp.max(jnp.where(self.present, self.precision, 0))
+        first, last = self.loss.smoothings(misfit, largest)
         return jnp.asarray(first, f.dtype), jnp.asarray(last, f.dtype)
 
     def step_weights(self, f: Table, smoothing: Any = 0.0) -> Table:

@@ -58,9 +58,7 @@ class SoftmaxPosterior(OutputsPosterior):
 
     def mean(self, system: System, Z: Points) -> Float[Array, "m q"]:
         values = super().mean(system, Z)
-        return values + (
-            0 if self.trend is None else dot(self.trend.values(Z), self.shared_weights)
-        )
+        return values + dot(self.trend.values(Z), self.shared_weights) if self.trend else values
 
     def variance(self, system: System, Z: Points) -> Float[Array, "m q"]:
         return jnp.diagonal(self.point_covariances(system, Z), axis1=1, axis2=2)

@@ -26,7 +26,11 @@ from jaxkern._runtime.device import by_platform
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import stop_gradient
-from jaxkern.solvers._factor import LARGEST_RESIDUAL, ReportingFactor, variances_from_inverse
+from jaxkern.solvers._factor import (
+    LARGEST_RESIDUAL,
+    ImplicitFactor,
+    variances_from_inverse,
+)
 from jaxkern.solvers._gram import Columns
 from jaxkern.solvers._kronecker.gaps import Gaps
 from jaxkern.solvers._report import Report
@@ -44,7 +48,7 @@ def has_even_noise(system: Any) -> bool:
     return system.weights is None and not jnp.ndim(system.penalty)
 
 
-class GridFactor(ReportingFactor):
+class GridFactor(ImplicitFactor):
     """What both factors share. The shift of `matrix` is the noise, or else a typical one."""
 
     matrix: KroneckerSum
@@ -54,18 +58,9 @@ class GridFactor(ReportingFactor):
     def gaps(self) -> Gaps:
         return Gaps.of(self.matrix, self.system.points)
 
-    def multiply(self, v: Columns) -> Columns:
-        """B v."""
-        X, roots = self.system.points, self.system.root_weights()[:, None]
-        product = X.gathered(self.matrix.multiply(X.scattered(roots * v)))
-        return roots * product + self.system.penalties()[:, None] * v
-
-    def solve_and_report(self, b: Columns) -> tuple[Columns, Report]:
-        def run(_: Operator, b: Columns) -> tuple[Columns, Report]:
-            x, report = stop_gradient(self)._solved(b)
-            return poisoned(x, report.ok), report
-
-        return jax.lax.custom_linear_solve(self.multiply, b, run, symmetric=True, has_aux=True)
+    def gram_times(self, v: Columns) -> Columns:
+        X = self.system.points
+        return X.gathered(self.matrix.multiply(X.scattered(v)))
 
     def likelihood_terms(self) -> tuple[Array, Array, Report]:
         x, report = (constant := stop_gradient(self))._solved(constant.system.right_side())
@@ -75,14 +70,12 @@ class GridFactor(ReportingFactor):
         """By conjugate gradients, which take one step if the preconditioner's own solve is B's."""
         tolerance, inverse = _TOLERANCE[b.dtype.itemsize], self._preconditioner()
         # A column that has converged would cost the inner solve as much as any other.
-        precondition = lambda r: inverse(
-            r * (jnp.linalg.norm(r, axis=0, keepdims=True) > tolerance)
-        )
-        method = ConjugateGradients(self.multiply, precondition, b, tolerance, MOST_STEPS)
-        state = method.run(method.start())
+        is_open = lambda r: jnp.linalg.norm(r, axis=0, keepdims=True) > tolerance
+        precondition = lambda r: inverse(r * is_open(r))
+        x, state = ConjugateGradients(self.multiply, precondition, b, tolerance, MOST_STEPS).solve()
         is_stalled = (state.steps < MOST_STEPS) & (state.error <= _ROUNDING_TOLERANCE)
         ok = (state.error <= tolerance) | is_stalled
-        return self._judged(method.solution(state), ok, state.steps, state.error)
+        return self._judged(x, ok, state.steps, state.error)
 
     def _judged(self, x: Columns, ok: Array, steps: Any, residual: Array) -> tuple[Columns, Report]:
         ok, estimated = ok & self.matrix.is_semidefinite, "likelihood" if self.probes else ""
@@ -94,8 +87,7 @@ class GridFactor(ReportingFactor):
         if has_even_noise(self.system):
             gaps, inverse = self.gaps, self._gap_solver() if len(X.gaps) else lambda b: b
             return lambda b: X.gathered(gaps.completed(X.scattered(b), inverse))
-        whitened = _Whitened.of(self.system, matrix)
-        return whitened.solve
+        return _Whitened.of(self.system, matrix).solve
 
     def _gap_solver(self) -> Operator:
         return _solver((gaps := self.gaps).multiply, gaps.preconditioner()[0])
@@ -164,7 +156,7 @@ class KroneckerFactor(GridFactor):
 
     def _substituted(self, b: Columns) -> tuple[Columns, Report]:
         X, block = self.system.points, self.block
-        inverse = lambda v: block.triangle.unwhiten(block.triangle.whiten(v))  # type: ignore[union-attr]
+        inverse: Any = block and block.triangle.solve  # A full grid has no block, and needs none.
         x = X.gathered(self.gaps.completed(X.scattered(b), inverse))
         residual = relative_residual(self.multiply(x), b)
         return self._judged(x, residual < LARGEST_RESIDUAL, 0, residual)
@@ -176,22 +168,15 @@ class IterativeGridFactor(GridFactor):
     def row_variances(self) -> Float[Array, " n"]:
         """Of many rows, the mean squares of some draws by Matheron's rule."""
         if (system := self.system).rows <= MOST_DENSE_ROWS:
-            return variances_from_inverse(
-                system, CholeskyFactors(system.matrix()).inverse_diagonal()
-            )
+            diagonal = CholeskyFactors(system.matrix()).inverse_diagonal()
+            return variances_from_inverse(system, diagonal)
         X, keys = system.points, jax.random.split(jax.random.key(0), len(self.matrix.terms) + 1)
         signs = lambda key, *shape: jax.random.rademacher(key, (*shape, _DRAWS), system.dtype)
-        prior = X.gathered(
-            total(
-                kronecker_product(list(map(square_root, term)), signs(key, *X.shape))
-                for term, key in zip(self.matrix.terms, keys[1:], strict=True)
-            )
-        )
+        draw = lambda term, key: kronecker_product([*map(square_root, term)], signs(key, *X.shape))
+        prior = X.gathered(total(map(draw, self.matrix.terms, keys[1:])))
         roots = system.root_weights()[:, None]
         fitted = roots * self.solve(roots * prior + signs(keys[0], system.rows))
-        return jnp.mean(
-            (prior - X.gathered(self.matrix.multiply(X.scattered(fitted)))) ** 2, axis=1
-        )
+        return jnp.mean((prior - self.gram_times(fitted)) ** 2, axis=1)
 
     def log_det(self) -> Float[Array, ""]:
         """That of the preconditioner, and an estimate of the rest."""
@@ -263,7 +248,6 @@ def _probing(multiply: Operator, precondition: Operator, probes: Columns) -> Con
 def _solver(multiply: Operator, precondition: Operator) -> Operator:
     def run(_: Operator, b: Columns) -> Columns:
         tolerance = _INNER_TOLERANCE[b.dtype.itemsize]
-        method = ConjugateGradients(multiply, precondition, b, tolerance, MOST_STEPS)
-        return method.solution(method.run(method.start()))
+        return ConjugateGradients(multiply, precondition, b, tolerance, MOST_STEPS).solve()[0]
 
     return lambda b: jax.lax.custom_linear_solve(multiply, b, run, symmetric=True)

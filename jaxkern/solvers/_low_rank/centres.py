@@ -48,11 +48,9 @@ class CentreBasis(Basis):
             return cls(m, centres, triangle, False)
         tail = jax.lax.stop_gradient(triangle.upper[leading:, leading:])
         squares = jnp.mean(dot(tail.T, tail) ** 2, axis=0)
-        gains = jnp.sum(Triangle(tail).whiten(jnp.eye(len(tail), dtype=tail.dtype)) ** 2, axis=0)
+        gains = jnp.sum(Triangle(tail).whitening() ** 2, axis=0)
         error = float(jnp.finfo(gram.dtype).eps) * precision * jnp.sum(squares * gains)
-        corner = Triangle(triangle.upper[:leading, :leading]).whiten(
-            jnp.eye(leading, dtype=gram.dtype)
-        )
+        corner = Triangle(triangle.upper[:leading, :leading]).whitening()
         return cls(m, centres, triangle, jax.lax.stop_gradient(error) < _SHORTCUT_ERROR, corner)
 
     def summed(self, system: System, blocks: Blocks) -> Sums:
@@ -66,9 +64,8 @@ class CentreBasis(Basis):
             converted = eqx.filter_closure_convert(rows, jnp.zeros((), int))
             return _whitened_sums((converted, self.triangle), number=blocks.number)
 
-        return self._either(
-            lambda: Basis.summed(replace(self, takes_shortcut=True), system, blocks), whitened
-        )
+        shortcut = lambda: Basis.summed(replace(self, takes_shortcut=True), system, blocks)
+        return self._either(shortcut, whitened)
 
     def panels(self, block: System) -> list[Float[Array, "panel b"]]:
         cross, slices = self._cross(block), panel_slices(self.size)

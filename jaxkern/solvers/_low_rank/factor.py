@@ -38,11 +38,9 @@ class LowRankFactor(ReportingFactor):
         cls, system: System, basis: Basis, sums: Sums, devices: Devices, *, exact: bool = True
     ) -> Self:
         """From the `sums` over the rows of `with_one_penalty(system)`."""
-        scaled, moments, prior = (
-            with_one_penalty(system),
-            sums.moments(basis),
-            basis.prior_precision(),
-        )
+        scaled = with_one_penalty(system)
+        moments = sums.moments(basis)
+        prior = basis.prior_precision()
         prior = jnp.eye(basis.size, dtype=system.dtype) if prior is None else prior
         cholesky = CholeskyFactors(matrix := moments + scaled.penalty * prior)
         weights = cholesky.solve(b := basis.finish(sums.targets))

@@ -102,27 +102,22 @@ class Nystrom(Solver):
 
     def __repr__(self) -> str:
         options = {name: vars(self)[name] for name in ("learn_centers", "mesh") if vars(self)[name]}
-        return call(
-            "Nystrom", self._count if self._points is None else count(self.centers), **options
-        )
+        size = self._count if self._points is None else count(self.centers)
+        return call("Nystrom", size, **options)
 
     def _matched_to(self, columns: ColumnNames) -> Self:
         if self._points is None:
             return self
-        return replace(
-            self,
-            _points=match_columns(self._points, self._columns, columns, "centers"),
-            _columns=(),
-        )
+        points = match_columns(self._points, self._columns, columns, "centers")
+        return replace(self, _points=points, _columns=())
 
     def configured(self, problem: Problem) -> Self:
         if self._points is None:
             centres = _draw(problem, self._count, self._key)
         else:
-            centres = conform(self.centers, plain_points(problem.points), "centers", "X")
-            warn_of_lost_digits(
-                centres, problem.dtype, "centers", training=plain_points(problem.points)
-            )
+            training = plain_points(problem.points)
+            centres = conform(self.centers, training, "centers", "X")
+            warn_of_lost_digits(centres, problem.dtype, "centers", training=training)
         if self.learn_centers:
             if all(map(is_point_set, parts(centres))):
                 raise InputError("Only centres made of numbers can be learned. Drop learn_centers.")
@@ -168,11 +163,8 @@ class Nystrom(Solver):
         penalties = np.asarray(problem.penalty, problem.dtype)
         if problem.data.errors is not None:  # The penalty may then be 0, and yet the noise is not.
             penalties = penalties + np.asarray(problem.data.errors, problem.dtype) ** 2
-        total = (
-            problem.rows
-            if problem.weights is None
-            else np.asarray(problem.weights).sum(dtype=float)
-        )
+        weights = problem.weights
+        total = problem.rows if weights is None else np.asarray(weights).sum(dtype=float)
         with np.errstate(divide="ignore"):
             precision = np.asarray(total / penalties.min(), problem.dtype)
         first = problem.take(np.arange(1)).changed(
@@ -204,12 +196,8 @@ class Nystrom(Solver):
         variance = np.mean(np.asarray(diagonal(problem.kernel, cast(self._points, problem.dtype))))
         jitter = usual_jitter(self._count) * np.finfo(problem.dtype).eps * variance
         weights = 1 if problem.weights is None else np.asarray(problem.weights)
-        if (
-            excess := np.mean(
-                jitter * weights / np.asarray(problem.noise.at(problem.points, problem.dtype))
-            )
-            / 2
-        ) > _DOUBTFUL_EXCESS:
+        noise = np.asarray(problem.noise.at(problem.points, problem.dtype))
+        if (excess := np.mean(jitter * weights / noise) / 2) > _DOUBTFUL_EXCESS:
             warn(
                 f"The penalty is so near the rounding of the kernel that the bound may be off by "
                 f"{excess:.2g} for each row. Raise the penalty{or_use_float64(problem.dtype)}.",
@@ -231,10 +219,8 @@ def _unwarped(system: System, centres: Points) -> tuple[System, Points]:
     """
     whole = system.kernel
     k = whole.kernel if isinstance(whole, Scaled) else whole
-    are_plain = not isinstance(system.points, Measurements) and not isinstance(
-        centres, Measurements
-    )
-    if not (isinstance(k, Warped) and are_plain):
+    is_measured = isinstance(system.points, Measurements) or isinstance(centres, Measurements)
+    if is_measured or not isinstance(k, Warped):
         return system, centres
     images = k.map_set(centres)
     held = system.rows * sum(part.nbytes for part in jax.tree.leaves(images)) / count(centres)
@@ -279,9 +265,8 @@ class NystromFactor(LowRankFactor):
     basis: CentreBasis
 
     def missed_variance(self) -> Float[Array, ""]:
-        return (
-            jnp.sum(self.scaled.prior_variances()) - jnp.trace(self.moments)
-        ) / self.scaled.penalty
+        missed = jnp.sum(self.scaled.prior_variances()) - jnp.trace(self.moments)
+        return missed / self.scaled.penalty
 
 
 class NystromPosterior(ExpansionPosterior):
@@ -301,15 +286,15 @@ class NystromPosterior(ExpansionPosterior):
         cross = gram_matrix(system.kernel, Z, self.points, system.dtype).T
         uncertain = self.posterior.whiten(features := self.prior.whiten(cross))
         sizes = jnp.abs(self.coefficients).max(axis=1, keepdims=True)
-        rounding = jax.lax.stop_gradient(
-            _ROUNDINGS * float(jnp.finfo(cross.dtype).eps) * sizes * cross
-        )
+        eps = float(jnp.finfo(cross.dtype).eps)
+        rounding = jax.lax.stop_gradient(_ROUNDINGS * eps * sizes * cross)
         left = jnp.vstack([features, uncertain, rounding])
         return left, jnp.vstack([features, -self.penalty * uncertain, -rounding])
 
     def uncertain_features(self, system: System, Z: Points) -> Float[Array, "z m"]:
         """Features whose weights are standard normal, given the data."""
-        return safe_sqrt(self.penalty) * self.posterior.whiten(self._features(system, Z)).T
+        cross = gram_matrix(system.kernel, Z, self.points, system.dtype).T
+        return safe_sqrt(self.penalty) * self.posterior.whiten(self.prior.whiten(cross)).T
 
     def paths(self, system: System, prior: Kernel, weights: Array, key: PRNGKeyArray) -> Any:
         """Each path is moved to a draw of the values at the centres."""
@@ -317,9 +302,6 @@ class NystromPosterior(ExpansionPosterior):
         drawn = self.posterior.unwhiten(jax.random.normal(key, values.shape, system.dtype))
         moves = self.prior.unwhiten(safe_sqrt(self.penalty) * drawn - self.prior.whiten(values))
         return jnp.pad(self.coefficients, [(0, len(weights)), (0, 0)]), jnp.vstack([moves, weights])
-
-    def _features(self, system: System, Z: Points) -> Float[Array, "m z"]:
-        return self.prior.whiten(gram_matrix(system.kernel, Z, self.points, system.dtype).T)
 
 
 @compiled

@@ -85,10 +85,7 @@ class _Swing(_Sparse):
 
     frequency: Float[Array, ""]
     damping: Float[Array, ""]
-
-    @property
-    def size(self) -> int:
-        return 2
+    size = 2
 
     @property
     def loadings(self) -> Float[Array, " J"]:

@@ -29,7 +29,7 @@ from jaxkern._runtime.device import by_platform
 from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.memory import require_memory
 from jaxkern.solvers._diagnosis import warn_of_residual
-from jaxkern.solvers._factor import LARGEST_RESIDUAL, Factor, ReportingFactor
+from jaxkern.solvers._factor import LARGEST_RESIDUAL, Factor, ImplicitFactor
 from jaxkern.solvers._gram import Gram
 from jaxkern.solvers._posterior import ExactPosterior, Posterior, by_query_blocks
 from jaxkern.solvers._report import Report, direct_report
@@ -107,17 +107,13 @@ class _Attempt(NamedTuple):
     sweeps: Float[Array, ""]
 
 
-class StateSpaceFactor(ReportingFactor):
+class StateSpaceFactor(ImplicitFactor):
     """It stores no factor, since filtering again costs about as much as reading one would."""
 
     timeline: Timeline
 
-    def solve_and_report(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
-        run = lambda _, b: self._refined(b)
-        x, (is_sound, residual) = jax.lax.custom_linear_solve(
-            self.multiply, b, run, symmetric=True, has_aux=True
-        )
-        return x, direct_report(is_sound & (residual < LARGEST_RESIDUAL), residual)
+    def gram_times(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
+        return self.timeline.multiply(v)
 
     def likelihood_terms(self) -> tuple[Array, Array, Report]:
         """The filter alone gives them. There is no solution, and so no residual to report."""
@@ -130,17 +126,12 @@ class StateSpaceFactor(ReportingFactor):
         smoothed = smooth(self.timeline.process, self.rows())
         return poisoned(self.timeline.unsorted(smoothed.inverse_diagonal), smoothed.is_sound.all())
 
-    def multiply(self, v: Float[Array, "n q"]) -> Float[Array, "n q"]:
-        """B v."""
-        roots = self.system.root_weights()[:, None]
-        return roots * self.timeline.multiply(roots * v) + self.system.penalties()[:, None] * v
-
     def rows(self) -> TimedRows:
         """For what depends on the matrix alone."""
         return self.timeline.rows(self.system, self.system.targets[:, :1])
 
-    def _refined(self, b: Array) -> tuple[Array, tuple[Bool[Array, ""], Float[Array, ""]]]:
-        """The solution, whether the pivots were sound, and the residual.
+    def _solved(self, b: Float[Array, "n q"]) -> tuple[Float[Array, "n q"], Report]:
+        """By sweeps of the smoother.
 
         Two chunks round the state between them differently. Under a small penalty that leaves a
         larger residual than a dense solve would, and iterative refinement removes it. Where that
@@ -174,7 +165,8 @@ class StateSpaceFactor(ReportingFactor):
         zeros = zero_carry(lambda b: b * self.system.prior_variances()[:, None], b)
         start = _Attempt(zeros, zeros, zeros[0, 0] == 0, zeros[0, 0] + 1, zeros[0, 0])
         found = jax.lax.while_loop(goes_on, sweep, start)
-        return found.x, (found.is_sound, found.residual)
+        ok = found.is_sound & (found.residual < LARGEST_RESIDUAL)
+        return found.x, direct_report(ok, found.residual)
 
     def _filtered(self, b: Float[Array, "n q"]) -> tuple[Array, Array, Report]:
         rows = self.timeline.rows(self.system, b)

@@ -45,12 +45,8 @@ def sparse_rows(matrices: Submatrices, rows: Int[Array, "g k"], diagonal: Array)
 
 def by_group_size(work: Callable[[int], Any], rows: int, numbers: int, dtype: np.dtype) -> Any:
     """`work(size)`, for groups of `rows` that each hold so many `numbers`."""
-    area = Area.of(dtype.itemsize)
-    cpu, accelerator = (
-        min(rows, max(1, entries // numbers))
-        for entries in (area.cpu // _CPU_SHARE, area.accelerator)
-    )
-    return sized(work, cpu=cpu, accelerator=accelerator)
+    cpu, accelerator = (area // numbers for area in Area.of(dtype.itemsize))
+    return sized(work, cpu=max(1, cpu // _CPU_SHARE), accelerator=max(1, accelerator), most=rows)
 
 
 def in_groups(fn: Callable[[Array], PyTree], rows: int, numbers: int, dtype: np.dtype) -> PyTree:

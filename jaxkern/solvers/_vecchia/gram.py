@@ -33,10 +33,8 @@ class VecchiaGram(Gram):
     @classmethod
     def of(cls, solver: Any, system: System, near: Neighbourhoods) -> Self:
         variances = replace(system, weights=None).prior_variances()
-        nugget = _NUGGET[system.dtype.itemsize] * jnp.where(
-            variances > 0, variances, variances.max()
-        )
-        latent = replace(system, weights=None, penalty=nugget)
+        sizes = jnp.where(variances > 0, variances, variances.max())
+        latent = replace(system, weights=None, penalty=_NUGGET[system.dtype.itemsize] * sizes)
         return cls(solver, system, near, factor_values(latent, near.rows, devices_of(solver)))
 
     def multiply(self, v: Columns) -> Columns:
@@ -48,12 +46,12 @@ class VecchiaGram(Gram):
         factor = self.factor(system := with_unit_noise(self.system, weights))
         roots, size = system.root_weights()[:, None], weights.dtype.itemsize
 
+        multiply = lambda x: x + roots * self.multiply(roots * x)
+        precondition = lambda r: factor.solve_and_report(r)[0]
+
         def solve(b: Columns) -> Columns:
-            multiply = lambda x: x + roots * self.multiply(roots * x)
-            method = ConjugateGradients(
-                multiply, lambda r: factor.solve_and_report(r)[0], b, _TOLERANCE[size], _MOST_STEPS
-            )
-            state = method.run(method.start())
-            return poisoned(method.solution(state), state.error < _LARGEST_ERROR[size])
+            method = ConjugateGradients(multiply, precondition, b, _TOLERANCE[size], _MOST_STEPS)
+            x, state = method.solve()
+            return poisoned(x, state.error < _LARGEST_ERROR[size])
 
         return self.inverse_by(solve, system)

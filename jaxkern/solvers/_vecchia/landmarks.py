@@ -63,20 +63,16 @@ class Landmarks(eqx.Module):
         noise = float(jnp.finfo(system.dtype).eps) ** 0.4 * jnp.diagonal(matrix)
         is_used &= noise > 0
         matrix = jnp.where(is_used[:, None] & is_used[None, :], matrix, 0)
-        return cls(
-            points,
-            is_used,
-            CholeskyFactors(matrix + jnp.diag(jnp.where(is_used, noise, 1))).triangle,
-        )
+        prior = CholeskyFactors(matrix + jnp.diag(jnp.where(is_used, noise, 1)))
+        return cls(points, is_used, prior.triangle)
 
     def features(self, k: Kernel, X: Points) -> Float[Array, "n M"]:
         """Their inner products are the part of `k` that the landmarks explain."""
         dtype, every = self.prior.upper.dtype, jnp.arange(len(self.is_used))
         block = entries(k, X, self.points, dtype)
-        rows = lambda rows: (
-            self.prior.whiten(jnp.where(self.is_used[None], block(rows, every), 0).T).T
-        )
-        return _in_blocks(rows, count(X), len(every), dtype)
+        cross = lambda rows: jnp.where(self.is_used[None], block(rows, every), 0)
+        features = lambda rows: self.prior.whiten(cross(rows).T).T
+        return _in_blocks(features, count(X), len(every), dtype)
 
 
 def _candidates(system: System, size: int) -> Points:

@@ -52,9 +52,8 @@ class VecchiaPosterior(Posterior):
     @classmethod
     def given(cls, system: System, near: Neighbourhoods, devices: Devices) -> Self:
         landmarks = Landmarks.of(system, near.order)
-        sums = devices.run(
-            lambda whole, _: _moments(devices, *whole), (system, landmarks, near.rows)
-        )
+        moments = lambda whole, _: _moments(devices, *whole)
+        sums = devices.run(moments, (system, landmarks, near.rows))
         size = len(landmarks.is_used)
         precision = CholeskyFactors(sums[:, :size] + jnp.eye(size, dtype=system.dtype))
         found = precision.solve(sums[:, size:])
@@ -128,10 +127,8 @@ class VecchiaPosterior(Posterior):
         prior, own = gram_diagonal(k, Z, system.dtype), landmarks.features(k, Z)
         table, places = system.points, jnp.maximum(nearest, 0)
         if nearest.size < system.rows:  # A few points need the features of only a few rows.
-            table, places = (
-                take(table, places.ravel()),
-                jnp.arange(nearest.size).reshape(nearest.shape),
-            )
+            table = take(table, places.ravel())
+            places = jnp.arange(nearest.size).reshape(nearest.shape)
         table, matrices = landmarks.features(k, table), submatrices(system)
 
         def one(i: Array, matrix: Array, covariances: Array, scales: Array) -> tuple[Array, ...]:
@@ -145,11 +142,8 @@ class VecchiaPosterior(Posterior):
             rows = jnp.maximum(found := nearest[asked], 0)
             covariances = jax.vmap(cross)(asked[:, None], rows)[:, 0]
             scales = jnp.where(found >= 0, roots[rows], 0)
-            return read(
-                _Local(
-                    rows, *sparse_factor.map_small(one, asked, matrices(found), covariances, scales)
-                )
-            )
+            local = sparse_factor.map_small(one, asked, matrices(found), covariances, scales)
+            return read(_Local(rows, *local))
 
         return in_groups(group, count(Z), _numbers(nearest, table), system.dtype)
 

@@ -44,9 +44,7 @@ class Neighbourhoods(eqx.Module):
 
     order: Int[Array, " n"]
     places: Int[Array, "n k+1"]  # The last is the row's own, and −1 stands for none.
-    spacing: Float[
-        Array, "s s"
-    ]  # The squared distances among the first rows, when they were found.
+    spacing: Float[Array, "s s"]  # The first rows' squared distances, when they were found.
 
     @property
     def rows(self) -> Int[Array, "n k+1"]:

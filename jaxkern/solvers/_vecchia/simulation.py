@@ -51,6 +51,5 @@ def simulated(
     values = in_groups(group, len(noise), size * (size + new.shape[1] // 16), dtype)
     values, places = jnp.where(among.places >= 0, values, 0), among.places
     right = sparse_factor.multiply_transposed(places, values, noise, len(noise))
-    return (
-        jnp.zeros_like(noise).at[among.order].set(sparse_factor.solve_normal(places, values, right))
-    )
+    drawn = sparse_factor.solve_normal(places, values, right)
+    return jnp.zeros_like(noise).at[among.order].set(drawn)

@@ -86,9 +86,8 @@ class Vecchia(Solver):
         points = owned(for_kernel(k, as_points(X)))
         given: tuple[Any, ...] = k, points
         if weights is not None:
-            given += (
-                owned(per_row(flat_values(weights, "weights", points), "weights", count(points))),
-            )
+            flat = flat_values(weights, "weights", points)
+            given += (owned(per_row(flat, "weights", count(points))),)
         near = _prepared_search(given, working_dtype(points)).among_rows(self.neighbors, self._key)
         return to_device(replace(self, _neighbourhoods=near, _prepared=given))
 
@@ -123,18 +122,16 @@ class Vecchia(Solver):
     def factor(self, system: System) -> VecchiaFactor:
         near = self._neighbourhoods_of(system)
         values = factor_values(system, near.rows, devices_of(self))
-        return VecchiaFactor(
-            system, near, poisoned(values, self._has_points(system.points, system.dtype))
-        )
+        is_same = self._has_points(system.points, system.dtype)
+        return VecchiaFactor(system, near, poisoned(values, is_same))
 
     def gram(self, system: System) -> Gram:
         near = self._neighbourhoods_of(system)
         return VecchiaGram.of(replace(self, _neighbourhoods=near), system, near)
 
     def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
-        found = VecchiaPosterior.given(
-            system := factor.system, factor.neighbourhoods, devices_of(self)
-        )
+        system = factor.system
+        found = VecchiaPosterior.given(system, factor.neighbourhoods, devices_of(self))
         return found.fail_unless(self._has_points(system.points, system.dtype))
 
     def _has_neighbours(self, rows: int) -> bool:
@@ -149,9 +146,8 @@ class Vecchia(Solver):
         """Whether these are the points that it was prepared for, if it was."""
         if self._prepared is None:
             return True
-        (own, layout), (given, other) = map(
-            jax.tree.flatten, cast((self._prepared[1], expanded(X)), dtype)
-        )
+        sets = cast((self._prepared[1], expanded(X)), dtype)
+        (own, layout), (given, other) = map(jax.tree.flatten, sets)
         if count(X) != count(self._prepared[1]) or layout != other:  # type: ignore[operator]
             # `learn` attaches counts to strings and graphs, once it has checked them here.
             return count(X) == count(self._prepared[1]) and any(map(is_point_set, parts(X)))
@@ -159,9 +155,8 @@ class Vecchia(Solver):
 
     def least_penalty(self, rows: int, dtype: np.dtype) -> float:
         """Only the matrices of the neighbourhoods are factored."""
-        return 4 * min(self.neighbors + 1, rows) * float(
-            np.finfo(dtype).eps
-        ) + super().least_penalty(rows, dtype)
+        size = min(self.neighbors + 1, rows)
+        return 4 * size * float(np.finfo(dtype).eps) + super().least_penalty(rows, dtype)
 
     def _failure(self, problem: Problem, report: Report) -> str:
         return (
@@ -197,13 +192,10 @@ def with_neighbours(
     """`posterior`, ready for the points `Z`. A row has itself, so a point gets one more."""
     if not isinstance(solver, Vecchia):
         return posterior
-    search = (
-        _prepared_search(solver._prepared, problem.dtype) if solver._prepared else _search(problem)
-    )
-    nearest, is_own = (
-        search.around(Z, solver.neighbors + 1),
-        lambda n: isinstance(n, VecchiaPosterior),
-    )
+    given = solver._prepared
+    search = _prepared_search(given, problem.dtype) if given else _search(problem)
+    nearest = search.around(Z, solver.neighbors + 1)
+    is_own = lambda n: isinstance(n, VecchiaPosterior)
     among = None
     if is_drawn and count(Z) > MOST_POINTS_DRAWN_JOINTLY:
         among = search._replace(points=Z, weights=None).among_rows(solver.neighbors, solver._key)
