@@ -17,21 +17,17 @@ class Laplace(Stationary):
 
     lengthscale: Any
     printed_name = "laplace"
+    highest_derivative = 0
 
     def column_settings(self, columns: int) -> tuple[Array, ...]:
         return (1 / per_column(self.lengthscale, columns, "lengthscale"),)
 
     def _term(self, offset: Array, *settings: Array) -> Array:
-        return (
-            offset * jnp.sign(offset) * settings[0]
-        )  # Unlike abs, it has derivative 0 at the kink.
+        # Unlike abs, this has derivative 0 at the kink.
+        return offset * jnp.sign(offset) * settings[0]
 
     def _profile(self, total: Array) -> Array:
         return exp(-total)
-
-    @property
-    def highest_derivative(self) -> float:
-        return 0
 
 
 class Periodic(Stationary):
@@ -42,10 +38,8 @@ class Periodic(Stationary):
     printed_name = "periodic"
 
     def column_settings(self, columns: int) -> tuple[Array, ...]:
-        return (
-            per_column(self.period, columns, "period"),
-            1 / per_column(self.lengthscale, columns, "lengthscale"),
-        )
+        periods = per_column(self.period, columns, "period")
+        return periods, 1 / per_column(self.lengthscale, columns, "lengthscale")
 
     def _term(self, offset: Array, *settings: Array) -> Array:
         period, inverse_lengthscale = settings

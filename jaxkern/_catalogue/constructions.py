@@ -43,9 +43,6 @@ class FromIntegral(Featured):
 
         return lambda x: jax.vmap(lambda node: at_node(x, node))(jnp.arange(len(roots))).ravel()
 
-    def child_kernels(self) -> list[Kernel]:
-        return []
-
     def __repr__(self) -> str:
         return call("from_integral", self.phi)
 
@@ -78,9 +75,6 @@ class FromSpectrum(Featured):
         X, Z = as_matrix(X, dtype), as_matrix(Z, dtype)
         origin = jax.lax.stop_gradient(Z[:1])  # Phases lose digits far from the origin.
         return super().gram_entries(X - origin, Z - origin)
-
-    def child_kernels(self) -> list[Kernel]:
-        return []
 
     def check_domain(self, X: Points, name: str) -> None:
         densities = _densities(self)
@@ -147,12 +141,8 @@ class FromHilbertSpace(Featured):
 
     def feature_function(self, dtype: np.dtype) -> Features:
         factors, ok = self._factors()
-        identity = jnp.eye(len(factors.matrix), dtype=factors.matrix.dtype)
-        whitening = poisoned(factors.triangle.whiten(identity), ok).astype(dtype)
+        whitening = poisoned(factors.triangle.whitening(), ok).astype(dtype)
         return lambda x: dot(whitening, real_vector(call_on_points(self.basis, dtype, x), dtype))
-
-    def child_kernels(self) -> list[Kernel]:
-        return []
 
     def check_domain(self, X: Points, name: str) -> None:
         if is_concrete(ok := _is_a_basis(self)) and not ok:

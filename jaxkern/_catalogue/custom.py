@@ -5,24 +5,15 @@ from typing import Any
 
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._parameters.printing import call
-from jaxkern._parameters.stored import natural
-from jaxkern._parameters.user_functions import held_parameters, hold_function
+from jaxkern._parameters.user_functions import Parametrised, held_parameters, hold_function
 from jaxkern._points.sets import Point
 
 
-class Formula(Kernel):
-    """A user's function, with its parameters in `_inner`."""
-
-    function: Any
-    _inner: dict[str, Any]
+class Formula(Parametrised, Kernel):
+    """A kernel that a user's function defines."""
 
     def child_kernels(self) -> list[Kernel]:
         return []  # Only the function knows what it does with any kernel that it is given.
-
-    def __getattr__(self, name: str) -> Any:
-        if name in vars(self).get("_inner", {}):
-            return natural(vars(self)["_inner"][name])
-        raise AttributeError(f"The kernel has no parameter {name!r}.")
 
 
 class Custom(Formula):

@@ -97,6 +97,9 @@ class Featured(Kernel):
     def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
+    def child_kernels(self) -> list[Kernel]:
+        return []  # Only a user's function knows what it does with any kernel that it holds.
+
 
 def _rows_of_features(
     phi: Features, X: Points, dtype: np.dtype

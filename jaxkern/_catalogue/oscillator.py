@@ -11,7 +11,7 @@ from jaxtyping import Array
 from jaxkern._catalogue.stationary import Stationary
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
-from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._runtime.arithmetic import exp
 
 _SERIES = [1 / math.factorial(j) for j in range(22)]  # At π/2 the next term is below 2e-17.
@@ -24,6 +24,7 @@ class Oscillator(Stationary):
     period: Any
     quality: Any
     printed_name = "oscillator"
+    highest_derivative = 1
 
     def column_settings(self, columns: int) -> tuple[Array, ...]:
         if columns != 1:
@@ -42,10 +43,6 @@ class Oscillator(Stationary):
         cosine, sine = damped_waves(total, damping)
         return cosine + damping * sine
 
-    @property
-    def highest_derivative(self) -> float:
-        return 1
-
 
 @jax.custom_jvp
 def damped_waves(phase: Array, damping: Array) -> tuple[Array, Array]:
@@ -58,9 +55,8 @@ def damped_waves(phase: Array, damping: Array) -> tuple[Array, Array]:
     swings, rate = squared > 0, jnp.sqrt(jnp.where(squared == 0, 1, jnp.abs(squared)))
     is_series = swings | (squared * phase * phase > -(math.pi**2))
     cycle = 2 * math.pi / rate
-    half = (
-        jnp.where(is_series, phase - jnp.where(swings, jnp.round(phase / cycle), 0) * cycle, 0) / 2
-    )
+    whole_cycles = jnp.where(swings, jnp.round(phase / cycle), 0) * cycle
+    half = jnp.where(is_series, phase - whole_cycles, 0) / 2
     half = jnp.clip(half, -cycle, jnp.where(squared == 0, _LONGEST_PHASE, cycle))
     cosine, sine = (_polynomial(_SERIES[first::2], -squared * half * half) for first in (0, 1))
     sine *= half
@@ -111,7 +107,4 @@ def oscillator(period: Any = 1.0, quality: Any = 1.0) -> Kernel:
     >>> round(float(jk.oscillator(period=2.0, quality=10.0)(0.0, 2.0)), 4)
     0.7301
     """
-    return Oscillator(
-        scalar(constrained(period, "period", 0.0), "period"),
-        scalar(constrained(quality, "quality", 0.0), "quality"),
-    )
+    return Oscillator(positive_number(period, "period"), positive_number(quality, "quality"))

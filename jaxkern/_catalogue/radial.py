@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from jaxkern._catalogue.stationary import Radial
 from jaxkern._kernel.base import Kernel
-from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._parameters.parameter import constrained, positive_number
 from jaxkern._runtime.arithmetic import exp, log1p
 
 
@@ -49,7 +49,5 @@ def rational_quadratic(lengthscale: Any = 1.0, alpha: Any = 1.0) -> Kernel:
     >>> round(float(jk.rational_quadratic()(0.0, 1.0)), 4)
     0.6667
     """
-    return RationalQuadratic(
-        constrained(lengthscale, "lengthscale", 0.0),
-        scalar(constrained(alpha, "alpha", 0.0), "alpha"),
-    )
+    scale = constrained(lengthscale, "lengthscale", 0.0)
+    return RationalQuadratic(scale, positive_number(alpha, "alpha"))

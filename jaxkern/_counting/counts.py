@@ -192,9 +192,8 @@ class FeatureCounting(Counting):
         return counts
 
     def own_counts(self, X: Any, dtype: np.dtype) -> Array:
-        return jax.lax.map(lambda level: squared_norms(level, dtype), self.sparse_counts(X))[
-            :, X.rows
-        ]
+        norms = jax.lax.map(lambda level: squared_norms(level, dtype), self.sparse_counts(X))
+        return norms[:, X.rows]
 
 
 def _level_products(counted: Tally, *arguments: Any) -> Array:

@@ -48,10 +48,8 @@ def cancelled(k: Kernel, X: Points, dtype: np.dtype) -> Float[Array, " n"]:
     if isinstance(X, Measurements):
         largest = jnp.stack([cancelled(k, kind.points, dtype).max() for kind in X.kinds]).max()
         return jnp.full(count(X), largest)
-    sizes = k.cancelled_size(X)
-    return (
-        jnp.zeros(count(X), dtype) if sizes is None else jax.lax.stop_gradient(sizes).astype(dtype)
-    )
+    sizes = jax.lax.stop_gradient(k.cancelled_size(X))
+    return jnp.zeros(count(X), dtype) if sizes is None else sizes.astype(dtype)
 
 
 def gram_product(k: Kernel, X: Points, Z: Points, v: Float[Array, "m q"]) -> Float[Array, "n q"]:

@@ -39,9 +39,8 @@ class Functionals(Natural):
         if self.column_orders is None:
             return None
         orders = iter(self.column_orders)
-        fill = lambda part: np.fromiter(orders, int, part.size // len(part)).reshape(
-            1, *part.shape[1:]
-        )
+        shape = lambda part: (1, *part.shape[1:])
+        fill = lambda part: np.fromiter(orders, int, part.size // len(part)).reshape(shape(part))
         return jax.tree.map(fill, self.points)
 
     @property
@@ -99,20 +98,16 @@ class Functionals(Natural):
     def at_sites(self, sites: np.ndarray) -> "Functionals":
         """Only these sites, each with all its nodes."""
         nodes = 1 if self.weights is None else self.weights.shape[1]
-        points, data = take(
-            (self.points, self.data), (nodes * sites[:, None] + np.arange(nodes)).ravel()
-        )
+        own = (nodes * sites[:, None] + np.arange(nodes)).ravel()
+        points, data = take((self.points, self.data), own)
         return replace(self, points=points, data=data, weights=take(self.weights, sites))
 
     def joined(self, other: "Functionals") -> "Functionals | None":
         """These and then `other` as one kind, if they differ only in their sites."""
         ours, theirs = ((part.points, part.weights, part.data) for part in (self, other))
         has_arrays_in_op = bool(jax.tree.leaves(vars(self)["op"]))
-        if (
-            has_arrays_in_op
-            or not all(map(eqx.is_array, parts(ours)))
-            or _form(self) != _form(other)
-        ):
+        are_arrays = all(map(eqx.is_array, parts(ours)))
+        if has_arrays_in_op or not are_arrays or _form(self) != _form(other):
             return None
         points, weights, data = jax.tree.map(lambda a, b: jnp.concatenate([a, b]), ours, theirs)
         return replace(self, points=points, weights=weights, data=data)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +18,8 @@ from jaxkern._runtime.blocks import map_blocks
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.tracing import is_concrete
 
-_MOST_COLUMNS_PROBED = (
-    32  # The work grows as the square. Past it, only the overall order is checked.
-)
+# The work grows as the square of the columns. Past these, only the overall order is checked.
+_MOST_COLUMNS_PROBED = 32
 
 
 def probed(kind: Functionals, outputs: tuple[int, ...], dtype: np.dtype) -> Functionals:
@@ -82,62 +80,44 @@ def _column_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...] | None
         return tuple(kind.order * is_floating(part) for part in leaves for _ in range(part[0].size))
     if not 1 < sum(part.size // len(part) for part in leaves) <= _MOST_COLUMNS_PROBED:
         return None
+    return _highest_orders(kind, dtype, by_output=False)
+
+
+def output_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...]:
+    """The highest derivative of each output, or where that cannot be known now, of any."""
+    is_probed = kind.order and all(map(is_floating, parts(kind.points)))
+    found = _highest_orders(kind, dtype, by_output=True) if is_probed else None
+    return found or (kind.order,) * kind.outputs[0]
+
+
+def _highest_orders(kind: Functionals, dtype: np.dtype, by_output: bool) -> tuple[int, ...] | None:
     with jax.ensure_compile_time_eval():
-        is_nonzero = _responds_to_powers(kind, dtype)
+        is_nonzero = _responds_to_zeros(kind, dtype, by_output)
     if not is_concrete(is_nonzero):
         return None
     return tuple((np.asarray(is_nonzero) * np.arange(1, kind.order + 1)).max(axis=1).tolist())
 
 
-def output_orders(kind: Functionals, dtype: np.dtype) -> tuple[int, ...]:
-    """The highest derivative of each output, or where that cannot be known now, of any."""
-    if kind.order and all(map(is_floating, parts(kind.points))):
-        with jax.ensure_compile_time_eval():
-            is_nonzero = _outputs_respond(kind, dtype)
-        if is_concrete(is_nonzero):
-            return tuple((np.asarray(is_nonzero) * np.arange(1, kind.order + 1)).max(1).tolist())
-    return (kind.order,) * kind.outputs[0]
-
-
 @compiled
-def _outputs_respond(kind: Functionals, dtype: np.dtype) -> Bool[Array, "q order"]:
-    """At a zero of order j in one output, only its derivatives of order j or more are not 0."""
-    choices = jnp.eye(kind.outputs[0], dtype=dtype)
+def _responds_to_zeros(kind: Functionals, dtype: np.dtype, by_output: bool) -> Bool[Array, "c j"]:
+    """At a zero of order j in one column or output, only derivatives of order j or more remain."""
 
     def at_point(index: Array) -> Array:
         here = ravel_pytree(take(kind.points, index))[0]
         rates = jnp.log(jnp.arange(len(here), dtype=dtype) + np.pi)  # No operator cancels these.
+        choices = jnp.eye(kind.outputs[0] if by_output else len(here), dtype=dtype)
 
         def responds(choice: Array, power: Array) -> Array:
+            direction, outputs = (rates, choice) if by_output else (choice, 1)
+
             def u(x: Point) -> Array:
-                offset = jnp.sum(rates * (ravel_pytree(cast(x, dtype))[0] - here))
+                offset = jnp.sum(direction * (ravel_pytree(cast(x, dtype))[0] - here))
                 zero = jnp.stack([offset**j for j in range(1, kind.order + 1)])[power]
-                return choice * zero * (2 + jnp.sin(_phase(x, 0.7, dtype)))
+                return outputs * zero * (2 + jnp.sin(_phase(x, 0.7, dtype) + _shifts(kind, dtype)))
 
             return jnp.any(kind.at_point(u, index, dtype) != 0)
 
         return jax.vmap(jax.vmap(responds, (None, 0)), (0, None))(choices, jnp.arange(kind.order))
-
-    return map_blocks(jax.vmap(at_point), count(kind.points), 256).any(axis=0)
-
-
-@compiled
-def _responds_to_powers(kind: Functionals, dtype: np.dtype) -> Bool[Array, "columns order"]:
-    """At a zero of order j in one column, only derivatives of order j or more in it are not 0."""
-
-    def at_point(index: Array) -> Array:
-        here = ravel_pytree(take(kind.points, index))[0]
-
-        def responds(column: Array, power: Array) -> Array:
-            def u(x: Point) -> Array:
-                offset = ravel_pytree(cast(x, dtype))[0][column] - here[column]
-                zero = jnp.stack([offset**j for j in range(1, kind.order + 1)])[power]
-                return zero * (2 + jnp.sin(_phase(x, 0.7, dtype) + _shifts(kind, dtype)))
-
-            return jnp.any(kind.at_point(u, index, dtype) != 0)
-
-        each = jax.vmap(jax.vmap(responds, (None, 0)), (0, None))
-        return each(jnp.arange(len(here)), jnp.arange(kind.order))
 
     return map_blocks(jax.vmap(at_point), count(kind.points), 256).any(axis=0)
 
@@ -183,8 +163,7 @@ def _phase(x: Point, frequency: float, dtype: np.dtype) -> Array:
 
 def _phases(x: Point, frequency: float, dtype: np.dtype) -> Array:
     """The coordinates of a point, each at a different rate."""
-    arrays: list[Any] = [
-        jnp.ravel(jnp.asarray(part, dtype)) for part in parts(x) if not is_point_set(part)
-    ]
+    numbers = (part for part in parts(x) if not is_point_set(part))
+    arrays = [jnp.ravel(jnp.asarray(part, dtype)) for part in numbers]
     vector = jnp.concatenate([jnp.ones(1, dtype), *arrays])
     return frequency * vector * jnp.sqrt(jnp.arange(1, len(vector) + 1, dtype=dtype))

@@ -36,9 +36,9 @@ class Measurements(PointSet):
 
     @classmethod
     def of(cls, X: Points) -> "Measurements":
-        return (
-            X if isinstance(X, Measurements) else cls((Functionals(expanded(X), None, None, None),))
-        )
+        if isinstance(X, Measurements):
+            return X
+        return cls((Functionals(expanded(X), None, None, None),))
 
     @classmethod
     def of_points(cls, X: Points, outputs: tuple[int, ...]) -> Points:
@@ -146,9 +146,8 @@ class Measurements(PointSet):
 
     def require_smoothness(self, k: Kernel) -> None:
         for kind in self.kinds:  # Under a matrix kernel, `for_kernel` judges output by output.
-            if kind.order and not (
-                kind.outputs or k.allows_derivative(kind.order, kind.order_by_column())
-            ):
+            is_judged = kind.order and not kind.outputs
+            if is_judged and not k.allows_derivative(kind.order, kind.order_by_column()):
                 raise too_rough(k, kind.order)
 
     def read(self, fn: Callable[[Point], Array], dtype: np.dtype) -> Float[Array, "n ..."]:
@@ -162,9 +161,7 @@ class Measurements(PointSet):
 
 
 def too_rough(k: Kernel, order: int) -> InputError:
-    if (
-        order <= k.highest_derivative
-    ):  # A part of the kernel has refused, whose order is not known here.
+    if order <= k.highest_derivative:  # A part has refused, whose order is not known here.
         return InputError(
             f"The operator takes derivatives of order {order}, but {k} is too rough for them. Use "
             "a smoother kernel, or between the nodes of a graph or a mesh take differences."

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxkern._parameters.parameter import Parameter, constrained, scalar
+from jaxkern._parameters.parameter import Parameter, positive_number
 from jaxkern._parameters.stored import Split
 from jaxkern._runtime.tracing import is_concrete
 
@@ -18,7 +18,7 @@ def stored_order(nu: Any) -> Any:
     """ν as a kernel holds it: structure, unless it is marked as learnable or is traced."""
     if is_heat(nu):
         return Split(math.inf)
-    order = scalar(constrained(nu, "nu", 0.0), "nu")
+    order = positive_number(nu, "nu")
     given = nu.raw if isinstance(nu, Parameter) else nu
     is_learnable = isinstance(nu, Parameter) and not nu.frozen
     return order if is_learnable or not is_concrete(given) else Split(float(np.asarray(given)))

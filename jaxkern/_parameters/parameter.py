@@ -176,6 +176,13 @@ def scalar(parameter: Parameter, name: str) -> Parameter:
     return parameter
 
 
+def positive_number(
+    value: Any, name: str, low: float = 0.0, high: float = math.inf, *, frozen: bool = False
+) -> Parameter:
+    """`constrained` for one number."""
+    return scalar(constrained(value, name, low, high, frozen=frozen), name)
+
+
 def _describe(low: float, high: float) -> str:
     if math.isinf(high):
         return "positive" if low == 0 else f"above {low:g}"
@@ -207,9 +214,8 @@ def bounded(v: Any, low: float, high: float, *, prior: Any = None) -> Any:
     """
     if not is_concrete((low, high)) or np.ndim(low) or np.ndim(high) or not low < high:
         raise InputError(f"jk.bounded needs two plain numbers low < high, not {low} and {high}.")
-    return _with_prior(
-        constrained(v, "A value given to jk.bounded", float(low), float(high)), prior
-    )
+    parameter = constrained(v, "A value given to jk.bounded", float(low), float(high))
+    return _with_prior(parameter, prior)
 
 
 def fixed(v: Any) -> Any:

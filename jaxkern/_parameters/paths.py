@@ -84,10 +84,8 @@ def _changed(node: Parameter | Array, value: Any, name: str) -> Parameter | Arra
 
 def _named_nodes(k: PyTree) -> tuple[list[tuple[str | None, Any]], Any]:
     nodes, layout = jax.tree.flatten_with_path(k, is_leaf=is_parameter)
-    return [
-        (_name(path) if is_parameter(node) or is_floating(node) else None, node)
-        for path, node in nodes
-    ], layout
+    is_named = lambda node: is_parameter(node) or is_floating(node)
+    return [(_name(path) if is_named(node) else None, node) for path, node in nodes], layout
 
 
 def _name(path: tuple[Any, ...]) -> str | None:

@@ -35,9 +35,8 @@ def _function(fn: Any) -> str:
     arrays = [pair for pair in jax.tree.leaves_with_path(fn) if eqx.is_inexact_array(pair[1])]
     if (size := sum(array.size for _, array in arrays)) > _MOST_NUMBERS_SHOWN:
         return f"{name}({size:,} numbers)"
-    label = lambda path: jax.tree_util.keystr(path, simple=True, separator=".").lstrip(
-        "0123456789."
-    )
+    path_text = lambda path: jax.tree_util.keystr(path, simple=True, separator=".")
+    label = lambda path: path_text(path).lstrip("0123456789.")
     texts = [f"{label(path)}={show(array)}".removeprefix("=") for path, array in arrays]
     return f"{name}({', '.join(texts)})" if texts else name
 

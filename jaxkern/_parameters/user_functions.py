@@ -13,7 +13,7 @@ import numpy as np
 from jaxkern._errors import InputError, warn
 from jaxkern._parameters.parameter import constrained, fixed, has_only_python_floats
 from jaxkern._parameters.printing import show
-from jaxkern._parameters.stored import Split, is_unit
+from jaxkern._parameters.stored import Natural, Split, is_unit, natural
 from jaxkern._points.precision import cast, is_floating, is_integral, to_floating
 from jaxkern._points.sets import Point, is_point_set, parts
 
@@ -38,6 +38,18 @@ def hold_function(fn: Any, name: str) -> Any:
             "'Batch statistics and dropout'."
         )
     return Split(jax.tree_util.tree_map_with_path(_fixed_if_state, fn, is_leaf=_is_whole))
+
+
+class Parametrised(Natural):
+    """A user's function, with its `held_parameters` as attributes."""
+
+    function: Any
+    _inner: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_inner", {}):
+            return natural(vars(self)["_inner"][name])
+        raise AttributeError(f"The function has no parameter {name!r}.")
 
 
 def held_parameters(parameters: dict[str, Any]) -> dict[str, Any]:

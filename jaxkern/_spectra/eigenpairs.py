@@ -15,7 +15,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Entries
 from jaxkern._kernel.blockwise import Blockwise
 from jaxkern._parameters.matern_order import is_heat
-from jaxkern._parameters.parameter import Parameter, constrained, fixed, scalar
+from jaxkern._parameters.parameter import Parameter, fixed
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.sets import Points
@@ -25,10 +25,6 @@ from jaxkern._runtime.memory import require_host_memory
 
 _ALWAYS_DENSE = 1500  # nodes
 _NUMBERS_PER_BLOCK = 2**22
-
-
-def stored_lengthscale(lengthscale: Any) -> Parameter:
-    return scalar(constrained(lengthscale, "lengthscale", 0.0), "lengthscale")
 
 
 def checked_terms(terms: Any) -> int | None:
@@ -61,9 +57,8 @@ def lowest_eigenpairs(
         values, vectors = _lowest_by_components(matrix.tocsr(), terms)
     lowest = np.argsort(values)[:terms]
     values = np.where(values > 16 * np.finfo(float).eps * largest, values, 0)
-    return fixed(values[lowest]), fixed(
-        vectors[:, lowest] * np.sqrt(masses.sum() / masses)[:, None]
-    )
+    units = np.sqrt(masses.sum() / masses)[:, None]
+    return fixed(values[lowest]), fixed(vectors[:, lowest] * units)
 
 
 def _lowest_by_components(matrix: Any, terms: int) -> tuple[np.ndarray, np.ndarray]:

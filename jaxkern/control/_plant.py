@@ -26,10 +26,8 @@ class Plant(Natural):
     def __init__(
         self, drift: Any, actuation: Any, state_cost: Any, control_cost: Any, origin: Array
     ):
-        self.drift, self.actuation = (
-            hold_function(drift, "drift"),
-            hold_function(actuation, "actuation"),
-        )
+        self.drift = hold_function(drift, "drift")
+        self.actuation = hold_function(actuation, "actuation")
         self.state_cost = hold_function(state_cost, "state_cost")
         d, f, G = origin.size, jnp.asarray(drift(origin)), jnp.asarray(actuation(origin))
         if f.size != d or G.ndim > 2 or (G.shape[0] if G.ndim else 1) != d:

@@ -86,6 +86,5 @@ def _hashed(labels: list[Any]) -> tuple[np.ndarray, np.ndarray]:
         words = np.array([label_words(label) for label in labels])
         words, inverse = np.unique(words, axis=0, return_inverse=True)
         return inverse.ravel(), words
-    return np.array(kinds, int), np.array(list(map(label_words, distinct)), np.uint32).reshape(
-        -1, 2
-    )
+    words = np.array(list(map(label_words, distinct)), np.uint32)
+    return np.array(kinds, int), words.reshape(-1, 2)

@@ -9,14 +9,13 @@ from jaxtyping import Array
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.matern_order import stored_order
-from jaxkern._parameters.parameter import Parameter, constrained, scalar
+from jaxkern._parameters.parameter import Parameter, positive_number
 from jaxkern._runtime.arithmetic import exp
 from jaxkern._spectra.eigenpairs import (
     EigenpairMatern,
     Eigenpairs,
     checked_terms,
     lowest_eigenpairs,
-    stored_lengthscale,
 )
 from jaxkern.graphs._reading import weight_matrix
 
@@ -56,7 +55,7 @@ def diffusion(graph: Any, time: Any = 1.0) -> Kernel:
     >>> round(float(jk.graphs.diffusion([[0, 1], [1, 0]])(0, 1)), 4)  # (1 − e⁻²)/2
     0.4323
     """
-    time = scalar(constrained(time, "time", 0.0), "time")
+    time = positive_number(time, "time")
     return Diffusion(*_spectrum(graph, None), time)
 
 
@@ -70,6 +69,6 @@ def matern(graph: Any, nu: Any, lengthscale: Any = 1.0, *, terms: int | None = N
     >>> round(float(jk.graphs.matern([[0, 1], [1, 0]], 1.0)(0, 1)), 4)
     0.3333
     """
-    order, scale = stored_order(nu), stored_lengthscale(lengthscale)
+    order, scale = stored_order(nu), positive_number(lengthscale, "lengthscale")
     values, vectors = _spectrum(graph, checked_terms(terms))
     return GraphMatern(values, vectors, order, scale, len(values.raw), 0)

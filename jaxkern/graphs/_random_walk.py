@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from jaxkern._counting.counts import Counting, LevelEntries
 from jaxkern._counting.packing import Packing, member_lists, one_at_a_time
 from jaxkern._kernel.base import Kernel
-from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged, running_total, spread
 from jaxkern._runtime.device import sized
@@ -63,9 +63,8 @@ class _Union(NamedTuple):
         firsts = running_total(sizes) - sizes
         nodes, neighbours = (edges.values[edge_places] + firsts[graphs][:, None]).T
         owners = jnp.where(is_node, owners, len(members))
-        return cls(
-            labels.values[places], owners, jnp.where(is_edge, nodes, capacity[0]), neighbours
-        )
+        nodes = jnp.where(is_edge, nodes, capacity[0])
+        return cls(labels.values[places], owners, nodes, neighbours)
 
     def step(self, walks: Float[Array, "nodes other"]) -> Float[Array, "other nodes"]:
         return jax.ops.segment_sum(walks[self.neighbours], self.nodes, len(walks)).T
@@ -74,21 +73,7 @@ class _Union(NamedTuple):
 def _walks(
     x: list[Ragged], z: list[Ragged], left: Array, right: Array, steps: int, dtype: np.dtype
 ) -> Float[Array, "levels b c"]:
-    nodes = max(len(left) * x[0].mean_size, len(right) * z[0].mean_size)
-    work = functools.partial(_in_packs, x, z, left, right, steps, dtype)
-    return sized(work, cpu=min(_CPU_PACK, nodes), accelerator=min(_ACCELERATOR_PACK, nodes))
-
-
-def _in_packs(
-    x: list[Ragged],
-    z: list[Ragged],
-    left: Array,
-    right: Array,
-    steps: int,
-    dtype: Any,
-    nodes: float,
-) -> Array:
-    def row_pack(capacity: tuple[int, ...], rows: Array, result: Array) -> Array:
+    def row_pack(nodes: float, capacity: tuple[int, ...], rows: Array, result: Array) -> Array:
         ours = _Union.of(x, left, capacity, rows)
 
         def column_pack(capacity: tuple[int, ...], columns: Array, strip: Array) -> Array:
@@ -114,7 +99,9 @@ def _in_packs(
         return result.at[:, rows].set(strip, mode="drop")
 
     empty = jnp.zeros((steps + 1, len(left), len(right)), dtype)
-    return Packing.of(x, left, nodes).fold(row_pack, empty)
+    work = lambda nodes: Packing.of(x, left, nodes).fold(functools.partial(row_pack, nodes), empty)
+    most = max(len(left) * x[0].mean_size, len(right) * z[0].mean_size)
+    return sized(work, cpu=_CPU_PACK, accelerator=_ACCELERATOR_PACK, most=most)
 
 
 def random_walk(decay: Any, *, steps: int) -> Kernel:
@@ -128,6 +115,4 @@ def random_walk(decay: Any, *, steps: int) -> Kernel:
     >>> float(jk.graphs.random_walk(0.5, steps=2)(X[0], X[0]))  # 2 + 2/2 + 2/4
     3.5
     """
-    return RandomWalk(
-        scalar(constrained(decay, "decay", 0.0), "decay"), whole_number(steps, "steps")
-    )
+    return RandomWalk(positive_number(decay, "decay"), whole_number(steps, "steps"))

@@ -5,9 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxkern.losses._base import Column, Loss, Table
+from jaxkern.losses._likelihood import Likelihood
 
 
-class Blurred(Loss):
+class Blurred(Likelihood):
     """The mean of `loss` at f plus normal noise of these `variances`. It has no smoothing."""
 
     loss: Loss
@@ -15,9 +16,6 @@ class Blurred(Loss):
 
     is_plain = property(lambda self: self.loss.is_plain)  # type: ignore[assignment]
     is_coupled = property(lambda self: self.loss.is_coupled)  # type: ignore[assignment]
-
-    def formula(self, f: Table, y: Table) -> Table:
-        return self.value(f, y, jnp.ones((), f.dtype))
 
     def value(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
         return self._mean(self.loss.value, f, y, precision)

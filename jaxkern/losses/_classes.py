@@ -165,9 +165,8 @@ class Categorical(Bernoulli):
     """One of several classes, whose logits are jointly normal. `_spread` is `(m, q, q)`."""
 
     def _log_probabilities(self) -> Array:
-        nodes = jnp.asarray(
-            sobol_normal(self._location.shape[1], _SOFTMAX_NODES), self._location.dtype
-        )
+        classes, dtype = self._location.shape[1], self._location.dtype
+        nodes = jnp.asarray(sobol_normal(classes, _SOFTMAX_NODES), dtype)
 
         def block(rows: Array) -> Array:
             roots = map_small(square_root, self._spread[rows])

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern._errors import InputError
-from jaxkern._parameters.parameter import Parameter, constrained, scalar
+from jaxkern._parameters.parameter import Parameter, positive_number
 from jaxkern._parameters.stored import replace
 from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern.losses._base import Column, Loss, Table
@@ -126,9 +126,7 @@ def _ramp(u: Array, width: Array) -> Array:
 
 
 def _width(smoothing: Any) -> Parameter | None:
-    if smoothing is None:
-        return None
-    return scalar(constrained(smoothing, "smoothing", 0.0, frozen=True), "smoothing")
+    return None if smoothing is None else positive_number(smoothing, "smoothing", frozen=True)
 
 
 def quantile(level: Any, *, smoothing: Any = None) -> Loss:
@@ -142,8 +140,8 @@ def quantile(level: Any, *, smoothing: Any = None) -> Loss:
     >>> round(float(model(0.0)))
     90
     """
-    held = constrained(level, "level", 0.0, 1.0, frozen=True)
-    return Quantile(_width(smoothing), scalar(held, "level"))
+    level = positive_number(level, "level", high=1.0, frozen=True)
+    return Quantile(_width(smoothing), level)
 
 
 def hinge(*, smoothing: Any = None) -> Loss:

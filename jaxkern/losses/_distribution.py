@@ -10,10 +10,15 @@ from jaxtyping import Array
 
 from jaxkern._errors import InputError
 from jaxkern._parameters.printing import call
-from jaxkern._parameters.stored import natural
-from jaxkern._parameters.user_functions import held_parameters, hold_function, one_number
+from jaxkern._parameters.user_functions import (
+    Parametrised,
+    held_parameters,
+    hold_function,
+    one_number,
+)
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.guarded import safe_sqrt
+from jaxkern._runtime.iteration import select
 from jaxkern.losses._base import Column, Loss, Table
 from jaxkern.losses._likelihood import Compound, Likelihood
 from jaxkern.losses._predictive import Predictive
@@ -23,19 +28,11 @@ _CANDIDATES = np.sinh(np.linspace(-12, 12, 49))  # Values of f, among which one 
 _DRAWS = 4096
 
 
-class FromDistribution(Likelihood):
+class FromDistribution(Parametrised, Likelihood):
     """It need not be log-concave. A weight multiplies the log density."""
-
-    function: Any
-    _inner: dict[str, Any]
 
     is_plain = takes_new_weights = False
     _domain = "values whose log_prob is finite"
-
-    def __getattr__(self, name: str) -> Any:
-        if name in vars(self).get("_inner", {}):
-            return natural(vars(self)["_inner"][name])
-        raise AttributeError(f"The loss has no parameter {name!r}.")
 
     def _read(self, name: str, f: Array, *arguments: Any) -> Array:
         """One member of the distribution at a number f."""
@@ -87,10 +84,7 @@ def _likeliest(loss: FromDistribution, y: Any) -> tuple[Table, Table]:
 
     def better(best: tuple[Array, Array], f: Array) -> tuple[tuple[Array, Array], None]:
         cost = loss.formula(f := jnp.broadcast_to(f, y.shape), y) + jnp.arcsinh(jnp.abs(f)) / 20
-        return (
-            jnp.where(cost < best[1], f, best[0]),
-            jnp.where(cost < best[1], cost, best[1]),
-        ), None
+        return select(cost < best[1], (f, cost), best), None
 
     at_y = loss.formula(y, y)  # Where f is in the units of y, nothing is better.
     own = y, jnp.where(jnp.isnan(at_y), jnp.inf, at_y)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern.losses._base import Column, Loss, Table
 from jaxkern.losses._likelihood import Compound
@@ -73,4 +73,4 @@ def gamma(shape: Any = 1.0) -> Loss:
     >>> round(float(np.exp(model(1.0))), 2)
     3.0
     """
-    return Gamma(scalar(constrained(shape, "shape", 0.0), "shape"))
+    return Gamma(positive_number(shape, "shape"))

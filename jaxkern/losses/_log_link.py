@@ -98,13 +98,11 @@ class LogNormalCounts(Compound):
 
         def one(mean: Array, variance: Array, noise: Array) -> Array:
             mean, deviation = mean - jnp.log(noise), safe_sqrt(variance)
-            beyond = lambda c: beyond_log_ratio(
-                c + 1, 1 / dispersion, mean - jnp.log(c + 1), deviation, -side
-            )
+            gap = lambda c: mean - jnp.log(c + 1)
+            beyond = lambda c: beyond_log_ratio(c + 1, 1 / dispersion, gap(c), deviation, -side)
             z = 1 - ndtri(jnp.minimum(tail, 0.5) / 3)
             log_rate = mean + z * deviation + jnp.log1p(dispersion * z**2) + 2
-            return noise * least_count(
-                beyond, tail, side, jnp.logaddexp(log_rate, 2 * jnp.log(2 * z))
-            )
+            log_most = jnp.logaddexp(log_rate, 2 * jnp.log(2 * z))
+            return noise * least_count(beyond, tail, side, log_most)
 
         return jax.lax.stop_gradient(self._each(one))

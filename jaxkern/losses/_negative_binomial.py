@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._parameters.parameter import positive_number
 from jaxkern.losses._base import Column, Loss, Table
 from jaxkern.losses._log_link import Counts
 from jaxkern.losses._quadrature import log_ratio_deviance, stirling_rest
@@ -50,4 +50,4 @@ def negative_binomial(dispersion: Any = 1.0) -> Loss:
     # Counts that are nearly all 0 would draw it without end, until no row said anything of f.
     is_bounded = isinstance(dispersion, numbers.Real) and float(dispersion) < _MOST_DISPERSION
     high = _MOST_DISPERSION if is_bounded else math.inf
-    return NegativeBinomial(scalar(constrained(dispersion, "dispersion", 0.0, high), "dispersion"))
+    return NegativeBinomial(positive_number(dispersion, "dispersion", 0.0, high))

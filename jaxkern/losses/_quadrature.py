@@ -11,7 +11,7 @@ from jax.scipy.special import gammaln, ndtr
 from jaxtyping import Array, Float
 
 _DEPTH = 30.0  # The nodes reach to where a density is e⁻³⁰ of its peak.
-_RATIO_NODES = 513
+_RATIO_NODES, _GAMMA_NODES = 513, 384
 _MOST_ROWS_FINELY_BLURRED = 2**14
 
 
@@ -79,16 +79,16 @@ def beyond_log_ratio(a: Any, b: Any, threshold: Array, deviation: Array, side: A
     return jnp.sum(weights * chances) / jnp.sum(weights)
 
 
-def log_gamma_rule(shape: Array, shift: Any = 0.0, count: int = 192) -> tuple[Array, Array]:
+def log_gamma_rule(shape: Array, shift: Any = 0.0) -> tuple[Array, Array]:
     """Nodes and log weights for log g, where g has a gamma distribution of mean 1.
 
     The nodes reach `shift` further to the left, for an integrand whose mass lies there.
     """
     reach = _DEPTH / shape
     low, high = -reach - jnp.sqrt(2 * reach) - shift, jnp.log1p(reach + jnp.sqrt(2 * reach))
-    nodes = low + (high - low) * jnp.linspace(0, 1, count, dtype=shape.dtype)
+    nodes = low + (high - low) * jnp.linspace(0, 1, _GAMMA_NODES, dtype=shape.dtype)
     log_density = shape * (nodes - jnp.expm1(nodes)) + jnp.log(shape) - stirling_rest(shape)
-    return nodes, log_density + jnp.log((high - low) / (count - 1))
+    return nodes, log_density + jnp.log((high - low) / (_GAMMA_NODES - 1))
 
 
 def stirling_rest(n: Array) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 from jaxtyping import Array
 
-from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._runtime.arithmetic import logsumexp
 from jaxkern.losses._base import Column, Loss, Table
 from jaxkern.losses._likelihood import Likelihood
@@ -26,9 +26,8 @@ class StudentT(Likelihood):
     is_plain = False
 
     def value(self, f: Table, y: Table, precision: Column, smoothing: Any = 0.0) -> Table:
-        return (
-            (self.df + 1) / 2 * jnp.log1p((y - f) ** 2 / (self.df * (1 / precision + smoothing**2)))
-        )
+        squared_scale = 1 / precision + smoothing**2
+        return (self.df + 1) / 2 * jnp.log1p((y - f) ** 2 / (self.df * squared_scale))
 
     def log_normaliser(self, y: Table, precision: Column) -> Table:
         """−log of the density at 0. In this form nothing cancels at a large df."""
@@ -67,7 +66,7 @@ class NormalPlusStudent(Predictive):
         return self._location, self._spread + inflation * noise
 
     def _quantile(self, tail: Array, side: Array) -> Array:
-        nodes, log_weights = log_gamma_rule(self._loss.df / 2, count=384)
+        nodes, log_weights = log_gamma_rule(self._loss.df / 2)
         nodes = jnp.maximum(nodes, 0.5 * math.log(jnp.finfo(tail.dtype).tiny))
 
         def one(mean: Array, variance: Array, noise: Array) -> Array:
@@ -83,7 +82,7 @@ class NormalPlusStudent(Predictive):
 
         def one(mean: Array, variance: Array, noise: Array, y: Array) -> Array:
             shift = jax.lax.stop_gradient(jnp.log1p((y - mean) ** 2 / (df * noise)))
-            nodes, log_weights = log_gamma_rule(df / 2, shift, count=384)
+            nodes, log_weights = log_gamma_rule(df / 2, shift)
             log_total = jnp.log(noise) - nodes + jnp.log1p(variance / noise * jnp.exp(nodes))
             squares = (y - mean) ** 2 * jnp.exp(-log_total)
             return logsumexp(log_weights - (squares + log_total + math.log(2 * math.pi)) / 2)
@@ -103,4 +102,4 @@ def student_t(df: Any = 4.0) -> Loss:
     """
     # A few gross outliers would draw df towards 1, where the good rows are used poorly.
     low = 2.0 if isinstance(df, numbers.Real) and float(df) > 2 else 0.0
-    return StudentT(scalar(constrained(df, "df", low), "df"))
+    return StudentT(positive_number(df, "df", low))

@@ -12,10 +12,10 @@ from jaxkern._catalogue.radial import Gaussian
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Entries, Kernel, Scalar
 from jaxkern._linalg.spectral import from_spectrum, spectral_derivative
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Point, Points, singleton
 from jaxkern._runtime.arithmetic import exp, log, log1p
-from jaxkern._spectra.eigenpairs import stored_lengthscale
 
 _ASYMMETRY_OF_ROUNDING = 1e-4
 
@@ -63,9 +63,8 @@ def _logarithm(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
     # Scaled to a unit diagonal, a singular matrix shows as such whatever the units of its rows.
     roots = jnp.sqrt(jnp.diagonal(matrix))
     pivots = jnp.diagonal(jnp.linalg.cholesky(matrix / jnp.outer(roots, roots))) ** 2
-    is_definite = (pivots > len(matrix) * float(jnp.finfo(matrix.dtype).eps)).all() & (
-        values[0] > 0
-    )
+    rounding = len(matrix) * float(jnp.finfo(matrix.dtype).eps)
+    is_definite = (pivots > rounding).all() & (values[0] > 0)
     return from_spectrum(vectors, log(jnp.where(is_definite, values, jnp.nan)))
 
 
@@ -88,4 +87,4 @@ def spd(lengthscale: Any = 1.0) -> Kernel:
     >>> round(float(jk.manifolds.spd()(np.eye(2), np.diag([np.e, 1.0]))), 4)
     0.6065
     """
-    return LogEuclidean(stored_lengthscale(lengthscale))
+    return LogEuclidean(positive_number(lengthscale, "lengthscale"))

@@ -8,12 +8,12 @@ import scipy.sparse
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.matern_order import stored_order
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._points.conversion import as_numbers
 from jaxkern._spectra.eigenpairs import (
     EigenpairMatern,
     checked_terms,
     lowest_eigenpairs,
-    stored_lengthscale,
 )
 
 _MOST_VERTICES_IN_FULL, _TERMS_OTHERWISE = 3000, 500
@@ -71,7 +71,8 @@ def surface(
     >>> jk.manifolds.surface(corners, [[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]], 1.5)
     surface(nu=1.5, lengthscale=1, terms=4)
     """
-    order, scale, terms = stored_order(nu), stored_lengthscale(lengthscale), checked_terms(terms)
+    order, scale = stored_order(nu), positive_number(lengthscale, "lengthscale")
+    terms = checked_terms(terms)
     laplacian, masses = _cotangent_laplacian(*_checked_mesh(vertices, faces))
     if terms is None and len(masses) > _MOST_VERTICES_IN_FULL:
         terms = _TERMS_OTHERWISE

@@ -13,13 +13,14 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Entries, Kernel
 from jaxkern._kernel.blockwise import Blockwise
 from jaxkern._parameters.matern_order import smoothness, stored_order
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._points.conversion import as_numbers
 from jaxkern._points.coordinates import as_matrix
 from jaxkern._points.precision import working_dtype
 from jaxkern._points.sets import Points
 from jaxkern._runtime.arithmetic import dot, softmax
 from jaxkern._runtime.tracing import is_concrete
-from jaxkern._spectra.eigenpairs import checked_terms, log_weights, stored_lengthscale
+from jaxkern._spectra.eigenpairs import checked_terms, log_weights
 from jaxkern.manifolds._jacobi import evaluator
 
 _TOLERANCE = 1e-4  # A point this near the manifold is rounded data, and is moved onto it.
@@ -137,10 +138,10 @@ class Rotations(Zonal):
 
 
 def _zonal(kind: type[Zonal], nu: Any, lengthscale: Any, terms: Any) -> Kernel:
-    order = stored_order(nu)
+    order, scale = stored_order(nu), positive_number(lengthscale, "lengthscale")
     is_smooth = isinstance(order.value, float) and order.value >= 1.5
     default = _DEGREES if is_smooth else _DEGREES_IF_ROUGH
-    return kind(order, stored_lengthscale(lengthscale), checked_terms(terms) or default)
+    return kind(order, scale, checked_terms(terms) or default)
 
 
 def sphere(nu: Any, lengthscale: Any = 1.0, *, terms: int | None = None) -> Kernel:
@@ -179,10 +180,8 @@ def from_degrees(latitude: Any, longitude: Any) -> Float[Array, "... 3"]:
     [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
     """
     latitude, longitude = as_numbers(latitude, "latitude"), as_numbers(longitude, "longitude")
-    if (
-        is_concrete(latitude)
-        and (extreme := np.abs(np.asarray(latitude, float)).max(initial=0)) > 90
-    ):
+    extreme = np.abs(np.asarray(latitude, float)).max(initial=0) if is_concrete(latitude) else 0
+    if extreme > 90:
         raise InputError(
             f"A latitude is between -90 and 90 degrees, but one has size {extreme:g}. The order "
             "of the arguments is latitude, longitude."

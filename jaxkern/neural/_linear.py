@@ -15,7 +15,12 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkern._errors import InputError
-from jaxkern._parameters.parameter import Parameter, constrained, nonnegative, scalar
+from jaxkern._parameters.parameter import (
+    Parameter,
+    nonnegative,
+    positive_number,
+    scalar,
+)
 from jaxkern.neural._layer import Layer, Units, Variances, checked_layers, propagate, units_after
 from jaxkern.neural._moments import Moments
 
@@ -166,7 +171,7 @@ def _size(size: Any, user: str) -> int | tuple[int, ...]:
 
 
 def _deviations(weight_std: Any, bias_std: Any) -> tuple[Parameter, Parameter]:
-    weights = scalar(constrained(weight_std, "weight_std", 0.0), "weight_std")
+    weights = positive_number(weight_std, "weight_std")
     return weights, scalar(nonnegative(bias_std, "bias_std"), "bias_std")
 
 

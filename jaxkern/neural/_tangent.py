@@ -43,9 +43,6 @@ class Tangent(Featured):
 
         return lambda x: real_vector(jax.grad(output)(weights, x), dtype)
 
-    def child_kernels(self) -> list[Kernel]:
-        return []
-
     def __repr__(self) -> str:
         return call("tangent", self.network)
 

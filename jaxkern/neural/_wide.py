@@ -4,7 +4,6 @@ One pass through the layers pairs each point with itself, and keeps its variance
 A block of entries is then one more pass, which reads those variances.
 """
 
-import abc
 import functools
 import math
 from typing import ClassVar
@@ -47,11 +46,7 @@ class Wide(Blockwise):
 
     layers: tuple[Layer, ...]
     printed_name: ClassVar[str]
-
-    @property
-    @abc.abstractmethod
-    def _order(self) -> int:
-        """The place of its moment in `Moments`, and the derivatives of φ that it takes."""
+    _order: ClassVar[int]  # The place of its moment in `Moments`, and the derivatives of φ in it.
 
     def __check_init__(self) -> None:
         if units_after(checked_layers(self.layers, self.printed_name), Units.INPUT) is Units.INPUT:
@@ -99,9 +94,9 @@ class Wide(Blockwise):
 
             return self._pass(x, x, keep)[:, 0], kept
 
-        cpu, accelerator = (min(count(X), most) for most in self._area(inputs))
+        cpu, accelerator = self._area(inputs)
         in_blocks = functools.partial(map_blocks, some, count(X))
-        diagonal, variances = sized(in_blocks, cpu=cpu, accelerator=accelerator)
+        diagonal, variances = sized(in_blocks, cpu=cpu, accelerator=accelerator, most=count(X))
         return diagonal, inputs, variances
 
     def _pass(self, x: Inputs, z: Inputs, variances: Variances) -> Float[Array, "b c"]:

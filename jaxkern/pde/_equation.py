@@ -97,11 +97,8 @@ class Equation(eqx.Module):
     ) -> Array:
         x = self.residual.points[index]
         taylor = self.derivatives.polynomial(jet, x)
-        u = (
-            taylor
-            if extra is None
-            else lambda z: taylor(z) + extra(jnp.ravel(jnp.asarray(z, x.dtype)) - jnp.ravel(x))
-        )
+        offsets = lambda z: jnp.ravel(jnp.asarray(z, x.dtype)) - jnp.ravel(x)
+        u = taylor if extra is None else lambda z: taylor(z) + extra(offsets(z))
         return self.residual.at_point(u, index, x.dtype)
 
 

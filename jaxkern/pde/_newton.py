@@ -81,7 +81,7 @@ def iterate(
                     break
             tolerance = _TOLERANCE[sizes.dtype.itemsize]
             is_rounding = missed_before <= missed <= np.sqrt(tolerance)
-            is_foreseen = length == 1 and (missed <= tolerance or is_rounding)
+            is_foreseen = bool(length == 1 and (missed <= tolerance or is_rounding))
             is_converged = is_foreseen and _has_settled(equations, linear, jets, moved, tolerance)
             jets = moved
             history.append(size(residuals))

@@ -67,10 +67,8 @@ def _squared_mmd(
     cross, within = _mean_entry(k, X, Z, dtype), []
     variance = size = jnp.zeros((), dtype)
     for sample in X, Z:
-        mean, diagonal = (
-            _mean_entry(k, sample, sample, dtype),
-            gram_diagonal(k, sample, dtype).mean(),
-        )
+        mean = _mean_entry(k, sample, sample, dtype)
+        diagonal = gram_diagonal(k, sample, dtype).mean()
         within.append(mean + (mean - diagonal) / (count(sample) - 1) if unbiased else mean)
         variance += diagonal / 2 - (mean + cross) / 4
         size += (diagonal + cancelled(k, sample, dtype).mean()) / 2

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 from jaxkern._counting.counts import Encoded
 from jaxkern._counting.packing import Packing, member_lists, one_at_a_time
 from jaxkern._kernel.base import Entries, Kernel, Scalar
-from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._points.conversion import whole_number
 from jaxkern._points.ragged import Ragged, running_total, spread
 from jaxkern._points.sets import Points
@@ -49,9 +49,8 @@ class Subsequence(Encoded):
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _derivative(length: int, order: int, decay: Scalar, strings: Any) -> Float[Array, "b c"]:
     """A derivative of a block in the decay. Forward mode stores nothing of the loops."""
-    return one_at_a_time(
-        _forward_derivative, (jax.lax.stop_gradient(decay), strings), length, order
-    )
+    arrays = jax.lax.stop_gradient(decay), strings
+    return one_at_a_time(_forward_derivative, arrays, length, order)
 
 
 @_derivative.defjvp
@@ -63,12 +62,8 @@ def _tangent(length: int, order: int, primals: Any, tangents: Any) -> tuple[Arra
 def _forward_derivative(decay: Scalar, strings: Any, length: int, order: int) -> Array:
     if order == 0:
         _, z, _, right = strings
-        cpu, accelerator = (
-            min(most, len(right) * z.mean_size) for most in (_CPU_LANES, _ACCELERATOR_LANES)
-        )
-        return sized(
-            functools.partial(_block, decay, length, *strings), cpu=cpu, accelerator=accelerator
-        )
+        work, lanes = functools.partial(_block, decay, length, *strings), len(right) * z.mean_size
+        return sized(work, cpu=_CPU_LANES, accelerator=_ACCELERATOR_LANES, most=lanes)
     lower = lambda decay: _forward_derivative(decay, strings, length, order - 1)
     return jax.jvp(lower, (decay,), (jnp.ones_like(decay),))[1]
 
@@ -148,6 +143,4 @@ def subsequence(length: int, decay: Any = 0.5) -> Kernel:
     >>> float(jk.strings.subsequence(3)(X[0], X[1]))  # "cat" spans 3 letters and 4
     0.0078125
     """
-    return Subsequence(
-        whole_number(length, "length", 1), scalar(constrained(decay, "decay", 0.0), "decay")
-    )
+    return Subsequence(whole_number(length, "length", 1), positive_number(decay, "decay"))

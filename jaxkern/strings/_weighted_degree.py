@@ -49,12 +49,9 @@ class WeightedDegree(Counting):
 def _aligned_matches(
     x: Ragged, z: Ragged, left: Array, right: Array, degree: int
 ) -> Int[Array, "degree b c"]:
-    cpu, accelerator = (
-        min(most, max(len(left), len(right))) for most in (_CPU_GROUP, _ACCELERATOR_GROUP)
-    )
-    return sized(
-        functools.partial(_in_groups, x, z, left, right, degree), cpu=cpu, accelerator=accelerator
-    )
+    work = functools.partial(_in_groups, x, z, left, right, degree)
+    most = max(len(left), len(right))
+    return sized(work, cpu=_CPU_GROUP, accelerator=_ACCELERATOR_GROUP, most=most)
 
 
 def _in_groups(x: Ragged, z: Ragged, left: Array, right: Array, degree: int, size: int) -> Array:
@@ -64,9 +61,7 @@ def _in_groups(x: Ragged, z: Ragged, left: Array, right: Array, degree: int, siz
         return items[order][jax.vmap(blocks.rows)(jnp.arange(blocks.number))], jnp.argsort(order)
 
     (lefts, rows), (rights, columns) = groups(x, left), groups(z, right)
-    strip = lambda left: jax.lax.map(
-        lambda right: _group_matches(x, z, left, right, degree), rights
-    )
+    strip = lambda own: jax.lax.map(lambda other: _group_matches(x, z, own, other, degree), rights)
     counts = jax.lax.map(strip, lefts).transpose(2, 0, 3, 1, 4)
     return counts.reshape(degree, lefts.size, rights.size)[:, rows][:, :, columns]
 
