@@ -60,9 +60,8 @@ class Batches(eqx.Module):
 
 def for_batches(given: Solver | None, problem: Problem, size: int) -> Solver:
     """The solver of each step. Centres save nothing on a batch that has no more rows than they."""
-    is_exact = (
-        isinstance(given, Nystrom) and not given.learn_centers and size <= count(given.centers)
-    )
+    has_fixed_centres = isinstance(given, Nystrom) and not given.learn_centers
+    is_exact = has_fixed_centres and size <= count(given.centers)  # type: ignore[union-attr]
     return choose(None, spread_evenly(problem, size)) if given is None or is_exact else given
 
 
@@ -80,9 +79,8 @@ def _draw(key: Any, first: Array, order: Any, pool: Array, size: int, number: in
     """Distinct places in O(size) work: sorted draws that may repeat, each moved past the last."""
 
     def batch(step: Array) -> Array:
-        draws = jax.random.randint(
-            jax.random.fold_in(or_default(key), step), (size,), 0, pool - size + 1
-        )
+        own = jax.random.fold_in(or_default(key), step)
+        draws = jax.random.randint(own, (size,), 0, pool - size + 1)
         return jnp.sort(draws) + jnp.arange(size)
 
     places = jax.vmap(batch)(first + jnp.arange(number, dtype=first.dtype))
@@ -109,6 +107,5 @@ def prepared(problem: Problem) -> Problem:
 def on_device(problem: Problem) -> Problem:
     """Only the data, moved once. The rest of a problem comes from the position at each step."""
     data, trend = problem.data.on_device(problem.dtype), to_device(problem.trend)
-    return problem.changed(
-        data=data, trend=trend, penalty=None, **dict.fromkeys(learned_parts(problem))
-    )
+    cleared = dict.fromkeys(["penalty", *learned_parts(problem)])
+    return problem.changed(data=data, trend=trend, **cleared)

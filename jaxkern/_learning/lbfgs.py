@@ -50,10 +50,8 @@ class _Memory(NamedTuple):
     def solve(self, gradient: Position) -> Position:
         """The estimate of the inverse Hessian, times `gradient`."""
         steps, changes, inverse = self
-        curvatures, weights = (
-            (steps * changes).sum(axis=1),
-            _times(inverse, _times(steps, gradient)),
-        )
+        curvatures = (steps * changes).sum(axis=1)
+        weights = _times(inverse, _times(steps, gradient))
         rest = (gradient - _times(changes.T, weights)) * curvatures[-1] / (changes[-1] ** 2).sum()
         weights = _times(inverse.T, curvatures * weights - _times(changes, rest))
         return rest + _times(steps.T, weights)
@@ -93,9 +91,8 @@ class _Line(NamedTuple):
         shrinks = ~is_lower & (self.best_length == 0) & (-derivative * length > least_gain)
         # The least of the parabola through the two values, kept from shrinking too far.
         excess = trial.value - self.origin.value - derivative * length
-        fraction = xp.where(
-            trial.is_finite & (excess > 0), -derivative * length / (2 * excess), 0.25
-        )
+        is_convex = trial.is_finite & (excess > 0)
+        fraction = xp.where(is_convex, -derivative * length / (2 * excess), 0.25)
         return self._replace(
             length=length * xp.where(extends, 3, xp.clip(fraction, 0.1, 0.5)),
             best=select(is_lower, trial, self.best),
@@ -138,10 +135,8 @@ class LBFGS(Method):
         here, has_moved = line.best, line.best_length > 0
         is_quiet = xp.isfinite(origin.value) & (origin.value - here.value <= least_gain)
         quiet = xp.where(has_moved, xp.where(is_quiet, state.quiet + 1, 0), state.quiet)
-        gradient, turned = (
-            here.gradient * self.scales,
-            self._turned(state.memory, origin, here, quiet),
-        )
+        gradient = here.gradient * self.scales
+        turned = self._turned(state.memory, origin, here, quiet)
 
         # One step may gain little by chance, unless the next one promises even less.
         promise = -xp.sum(here.gradient * turned.line.direction)

@@ -43,7 +43,6 @@ def _fitting_mean(free: Any, rest: Any, rows: Problem, may_move: bool) -> tuple[
     # A step of one scale changes the mean by as much as it misses the targets.
     scales = unravel((jnp.sqrt(size) / norms).astype(numbers.dtype))
     is_bounded = lambda node: is_parameter(node) and (node.low, node.high) != (-jnp.inf, jnp.inf)
-    capped = lambda node: (
-        jax.tree.map(lambda a: jnp.minimum(a, 1), node) if is_bounded(node) else node
-    )
+    at_most_one = lambda node: jax.tree.map(lambda a: jnp.minimum(a, 1), node)
+    capped = lambda node: at_most_one(node) if is_bounded(node) else node
     return mean(numbers), eqx.combine(jax.tree.map(capped, scales, is_leaf=is_parameter), rest)

@@ -22,9 +22,8 @@ MOST_STEPS = 1000
 _FLOOR_FACTOR, _FLOOR_RAISES = 4, 3
 _MOST_RENEWALS = 8  # Of the neighbours of `Vecchia`. Lengthscales settle in far fewer.
 _SAME_VALUE = 10  # In least gains. Rounding must not choose between descents that end together.
-_SAME_BASIN = (
-    0.3  # In step scales. A descent that comes so near an earlier minimum would end there.
-)
+# In step scales. A descent that comes so near an earlier minimum would end there.
+_SAME_BASIN = 0.3
 _PATIENCE = 20  # Validations in vain, beyond as many as it took to reach the best.
 
 
@@ -177,9 +176,8 @@ def _recorded(record: Record, move: Move, is_kept: Bool[Array, " group"]) -> Rec
     xp, capacity = numerics(), len(record.history)
     places = xp.minimum(record.length + xp.cumsum(is_kept, dtype=np.int32), capacity) - 1
     if is_tracing():
-        history = record.history.at[xp.where(is_kept, places, capacity)].set(
-            move.values, mode="drop"
-        )
+        kept = xp.where(is_kept, places, capacity)
+        history = record.history.at[kept].set(move.values, mode="drop")
     else:
         history = record.history.copy()  # A callback may still hold the earlier one.
         history[places[is_kept]] = move.values[is_kept]

@@ -107,9 +107,8 @@ class Objective(NamedTuple):
         xp, least = numerics(), self.floor * prior_variance(problem, problem.noise.is_by_output)
         least += self.rounding * (self.floor > 0)  # A penalty that was traced at 0 has no floor.
         if log_factor is not None:  # The floor is under the quietest row.
-            least /= xp.min(
-                xp.asarray(compiled(Noise.factors)(problem.noise, problem.points, problem.dtype))
-            )
+            factors = compiled(Noise.factors)(problem.noise, problem.points, problem.dtype)
+            least /= xp.min(xp.asarray(factors))
         penalty = xp.minimum(xp.asarray(problem.penalty) + least, stored.high)
         return problem.changed(penalty=xp.asarray(penalty)), solver
 
@@ -136,6 +135,13 @@ def learned_parts(problem: Problem) -> dict[str, Any]:
     """Those besides the penalty, by their names for `Problem.changed`."""
     parts = {"kernel": problem.kernel, "mean": problem.mean, "loss": problem.loss}
     return parts | {"log_factor": problem.noise.log_factor}
+
+
+def with_learned(rows: Problem, learned: Problem, penalty: Any) -> Problem:
+    """`rows` under what was learned, but for a loss with no likelihood, which a search smooths."""
+    is_smoothed = learned.loss is not None and not learned.loss.has_likelihood
+    parts = learned_parts(learned) | ({"loss": rows.loss} if is_smoothed else {})
+    return rows.changed(penalty=penalty, **parts)
 
 
 @compiled
@@ -168,6 +174,5 @@ class OwnObjective(eqx.Module):
         known["errors"] = shaped(problem.data.errors)
         known["trend"] = problem.trend and problem.trend.given
         options = {name: known[name] for name in self.options}
-        return self.function(
-            problem.kernel, plain_points(X), shaped(problem.targets), penalty, **options
-        )
+        points, targets = plain_points(X), shaped(problem.targets)
+        return self.function(problem.kernel, points, targets, penalty, **options)

@@ -16,7 +16,6 @@ from jaxkern._kernel.base import Scalar
 from jaxkern._learning.batches import Batches
 from jaxkern._learning.method import Evaluation, Method, Move, Status
 from jaxkern._learning.objective import Objective, Position
-from jaxkern._parameters.stored import replace
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.iteration import select
 from jaxkern._runtime.padding import to_host
@@ -80,7 +79,7 @@ class Optax(Method):
         return self.batches is not None
 
     def start(self, objective: Objective, position: Position) -> _State:
-        return _start(replace(self, batches=None), objective.free(position))
+        return _start(self.optimizer, objective.free(position), self.may_converge)
 
     def resumed(self, state: _State, position: Position) -> _State:
         return state
@@ -89,32 +88,30 @@ class Optax(Method):
         pool, rows = (None, None) if self.batches is None else self.batches.group(state.evaluations)
         is_small = self.batches is not None and self.batches.size <= _MOST_ROWS_ON_ONE_THREAD
         with one_blas_thread() if is_small else contextlib.nullcontext():
-            state, move = _steps(
-                replace(self, batches=None), objective, state, most_steps, pool, rows
-            )
+            state, move = _steps(self.optimizer, objective, state, most_steps, pool, rows)
             return state, to_host(move)
 
 
 @compiled
-def _start(method: Optax, free: PyTree) -> _State:
+def _start(optimizer: optax.GradientTransformation, free: PyTree, may_converge: bool) -> _State:
     with _explaining_optimizer():
-        own = jax.tree.map(jnp.asarray, method.optimizer.init(free))
+        own = jax.tree.map(jnp.asarray, optimizer.init(free))
     # A weakly typed number would change its type at the first update.
     own = jax.tree.map(lambda a: a.astype(a.dtype) if eqx.is_inexact_array(a) else a, own)
     zero, infinity = jnp.int32(0), jnp.full((), jnp.inf, jnp.result_type(float))
-    gains = _Gains(infinity, zero, infinity, infinity) if method.may_converge else None
+    gains = _Gains(infinity, zero, infinity, infinity) if may_converge else None
     return _State(own, free, free, infinity, zero, zero, gains)
 
 
 @compiled
 def _steps(
-    method: Optax, objective: Objective, state: _State, most: Any, pool: Any, rows: Any
+    optimizer: Any, objective: Objective, state: _State, most: Any, pool: Any, rows: Any
 ) -> tuple[_State, Move]:
     def step(carry: tuple[_State, Any], rows: Any) -> tuple[Any, Any]:
         state, left = carry
         own = objective if rows is None else objective._replace(rows=pool.take_points(rows))
         is_active = (left > 0) & (state.retreats <= _RETREATS)
-        state, is_step = _step(method.optimizer, own, state, is_active)
+        state, is_step = _step(optimizer, own, state, is_active)
         return (state, left - is_step.astype(left.dtype)), (state.value, is_step)
 
     length = 1 if rows is None else len(rows)
@@ -140,9 +137,8 @@ def _step(
     is_step = is_active & jnp.isfinite(value + sum(jnp.sum(0 * leaf) for leaf in leaves))
     if gains is not None:
         has_moved = jnp.any(objective.position(free) != objective.position(last_good))
-        gains = gains.after(
-            objective, value, jnp.linalg.norm(objective.position(gradient)), has_moved
-        )
+        norm = jnp.linalg.norm(objective.position(gradient))
+        gains = gains.after(objective, value, norm, has_moved)
     counted = state._replace(evaluations=state.evaluations + 1)
     stepped = _State(own, trial, free, value, 0 * state.retreats, counted.evaluations, gains)
     halfway = jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(a), (a + b) / 2, b), free, last_good)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxkern._catalogue.columnwise import Periodic
 from jaxkern._data.problem import Problem
-from jaxkern._kernel.amplitude import rescaled
+from jaxkern._kernel.amplitude import is_free_amplitude, rescaled, shifted
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.objective import Objective, Position, Setting
 from jaxkern._learning.periodogram import strongest_wave
@@ -59,9 +59,8 @@ def in_standard_units(start: Setting, rows: Problem, variances: Variances) -> Se
     unit = or_one(variances.unit)
     if (rows.loss and not rows.loss.has_scale) or (scaled := rescaled(k, unit)) is None:
         return start._replace(kernel=k)
-    return start._replace(
-        kernel=scaled, penalty=moved(start.penalty, unit * xp.asarray(start.penalty.value))
-    )
+    penalty = moved(start.penalty, unit * xp.asarray(start.penalty.value))
+    return start._replace(kernel=scaled, penalty=penalty)
 
 
 def other_starts(
@@ -87,11 +86,8 @@ def other_starts(
         at, table = lambda factors: position(k, factors), np.array(table, jnp.result_type(float))
         return jax.vmap(at)(table) if is_tracing() else np.stack(list(map(at, table)))
 
-    tables = (
-        _NOISY + _QUIET
-        if survey.lengthscales
-        else _NOISY_WITHOUT_LENGTHSCALES + _QUIET_WITHOUT_LENGTHSCALES
-    )
+    without = _NOISY_WITHOUT_LENGTHSCALES + _QUIET_WITHOUT_LENGTHSCALES
+    tables = _NOISY + _QUIET if survey.lengthscales else without
     found = positions(with_leaves(start.kernel, rows, _parting_twins()), tables)
     noisy, quiet = found[: len(_NOISY)], found[len(_NOISY) :]
     if not survey.has_wave:
@@ -123,9 +119,8 @@ def _parting_twins() -> Callable[[Any, Table | None], Kernel]:
             return k
         own, kind = xp.asarray(getattr(k, name)), (jax.tree.structure(k), table.values.shape)
         is_twin = lambda other: xp.all(other[0] == own) & xp.all(other[1] == table.variances)
-        twins = sum(
-            is_twin(other) for its, *other in seen if (its, other[0].shape) == (kind, own.shape)
-        )
+        alike = (other for its, *other in seen if (its, other[0].shape) == (kind, own.shape))
+        twins = sum(map(is_twin, alike))
         seen.append((kind, own, table.variances))
         if name == "lengthscale":
             own = xp.minimum(own, spread(k, table))
@@ -168,9 +163,8 @@ def step_scales(
         parameter, spans = vars(k)[wave[0]], xp.ptp(table.values, axis=0)
         raw = xp.asarray(parameter.raw)
         span = spans.reshape(raw.shape) if raw.ndim else spans.max()
-        cycles = lambda raw: (
-            span * xp.asarray(replace(parameter, raw=xp.asarray(raw)).value) ** wave[1]
-        )
+        value = lambda raw: xp.asarray(replace(parameter, raw=xp.asarray(raw)).value)
+        cycles = lambda raw: span * value(raw) ** wave[1]
         slope = xp.abs(cycles(raw + 0.5) - cycles(raw - 0.5))
         return replace(k, **{wave[0]: replace(parameter, raw=1 / xp.maximum(1, 4 * slope))})
 
@@ -184,16 +178,9 @@ def step_scales(
 
 def scaling(objective: Objective, start: Setting) -> Position | None:
     """The step that multiplies both the kernel and the penalty by e, if they are free to."""
-    penalty = start.penalty
     larger: Any = rescaled(start.kernel, math.e)
     is_linear = larger is not None and not larger.is_matrix and start.loss is None
-    if (
-        not (is_linear and objective.is_likelihood)
-        or penalty.frozen
-        or (penalty.low, penalty.high) != (0, math.inf)
-    ):
+    if not (is_linear and objective.is_likelihood and is_free_amplitude(start.penalty)):
         return None
-    penalty = replace(penalty, raw=numerics().asarray(penalty.raw) + 1)
-    return objective.position(start._replace(kernel=larger, penalty=penalty)) - objective.position(
-        start
-    )
+    scaled = start._replace(kernel=larger, penalty=shifted(start.penalty, 1))
+    return objective.position(scaled) - objective.position(start)

@@ -51,10 +51,8 @@ class _Watch:
         self.record, count, value = record, int(record.length), float(here.at.value)
         self.bar.set_postfix(objective=f"{value:.6g}", refresh=False)
         self.bar.update(count - self.bar.n)
-        score, model = (
-            float(here.score) if self.ending.is_validated else None,
-            lambda: self.ending.model(record, here),
-        )
+        score = float(here.score) if self.ending.is_validated else None
+        model = lambda: self.ending.model(record, here)
         return bool(self.callback and self.callback(Step(count, value, score, model)))
 
 
@@ -93,17 +91,12 @@ def _judge(plan: Plan, ending: Ending, outcome: Outcome, model: Model) -> None:
     values, status = np.asarray(history[:count]), int(best.status)
     if warn_of_ending(status, values, is_own_limit=plan.steps is None):
         return
+    has_searched = best.at.position.size and status != Status.STOPPED
     if ending.has_batches and not ending.is_validated:
         warn_of_divergence(values)
-    elif (
-        not ending.has_batches
-        and outcome.baseline is not None
-        and best.at.position.size
-        and status != Status.STOPPED
-    ):
+    elif not ending.has_batches and outcome.baseline is not None and has_searched:
         own = eqx.combine(objective.free(best.at.position), objective.start).penalty.value
-        is_at_floor = bool(
-            np.any(np.asarray(own) < np.asarray(model.penalty) / best.noise_factor / 2)
-        )
+        whole = np.asarray(model.penalty) / best.noise_factor
+        is_at_floor = bool(np.any(np.asarray(own) < whole / 2))
         learned = ending.rows.changed(penalty=model.penalty)
         warn_of_poor_fit(float(best.at.value), outcome.baseline, learned, is_at_floor)

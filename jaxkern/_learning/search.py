@@ -16,7 +16,7 @@ from jaxkern._learning.default_starts import default_starts
 from jaxkern._learning.lbfgs import LBFGS
 from jaxkern._learning.means import fitting_mean
 from jaxkern._learning.minimise import MOST_STEPS, Record, Search
-from jaxkern._learning.objective import Objective, Position, Setting
+from jaxkern._learning.objective import Objective, Position, Setting, learned_parts
 from jaxkern._learning.other_starts import step_scales
 from jaxkern._learning.start import above_floor, first_setting, floor_under, has_floor
 from jaxkern._learning.survey import require_distinct_images
@@ -39,12 +39,9 @@ def objective_of(
 ) -> Objective:
     """With its rows on the device. A small problem is padded if absent rows change no score."""
     problem = prepared(devices_of(solver).place(problem))
-    rows = on_device(
-        placed(solver, problem) if is_built_in(score) and not penalty.raw.ndim else problem
-    )
-    start = Setting(
-        problem.kernel, penalty, problem.mean, solver, problem.loss, problem.noise.log_factor
-    )
+    is_padded = is_built_in(score) and not penalty.raw.ndim
+    rows = on_device(placed(solver, problem) if is_padded else problem)
+    start = Setting(penalty=penalty, solver=solver, **learned_parts(problem))
     if not jax.enable_x64.value:  # The kernel may have been made while it was on.
         start = jax.tree.map(_narrowed, start)
     least = np.asarray(floor) if has_floor(penalty) else None
@@ -90,10 +87,8 @@ def search(plan: Plan, watch: Callable[..., Any] | None = None) -> Outcome:
     if not is_tracing():
         require_distinct_images(rows.kernel, rows)
     mean, mean_scales = fitting_mean(objective.start, rows, may_move=is_default)
-    objective, rows = (
-        objective._replace(start=objective.start._replace(mean=mean)),
-        rows.changed(mean=mean),
-    )
+    objective = objective._replace(start=objective.start._replace(mean=mean))
+    rows = rows.changed(mean=mean)
     variances = Variances.of(rows, objective.start.penalty.raw.ndim == 2)
     least = _EXACT * objective.rounding * xp.asarray(rows.targets).any()
     is_exact = xp.all(variances.about_mean <= least)
@@ -132,9 +127,8 @@ def _with_floor(
         return objective
     # Targets that do not vary say nothing of the noise, so a later row must still fit in.
     is_constant = variances.about_average <= _EXACT * objective.rounding
-    least = numerics().where(
-        is_constant, np.finfo(objective.rows.dtype).eps ** 0.5, objective.floor
-    )
+    root_eps = np.finfo(objective.rows.dtype).eps ** 0.5
+    least = numerics().where(is_constant, root_eps, objective.floor)
     floor = floor_under(start.penalty, least, variances, may_raise=may_raise)
     return objective._replace(floor=floor)
 

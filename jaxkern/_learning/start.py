@@ -50,9 +50,8 @@ def first_setting(
     if objective.is_likelihood:
         k, variances = _with_fitting_amplitude(k, variances)
     least = math.sqrt(np.finfo(objective.rows.dtype).eps) * variances.prior
-    penalty = xp.clip(
-        NOISE_FRACTION * variances.about_average, least, NOISE_FRACTION * variances.prior
-    )
+    wanted, most = NOISE_FRACTION * variances.about_average, NOISE_FRACTION * variances.prior
+    penalty = xp.clip(wanted, least, most)
     return given._replace(kernel=k, penalty=moved(given.penalty, penalty)), variances
 
 

@@ -15,7 +15,7 @@ from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Scalar
 from jaxkern._learning.batches import on_device, prepared
-from jaxkern._learning.objective import Objective, Position, learned_parts
+from jaxkern._learning.objective import Objective, Position, learned_parts, with_learned
 from jaxkern._measurements.sets import example_points
 from jaxkern._model import queries, ridge
 from jaxkern._model.model import solved_of
@@ -53,15 +53,10 @@ class Validation(eqx.Module):
 
     @classmethod
     def of(cls, held: Problem, penalty: Parameter, rows: Any = None, solver: Any = None) -> Self:
-        sets_noise = (
-            held.loss is None and not penalty.frozen and _count_weights(held) > _FEWEST_WEIGHTS
-        )
-        return cls(
-            replace(on_device(held), loss=held.loss),
-            sets_noise,
-            rows and on_device(prepared(rows)),
-            solver,
-        )
+        is_free = held.loss is None and not penalty.frozen
+        sets_noise = is_free and _count_weights(held) > _FEWEST_WEIGHTS
+        rows = rows and on_device(prepared(rows))
+        return cls(replace(on_device(held), loss=held.loss), sets_noise, rows, solver)
 
     def __call__(self, objective: Objective, position: Position) -> tuple[Scalar, Scalar]:
         """The score, and the factor on the penalty."""
@@ -76,11 +71,8 @@ def _score(
     validation: Validation, objective: Objective, position: Position, factor: Scalar
 ) -> tuple[Scalar, Scalar]:
     found, solver = objective.at(objective.free(position))
-    learned = learned_parts(found)
-    if found.loss is not None and not found.loss.has_likelihood:  # The search may smooth it more.
-        learned["loss"] = validation.held.loss
-    learned["penalty"] = factor * found.penalty
-    held, rows = (part.changed(**learned) for part in (validation.held, validation.rows or found))
+    held = with_learned(validation.held, found, factor * found.penalty)
+    rows = (validation.rows or found).changed(penalty=held.penalty, **learned_parts(held))
     solved = solved_of(ridge.attempt(rows, validation.solver or solver))
     ask = lambda question: queries.answer(question, solved, held.points)
     system, loss = held.system(), cast(held.loss or squared(), held.dtype)
@@ -113,9 +105,8 @@ def _count_weights(problem: Problem) -> int:
     """The free numbers that no bound holds, such as those of a network."""
     is_mixing = lambda node: isinstance(node, Coregional)  # Its factor is only a covariance.
     unmixed = lambda node: node.kernel if is_mixing(node) else node
-    parts = jax.tree.map(
-        unmixed, (problem.kernel, problem.mean, problem.noise.log_factor), is_leaf=is_mixing
-    )
+    learned = problem.kernel, problem.mean, problem.noise.log_factor
+    parts = jax.tree.map(unmixed, learned, is_leaf=is_mixing)
     nodes = jax.tree.leaves(parts, is_leaf=is_parameter)
     is_weight = lambda n: not n.frozen and n.low == -n.high if is_parameter(n) else is_floating(n)
     return sum(jax.tree.leaves(node)[0].size for node in nodes if is_weight(node))
@@ -123,9 +114,8 @@ def _count_weights(problem: Problem) -> int:
 
 def default_fraction(problem: Problem) -> float | None:
     """The part of the rows that `learn` holds out unasked, if any."""
-    is_flexible = _count_weights(problem) > max(
-        _FEWEST_WEIGHTS, problem.targets.size / _ROWS_PER_WEIGHT
-    )
+    most = max(_FEWEST_WEIGHTS, problem.targets.size / _ROWS_PER_WEIGHT)
+    is_flexible = _count_weights(problem) > most
     if not is_flexible or problem.point_count < _FEWEST_ROWS or problem.noise.is_by_row:
         return None
     return min(_FRACTION, _MOST_ROWS_HELD / problem.point_count)

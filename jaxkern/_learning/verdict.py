@@ -63,11 +63,9 @@ class Baseline(NamedTuple):
         has_own_mean = rows.trend is not None or any(jax.tree.leaves(start.movable().mean))
         is_even = start.log_factor is None and rows.data.errors is None
         is_plain = start.loss is None and is_even and not has_own_mean
-        noise, doubtful, shares = (
-            xp.full_like(variance, xp.inf),
-            xp.full_like(variance, -xp.inf),
-            xp.ones_like(variance),
-        )
+        noise = xp.full_like(variance, xp.inf)
+        doubtful = xp.full_like(variance, -xp.inf)
+        shares = xp.ones_like(variance)
         if is_plain and objective.is_likelihood and not with_priors(start):
             outputs = rows.targets.size // rows.rows
             each = xp.log(2 * math.pi * math.e * variance) - variances.log_weight
@@ -79,9 +77,8 @@ class Baseline(NamedTuple):
         elif is_plain and objective.score in (_scores.leave_one_out, _scores.generalized_cv):
             noise, doubtful = variance * xp.exp(-2 * _CHANCE_GAIN / present), _DOUBTFUL * variance
             shares = variances.rows / variances.rows.sum()  # These are means over the rows.
-        total = lambda each: xp.where(
-            variances.rows > 0, shares * xp.where(variance > 0, each, xp.inf), 0
-        ).sum()
+        defined = lambda each: xp.where(variance > 0, each, xp.inf)
+        total = lambda each: xp.where(variances.rows > 0, shares * defined(each), 0).sum()
         return cls(total(noise), total(doubtful), variance, unevenness)
 
 
