@@ -10,7 +10,7 @@ from jaxkern._errors import ConvergenceWarning, warn
 from jaxkern._learning.derivative import as_minimum
 from jaxkern._learning.method import Status
 from jaxkern._learning.minimise import Found, Record
-from jaxkern._learning.objective import Objective, Position, learned_parts
+from jaxkern._learning.objective import Objective, Position, with_learned
 from jaxkern._model import ridge
 from jaxkern._model.history import History
 from jaxkern._model.model import Model, annotated, solved_of
@@ -99,9 +99,7 @@ class Ending(NamedTuple):
         penalty = learned.penalty
         if not objective.start.penalty.frozen:
             penalty = xp.asarray(found.noise_factor * xp.asarray(penalty))
-        rows = self.rows.changed(penalty=penalty, **learned_parts(learned))
-        if rows.loss is not None and not rows.loss.has_likelihood:  # The search smoothed it more.
-            rows = replace(rows, loss=self.rows.loss)
+        rows = with_learned(self.rows, learned, penalty)
         solver = solver if getattr(solver, "learn_centers", False) else self.solver
         solver = unprepared(solver).configured(rows) if may_be_outdated(solver) else solver
         return ridge.attempt(rows, solver, is_corrected=is_corrected)
