@@ -65,6 +65,8 @@ def as_problem(
             weights = array_module(weights).broadcast_to(weights, (rows,))
         if not may_be_absent and is_concrete(weights) and not np.any(np.asarray(weights)):
             raise InputError("All weights are zero, so there is no row to fit.")
+    if loss is not None and rows_per_point(points):
+        loss.outputs(())  # Each row has one number, so a loss that needs more refuses here.
     flat = flat_targets(k, y, weights, points) if outputs_of(points) else y
     flat = observed_values(y, "y", X, True, loss) if isinstance(X, Grid) else flat
     targets = as_targets(flat, "y", rows, "X", loss)
