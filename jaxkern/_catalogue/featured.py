@@ -1,8 +1,9 @@
 """Kernels that are the inner product of a finite feature map."""
 
 import abc
+import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,7 @@ class FeatureMap(Natural):
     """A built-in map from a point to a vector, which follows the parameters of its kernel."""
 
     kernel: Kernel
+    is_smooth: ClassVar[bool] = False  # Whether it has all derivatives, however rough the kernel.
 
     @abc.abstractmethod
     def feature_function(self, dtype: np.dtype) -> Features:
@@ -143,7 +145,14 @@ class FromFeatures(Featured):
 
     @property
     def highest_derivative(self) -> float:
-        return getattr(self.phi, "_smoothness", super().highest_derivative)
+        return math.inf if self._is_smooth else super().highest_derivative
+
+    def allows_derivative(self, order: int, by_column: Points | None) -> bool:
+        return self._is_smooth or super().allows_derivative(order, by_column)
+
+    @property
+    def _is_smooth(self) -> bool:
+        return isinstance(self.phi, FeatureMap) and self.phi.is_smooth
 
     def __repr__(self) -> str:
         return call("from_features", self.phi)

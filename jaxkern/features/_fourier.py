@@ -35,7 +35,7 @@ class Fourier(FeatureMap):
     count: int = eqx.field(static=True)
     dimension: int = eqx.field(static=True)
     _draws: Draws
-    highest_derivative = math.inf
+    is_smooth = True
 
     def feature_function(self, dtype: np.dtype) -> Features:
         spectrum = Spectrum(tuple(range(self.dimension)), dtype)(self.kernel)

@@ -43,6 +43,13 @@ def test_fourier_is_unbiased(name):
     assert_allclose(gram_of(fourier(KERNELS[name], 200_001, 2)), K, atol=0.009 * K.max())
 
 
+def test_fourier_features_of_a_rough_kernel_have_derivatives():
+    phi = fourier(jk.matern(0.5), 8, 2)
+    slopes = jax.vmap(jax.jacfwd(phi))(X)[:, :, 0]
+    k = jk.warp(jk.from_features(phi), lambda x: x)
+    assert_allclose(jk.gram(k, jk.at(X, lambda u, x: jax.grad(u)(x)[0])), slopes @ slopes.T)
+
+
 def test_fourier_error_by_count():
     from sklearn.kernel_approximation import RBFSampler
 
