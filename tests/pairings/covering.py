@@ -4,6 +4,8 @@ import itertools
 
 import numpy as np
 
+_CANDIDATES = 3000
+
 
 def covering(rows, required, cost):
     """Rows that hold all that `rows` do on each set of axes in `required`.
@@ -14,6 +16,10 @@ def covering(rows, required, cost):
     rows = [rows[i] for i in np.random.default_rng(0).permutation(len(rows))]
     table = np.array([np.unique(axis, return_inverse=True)[1] for axis in zip(*rows, strict=True)])
     groups = [*required, *itertools.combinations(range(len(table)), 3)]
+    # To be quick it picks among some thousand rows, and the first that holds each combination.
+    firsts = [np.unique(_code(table, axes), return_index=True)[1] for axes in required]
+    kept = np.union1d(np.concatenate(firsts), np.arange(min(len(rows), _CANDIDATES)))
+    rows, table = [rows[i] for i in kept], table[:, kept]
     codes = np.array([_code(table, axes) for axes in groups])
     worth = np.where(np.arange(len(groups)) < len(required), len(groups), 1)
     costs = np.array(list(map(cost, rows)))

@@ -21,8 +21,8 @@ def _ramp(u):
     return 0.2 * np.logaddexp(0, u / 0.2)
 
 
-def _student(f, y):
-    return 2.5 * np.log1p((f - y) ** 2 / (4 * PENALTY)), 5 * (f - y) / (4 * PENALTY + (f - y) ** 2)
+def _student(f, y, noise):
+    return 2.5 * np.log1p((f - y) ** 2 / (4 * noise)), 5 * (f - y) / (4 * noise + (f - y) ** 2)
 
 
 def _softmax(f, y):
@@ -30,13 +30,44 @@ def _softmax(f, y):
     return -y * logs, ((np.exp(logs) - y) @ CONTRASTS).ravel()
 
 
-# Each loss with its derivative. All but Student's are then divided by the penalty.
-LOSSES = {
-    "squared": lambda f, y: ((f - y) ** 2 / 2, f - y),
+def _negative_binomial(f, y, noise):
+    counts, means = y / noise, np.exp(f) / noise
+    return (counts + 4) * np.log(4 + means) - counts * f, 4 * (means - counts) / (4 + means)
+
+
+def _ordinal(f, y):
+    cuts = np.array([-np.inf, 0, 1, np.inf])
+    below, up_to = (expit(cuts[y.astype(int) + side] - f) for side in (0, 1))
+    return -np.log(up_to - below), 1 - below - up_to
+
+
+def _censored(f, y, noise):
+    deviation, (low, high) = np.sqrt(noise), y.reshape(-1, 2).T
+    normal, is_exact = scipy.stats.norm(f, deviation), low == high
+    chances = np.where(is_exact, normal.pdf(low), normal.cdf(high) - normal.cdf(low))
+    slopes = np.where(is_exact, (f - low) / noise, (normal.pdf(high) - normal.pdf(low)) / chances)
+    return -np.log(chances), slopes
+
+
+def _gumbel(f, y):
+    return -scipy.stats.gumbel_r.logpdf(y, f, 0.8), np.expm1((f - y) / 0.8) / 0.8
+
+
+# Each loss with its derivative. These take the noise of each row,
+WITH_NOISE = {
+    "squared": lambda f, y, noise: ((f - y) ** 2 / (2 * noise), (f - y) / noise),
+    "negative_binomial": _negative_binomial,
+    "censored": _censored,
+    "student_t": _student,
+}
+# and these are divided by the penalty.
+DIVIDED = {
     "logistic": lambda f, y: (np.logaddexp(0, f) - y * f, expit(f) - y),
     "softmax": _softmax,
     "poisson": lambda f, y: (np.exp(f) - y * f, np.exp(f) - y),
-    "student_t": lambda f, y: tuple(PENALTY * part for part in _student(f, y)),
+    "gamma": lambda f, y: (2 * (f + y * np.exp(-f)), 2 * (1 - y * np.exp(-f))),
+    "ordinal": _ordinal,
+    "from_distribution": _gumbel,
     "quantile": lambda f, y: (0.3 * _ramp(y - f) + 0.7 * _ramp(f - y), expit((f - y) / 0.2) - 0.3),
     "hinge": lambda f, y: (
         _ramp(1 - (2 * y - 1) * f),
@@ -66,7 +97,7 @@ def truth(cell, parameters, y):
     K, cross, prior = (np.kron(jk.gram(k, A, B), copies) for A, B in [(X, X), (Z, X), (Z, Z)])
     copies = np.kron(np.eye(cell.outputs), copies)
     H, new_H = np.kron(_basis(cell, 0), copies), np.kron(_basis(cell, 1)[PLAIN_ROWS:], copies)
-    (n, p), y = H.shape, y.ravel()
+    (n, p), y, noise = H.shape, y.ravel(), _noise(cell)
 
     free = scipy.linalg.null_space(H.T) if p else np.eye(n)
     values, vectors = np.linalg.eigh(free.T @ K @ free)
@@ -74,11 +105,16 @@ def truth(cell, parameters, y):
     design, new_design = np.c_[K @ to_coefficients, H], np.c_[cross @ to_coefficients, new_H]
     is_penalised = np.arange(design.shape[1]) < to_coefficients.shape[1]
 
+    def loss(f):
+        if cell.loss in WITH_NOISE:
+            return WITH_NOISE[cell.loss](f, y, noise)
+        return [part / PENALTY for part in DIVIDED[cell.loss](f, y)]
+
     def slopes(f):
-        return LOSSES[cell.loss](f, y)[1] / PENALTY
+        return loss(f)[1]
 
     def total(w):
-        losses = LOSSES[cell.loss](design @ w, y)[0].sum() / PENALTY
+        losses = loss(design @ w)[0].sum()
         return losses + is_penalised @ w**2 / 2, design.T @ slopes(design @ w) + is_penalised * w
 
     w = scipy.optimize.minimize(total, np.zeros(design.shape[1]), jac=True).x
@@ -89,7 +125,7 @@ def truth(cell, parameters, y):
 
     # Student's t takes the precision of the normal density that has the same peak.
     W = (
-        np.eye(n) * 2 * np.pi * (3 / 8) ** 2 / PENALTY
+        np.diag(2 * np.pi * (3 / 8) ** 2 / noise)
         if cell.loss == "student_t"
         else _jacobian(slopes, design @ w)
     )
@@ -105,11 +141,23 @@ def _jacobian(fn, x, step=1e-3):
     return np.array([8 * change(h) - change(2 * h) for h in step * np.eye(len(x))]) / (12 * step)
 
 
+def _columns(cell, seed):
+    if cell.kernel == "strings":
+        return np.array([[text.count("a")] for text in texts(seed)])
+    x = cell.points(seed)
+    return np.column_stack(x) if cell.kernel == "grid" else x.reshape(len(x), -1)
+
+
+def _noise(cell):
+    """The variance in each row."""
+    logs = np.sin(_columns(cell, 0).sum(axis=1)) * (cell.noise == "varying")
+    known = 0 if cell.errors is None else cell.errors.ravel() ** 2
+    return PENALTY * np.repeat(np.exp(logs), cell.outputs) + known
+
+
 def _basis(cell, seed):
     """The measurements of the functions of the trend."""
-    is_text, functions = cell.kernel == "strings", TRENDS[cell.trend]
-    x = [text.count("a") for text in texts(seed)] if is_text else cell.points(seed)
-    x = np.reshape(x, (len(x), -1))
+    x, functions = _columns(cell, seed), TRENDS[cell.trend]
     rows = functions(x)
     if cell.measurement == "slopes":
         rows[PLAIN_ROWS:] = functions(x[PLAIN_ROWS:] + 1e-20j).imag / 1e-20

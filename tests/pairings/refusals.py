@@ -5,6 +5,12 @@ import contextlib
 import pytest
 
 import jaxkern as jk
+from tests.pairings.axes import KERNELS, LOSSES
+
+
+def _all_but(choices, *others):
+    return [choice for choice in choices if choice not in others]
+
 
 # A rule holds for a cell that has one of the named choices on each of the named axes.
 RULES = [
@@ -13,23 +19,26 @@ RULES = [
     ({"kernel": ["conditional"], "trend": ["none", "constant", "own"]}, "only beside a polynomial"),
     ({"kernel": ["outputs"], "loss": ["softmax"]}, "couples the outputs"),
     (
-        {
-            "solver": ["Primal"],
-            "kernel": ["radial", "markov", "function", "conditional", "strings", "outputs"],
-        },
-        "explicit features",
+        {"kernel": ["outputs"], "loss": ["censored"], "measurement": ["values"]},
+        "needs a kernel with one output",
     ),
+    ({"solver": ["Primal"], "kernel": _all_but(KERNELS, "features")}, "explicit features"),
     (
-        {
-            "solver": ["StateSpace"],
-            "kernel": ["radial", "features", "function", "conditional", "strings", "outputs"],
-        },
+        {"solver": ["StateSpace"], "kernel": _all_but(KERNELS, "markov")},
         "StateSpace (cannot take|needs points)",
     ),
     (
         {"solver": ["StateSpace"], "measurement": ["slopes", "integrals"]},
         "points, not measurements",
     ),
+    ({"solver": ["Kronecker"], "kernel": _all_but(KERNELS, "grid")}, "points from jk.grid"),
+    ({"solver": ["Kronecker"], "measurement": ["slopes", "integrals"]}, "points from jk.grid"),
+    ({"noise": ["errors"], "loss": _all_but(LOSSES, "squared")}, "is for squares"),
+    (
+        {"noise": ["varying"], "loss": _all_but(LOSSES, "squared", "student_t", "censored")},
+        "level of noise",
+    ),
+    ({"noise": ["varying"], "measurement": ["slopes", "integrals"]}, "measurements have none"),
 ]
 WITHOUT_LIKELIHOOD = "quantile", "hinge", "own"
 

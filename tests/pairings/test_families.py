@@ -55,6 +55,8 @@ def refusal(family, part, objective=None):
         return "explicit features"
     if part == "StateSpace" and family != "markov":
         return "StateSpace (needs|takes|cannot take)"
+    if part == "Kronecker":  # `test_models.py` has the grids.
+        return "points from jk.grid"
     if part == "fourier" and family not in HAS_SPECTRUM:
         return "known spectrum|works on numbers"
     if part in ("ConjugateGradient", "Nystrom") and objective in OBJECTIVES[1:3]:

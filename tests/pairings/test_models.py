@@ -1,14 +1,15 @@
-"""Kernels × measurements × losses × trends × solvers, eagerly, saved and transformed.
+"""Kernels × measurements × losses × trends × solvers × noises, eagerly, saved and transformed.
 
 Every cell has its arguments checked, and is accepted or refused as `refusals.py` says.
 
 To solve a cell takes seconds of compiling, so the accepted ones are solved on a covering array,
-with the transformation as a sixth axis. It holds every pair of choices on any two axes, and every
+with the transformation as a seventh axis. It holds every pair of choices on any two axes, and every
 kernel × solver × transformation. Each result is compared with the dense one of `dense.py`, and
 each gradient with its finite differences. An array of the same kind takes the refused cells through
 the transformations.
 
-A seeded sample runs by default, and `make test-slow` runs the rest.
+By default `SAMPLE` runs, which has one cell for each loss and holds every choice on every axis.
+`make test-slow` runs the rest.
 """
 
 import itertools
@@ -23,7 +24,16 @@ import pytest
 import jaxkern as jk
 from jaxkern._data.arguments import as_problem
 from jaxkern.solvers._choice import choose
-from tests.pairings.axes import CELLS, KERNELS, MEASUREMENTS, PARAMETERS, PENALTY, Cell
+from tests.pairings.axes import (
+    AXES,
+    CELLS,
+    KERNELS,
+    LOSSES,
+    MEASUREMENTS,
+    PARAMETERS,
+    TRENDS,
+    Cell,
+)
 from tests.pairings.covering import covering
 from tests.pairings.dense import CONTRASTS, truth
 from tests.pairings.refusals import WITHOUT_LIKELIHOOD, expecting, refusal
@@ -34,7 +44,7 @@ TOLERANCE = 1e-6
 
 
 def fitted(cell, k, X, y):
-    return jk.ridge(k, X, y, PENALTY, **cell.options(X))
+    return jk.ridge(k, X, y, cell.penalty, **cell.options(X))
 
 
 def answers(cell, model, Z):
@@ -64,7 +74,7 @@ def true_answers(cell, parameters, y):
 def eager_and_saved(cell, path):
     k, X, Z, y = cell.k(PARAMETERS), cell.X(), cell.Z(), cell.y()
     jk.save(path, model := fitted(cell, k, X, y))
-    loaded = jk.load(path, like=(k, X, cell.options(X)["loss"], cell.options(X)["trend"]))
+    loaded = jk.load(path, like=(k, X, cell.penalty, LOSSES[cell.loss], TRENDS[cell.trend]))
     found = [answers(cell, each, Z) for each in (model, loaded)]
     return found, [true_answers(cell, PARAMETERS, y)] * 2
 
@@ -86,7 +96,8 @@ def vmap(cell, _):
 def grad(cell, _):
     """Of the answers plus the likelihood, in the kernel's parameters and a target."""
     X, Z, y = cell.X(), cell.Z(), cell.y()
-    direction = (cell.y(1) - y) * (cell.loss != "hinge")  # Its labels cannot move.
+    direction = np.nan_to_num(cell.y(1)) - np.nan_to_num(y)  # An open end stays open.
+    direction *= cell.loss not in ("hinge", "ordinal")  # Their labels cannot move.
     has_likelihood = cell.loss not in WITHOUT_LIKELIHOOD
     mixed = lambda values: values @ np.cos(np.arange(len(values)))
 
@@ -94,7 +105,7 @@ def grad(cell, _):
         k, moved = cell.k(p), y + p[2] * direction
         value = mixed(answers(cell, fitted(cell, k, X, moved), Z))
         with expecting(None if has_likelihood else "no likelihood"):
-            value += jk.objectives.negative_log_likelihood(k, X, y, PENALTY, **cell.options(X))
+            value += jk.objectives.negative_log_likelihood(k, X, y, cell.penalty, **cell.options(X))
         return value
 
     def true(p):
@@ -107,8 +118,23 @@ def grad(cell, _):
 
 
 TRANSFORMATIONS = {run.__name__: run for run in (eager_and_saved, jit, vmap, grad)}
-# Each pair of the six axes, and kernel × solver × transformation.
-REQUIRED = [*itertools.combinations(range(6), 2), (0, 4, 5)]
+# Each pair of the seven axes, and kernel × solver × transformation.
+REQUIRED = [*itertools.combinations(range(7), 2), (0, 4, 6)]
+SAMPLE = [
+    ("outputs-values-squared-linear-ConjugateGradient-errors", "vmap"),
+    ("features-values-logistic-none-Primal-even", "jit"),
+    ("radial-values-softmax-none-Cholesky-even", "eager_and_saved"),
+    ("grid-values-poisson-none-Kronecker-even", "eager_and_saved"),
+    ("neural-values-negative_binomial-none-Cholesky-even", "eager_and_saved"),
+    ("radial-values-gamma-none-Nystrom-even", "eager_and_saved"),
+    ("conditional-values-ordinal-linear-Cholesky-even", "eager_and_saved"),
+    ("radial-values-censored-none-Cholesky-varying", "eager_and_saved"),
+    ("function-values-from_distribution-none-Cholesky-even", "eager_and_saved"),
+    ("strings-values-student_t-none-Cholesky-even", "eager_and_saved"),
+    ("markov-values-quantile-none-StateSpace-even", "jit"),
+    ("radial-slopes-hinge-constant-Vecchia-even", "eager_and_saved"),
+    ("radial-integrals-own-own-Eigen-even", "grad"),
+]
 
 
 def cost(row):
@@ -118,18 +144,27 @@ def cost(row):
     return (4 * 2 ** len(hard & {*row})) ** is_slow
 
 
-def runs(is_refused, quick):
+def runs(is_refused, quick=0):
     """A covering array of the accepted or the refused cells. A seeded few are not marked slow."""
     cells = [cell for cell in CELLS if bool(refusal(cell)) == is_refused]
     rows = covering([(*cell, name) for cell in cells for name in TRANSFORMATIONS], REQUIRED, cost)
-    sample = np.random.default_rng(222).permutation(len(rows))[:quick]  # No very slow cell.
+    sample = np.random.default_rng(222).permutation(len(rows))[:quick]
     return [
         pytest.param(Cell(*cell), name, marks=[] if i in sample else pytest.mark.slow)
         for i, (*cell, name) in enumerate(rows)
     ]
 
 
-@pytest.mark.parametrize(("cell", "name"), runs(False, 8), ids=str)
+def test_the_sample_holds_every_choice():
+    rows = [(*cell.split("-"), name) for cell, name in SAMPLE]
+    assert list(map(set, zip(*rows, strict=True))) == list(map(set, (*AXES, TRANSFORMATIONS)))
+
+
+@pytest.mark.parametrize(
+    ("cell", "name"),
+    [*((Cell(*cell.split("-")), name) for cell, name in SAMPLE), *runs(False)],
+    ids=str,
+)
 def test_accepted_cell_gives_the_dense_answer(cell, name, tmp_path):
     found, expected = TRANSFORMATIONS[name](cell, tmp_path / "model")
     # The correction's own search ends sooner, which finite differences see.
@@ -160,5 +195,5 @@ def test_every_cell_is_accepted_or_refused(kernel, measurement):
                 fitted(cell, k, X, cell.y())
         else:  # This is all that `ridge` does before it compiles the solve.
             solver = (options := cell.options(X)).pop("solver")
-            problem = as_problem(k, X, cell.y(), PENALTY, **options)
+            problem = as_problem(k, X, cell.y(), cell.penalty, **options)
             assert type(choose(solver, problem)) is type(solver), cell
