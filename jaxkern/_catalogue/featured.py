@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,6 @@ class FeatureMap(Natural):
     """A built-in map from a point to a vector, which follows the parameters of its kernel."""
 
     kernel: Kernel
-    is_smooth: ClassVar[bool] = False  # Whether it has all derivatives, however rough the kernel.
 
     @abc.abstractmethod
     def feature_function(self, dtype: np.dtype) -> Features:
@@ -145,14 +144,10 @@ class FromFeatures(Featured):
 
     @property
     def highest_derivative(self) -> float:
-        return math.inf if self._is_smooth else super().highest_derivative
+        return math.inf if getattr(self.phi, "is_smooth", False) else super().highest_derivative
 
     def allows_derivative(self, order: int, by_column: Points | None) -> bool:
-        return self._is_smooth or super().allows_derivative(order, by_column)
-
-    @property
-    def _is_smooth(self) -> bool:
-        return isinstance(self.phi, FeatureMap) and self.phi.is_smooth
+        return getattr(self.phi, "is_smooth", False) or super().allows_derivative(order, by_column)
 
     def __repr__(self) -> str:
         return call("from_features", self.phi)

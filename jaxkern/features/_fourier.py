@@ -35,7 +35,7 @@ class Fourier(FeatureMap):
     count: int = eqx.field(static=True)
     dimension: int = eqx.field(static=True)
     _draws: Draws
-    is_smooth = True
+    is_smooth = True  # Waves have all derivatives, however rough the kernel is.
 
     def feature_function(self, dtype: np.dtype) -> Features:
         spectrum = Spectrum(tuple(range(self.dimension)), dtype)(self.kernel)
