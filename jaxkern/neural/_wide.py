@@ -4,6 +4,7 @@ One pass through the layers pairs each point with itself, and keeps its variance
 A block of entries is then one more pass, which reads those variances.
 """
 
+import abc
 import functools
 import math
 from typing import ClassVar
@@ -46,7 +47,11 @@ class Wide(Blockwise):
 
     layers: tuple[Layer, ...]
     printed_name: ClassVar[str]
-    _order: ClassVar[int]  # The place of its moment in `Moments`, and the derivatives of φ in it.
+
+    @property
+    @abc.abstractmethod
+    def _order(self) -> int:
+        """The place of its moment in `Moments`, and the derivatives of φ that it takes."""
 
     def __check_init__(self) -> None:
         if units_after(checked_layers(self.layers, self.printed_name), Units.INPUT) is Units.INPUT:
