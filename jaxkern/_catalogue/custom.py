@@ -5,7 +5,12 @@ from typing import Any
 
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._parameters.printing import call
-from jaxkern._parameters.user_functions import Parametrised, held_parameters, hold_function
+from jaxkern._parameters.user_functions import (
+    Parametrised,
+    held_parameters,
+    hold_function,
+    keywords_of,
+)
 from jaxkern._points.sets import Point
 
 
@@ -20,10 +25,10 @@ class Custom(Formula):
     """The function is of two points."""
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        return self.function(x, y, **self._inner)
+        return self.function(x, y, **keywords_of(self))
 
     def __repr__(self) -> str:
-        return call("kernel", self.function, **self._inner)
+        return call("kernel", self.function, **keywords_of(self))
 
 
 def kernel(fn: Callable[..., Any], /, **parameters: Any) -> Kernel:

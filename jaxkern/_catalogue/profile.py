@@ -14,7 +14,12 @@ from jaxkern._catalogue.stationary import Radial
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._parameters.parameter import constrained
 from jaxkern._parameters.printing import call
-from jaxkern._parameters.user_functions import held_parameters, hold_function, one_number
+from jaxkern._parameters.user_functions import (
+    held_parameters,
+    hold_function,
+    keywords_of,
+    one_number,
+)
 from jaxkern._runtime.tracing import is_concrete, stop_gradient
 
 _STEP = 32  # In eps. A matrix product leaves so much error in r².
@@ -26,7 +31,7 @@ class Profiled(Formula, Radial):
 
     def _at(self, total: Any) -> Scalar:
         total = jnp.asarray(total, self.lengthscale.dtype)
-        return one_number(self.function(total, **self._inner), total.dtype, "A profile")
+        return one_number(self.function(total, **keywords_of(self)), total.dtype, "A profile")
 
     def _profile(self, total: Array) -> Array:
         limits, fixed = jnp.finfo(total.dtype), stop_gradient(self)
@@ -61,7 +66,7 @@ class Profiled(Formula, Radial):
         )
 
     def __repr__(self) -> str:
-        return call("radial", self.function, lengthscale=self.lengthscale, **self._inner)
+        return call("radial", self.function, lengthscale=self.lengthscale, **keywords_of(self))
 
 
 def radial(profile: Callable[..., Any], lengthscale: Any = 1.0, **parameters: Any) -> Kernel:
@@ -76,8 +81,5 @@ def radial(profile: Callable[..., Any], lengthscale: Any = 1.0, **parameters: An
     >>> k, round(float(k(0.0, 2.0)), 4)
     (radial(powered, lengthscale=2, power=1), 0.3679)
     """
-    return Profiled(
-        lengthscale=constrained(lengthscale, "lengthscale", 0.0),
-        function=hold_function(profile, "profile"),
-        _inner=held_parameters(parameters),
-    )
+    scale = constrained(lengthscale, "lengthscale", 0.0)
+    return Profiled(scale, hold_function(profile, "profile"), held_parameters(parameters))

@@ -52,6 +52,11 @@ class Parametrised(Natural):
         raise AttributeError(f"The function has no parameter {name!r}.")
 
 
+def keywords_of(held: Parametrised) -> dict[str, Any]:
+    """The values with which its function is called."""
+    return held._inner
+
+
 def held_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     for name in parameters:
         if name == "function" or name.startswith("_"):

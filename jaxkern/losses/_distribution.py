@@ -14,6 +14,7 @@ from jaxkern._parameters.user_functions import (
     Parametrised,
     held_parameters,
     hold_function,
+    keywords_of,
     one_number,
 )
 from jaxkern._runtime.compilation import compiled
@@ -36,7 +37,7 @@ class FromDistribution(Parametrised, Likelihood):
 
     def _read(self, name: str, f: Array, *arguments: Any) -> Array:
         """One member of the distribution at a number f."""
-        distribution = self.function(f, **self._inner)
+        distribution = self.function(f, **keywords_of(self))
         try:
             member = getattr(distribution, name)
             found = member(*arguments) if callable(member) else member
@@ -74,7 +75,7 @@ class FromDistribution(Parametrised, Likelihood):
         return Averaged(self, mean, variance, jnp.ones((), mean.dtype))
 
     def __repr__(self) -> str:
-        return call("from_distribution", self.function, **self._inner)
+        return call("from_distribution", self.function, **keywords_of(self))
 
 
 @compiled
