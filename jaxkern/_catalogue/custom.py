@@ -5,34 +5,30 @@ from typing import Any
 
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._parameters.printing import call
-from jaxkern._parameters.stored import natural
-from jaxkern._parameters.user_functions import held_parameters, hold_function
+from jaxkern._parameters.user_functions import (
+    Parametrised,
+    held_parameters,
+    hold_function,
+    keywords_of,
+)
 from jaxkern._points.sets import Point
 
 
-class Formula(Kernel):
-    """A user's function, with its parameters in `_inner`."""
-
-    function: Any
-    _inner: dict[str, Any]
+class Formula(Parametrised, Kernel):
+    """A kernel that a user's function defines."""
 
     def child_kernels(self) -> list[Kernel]:
         return []  # Only the function knows what it does with any kernel that it is given.
-
-    def __getattr__(self, name: str) -> Any:
-        if name in vars(self).get("_inner", {}):
-            return natural(vars(self)["_inner"][name])
-        raise AttributeError(f"The kernel has no parameter {name!r}.")
 
 
 class Custom(Formula):
     """The function is of two points."""
 
     def __call__(self, x: Point, y: Point) -> Scalar:
-        return self.function(x, y, **self._inner)
+        return self.function(x, y, **keywords_of(self))
 
     def __repr__(self) -> str:
-        return call("kernel", self.function, **self._inner)
+        return call("kernel", self.function, **keywords_of(self))
 
 
 def kernel(fn: Callable[..., Any], /, **parameters: Any) -> Kernel:

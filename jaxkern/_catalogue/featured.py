@@ -1,6 +1,7 @@
 """Kernels that are the inner product of a finite feature map."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -97,6 +98,9 @@ class Featured(Kernel):
     def prepare_points(self, X: Points, is_reused: bool = True) -> Points:
         return X
 
+    def child_kernels(self) -> list[Kernel]:
+        return []  # Only a user's function knows what it does with any kernel that it holds.
+
 
 def _rows_of_features(
     phi: Features, X: Points, dtype: np.dtype
@@ -140,7 +144,10 @@ class FromFeatures(Featured):
 
     @property
     def highest_derivative(self) -> float:
-        return getattr(self.phi, "_smoothness", super().highest_derivative)
+        return math.inf if getattr(self.phi, "is_smooth", False) else super().highest_derivative
+
+    def allows_derivative(self, order: int, by_column: Points | None) -> bool:
+        return getattr(self.phi, "is_smooth", False) or super().allows_derivative(order, by_column)
 
     def __repr__(self) -> str:
         return call("from_features", self.phi)

@@ -1,13 +1,12 @@
 """Positive numbers whose noise is in proportion to their size."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxkern._parameters.parameter import constrained, scalar
+from jaxkern._parameters.parameter import positive_number
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern.losses._base import Column, Loss, Table
 from jaxkern.losses._likelihood import Compound
@@ -30,11 +29,11 @@ class Gamma(LogLink):
     def _information(self, y: Table, precision: Column) -> Table:
         return self.shape * precision
 
+    def _dispersed_share(self, y: Table, precision: Column) -> Any:
+        return 1.0
+
     def log_normaliser(self, y: Table, precision: Column) -> Table:
         return stirling_rest(shape := self.shape * precision) - jnp.log(shape) + jnp.log(y)
-
-    def averaged(self, fn: Callable[[Table], Table], f: Table, variances: Table) -> Table:
-        return fn(f - variances / 2)
 
     def latent(self, y: Table) -> Table:
         return jnp.log(y)
@@ -74,4 +73,4 @@ def gamma(shape: Any = 1.0) -> Loss:
     >>> round(float(np.exp(model(1.0))), 2)
     3.0
     """
-    return Gamma(scalar(constrained(shape, "shape", 0.0), "shape"))
+    return Gamma(positive_number(shape, "shape"))

@@ -99,9 +99,9 @@ class Wide(Blockwise):
 
             return self._pass(x, x, keep)[:, 0], kept
 
-        cpu, accelerator = (min(count(X), most) for most in self._area(inputs))
+        cpu, accelerator = self._area(inputs)
         in_blocks = functools.partial(map_blocks, some, count(X))
-        diagonal, variances = sized(in_blocks, cpu=cpu, accelerator=accelerator)
+        diagonal, variances = sized(in_blocks, cpu=cpu, accelerator=accelerator, most=count(X))
         return diagonal, inputs, variances
 
     def _pass(self, x: Inputs, z: Inputs, variances: Variances) -> Float[Array, "b c"]:
