@@ -92,13 +92,15 @@ def checked_sets(k: Kernel, X: Any, Z: Any, *data: Any) -> tuple[Kernel, Points,
 
 
 def match_nodes(k: _Holder, columns: ColumnNames) -> _Holder:
-    """`k`, with any nodes that it took from a frame in the order of these columns.
+    """`k`, with the names that it selects, and any nodes from a frame, matched to these columns.
 
     Behind an input map a kernel sees other columns, so there they are matched by position.
     """
     has_nodes = lambda node: getattr(type(node), "has_nodes", False)
 
     def matched(node: Any) -> Any:
+        if isinstance(node, Mapped) and hasattr(node, "among") and len(columns) == 1:
+            return node.among(columns[0])
         if not has_nodes(node):
             return node
         own = {n: v.matched_to(columns) for n, v in vars(node).items() if isinstance(v, Measure)}
