@@ -61,7 +61,7 @@ class Basis(eqx.Module):
         return self.finish(sum_over(product, replace(system, targets=v), blocks))
 
     def expand(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
-        """Φ z, for a system with no weights."""
+        """S Φ z."""
         return self.each_row(lambda features: dot(features, z), system)
 
     def each_row(self, fn: Callable[[Float[Array, "b p"]], Array], system: System) -> Array:
