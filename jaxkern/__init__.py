@@ -17,7 +17,7 @@ from jaxkern import (
     solvers,
     strings,
 )
-from jaxkern._catalogue.categorical import categorical
+from jaxkern._catalogue.categorical import categorical, group
 from jaxkern._catalogue.columnwise import cosine, laplace, periodic
 from jaxkern._catalogue.constructions import from_hilbert_space, from_integral, from_spectrum
 from jaxkern._catalogue.custom import kernel
@@ -91,6 +91,7 @@ __all__ = [
     "gram",
     "graphs",
     "grid",
+    "group",
     "integral",
     "invariant",
     "kernel",

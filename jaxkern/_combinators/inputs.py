@@ -13,8 +13,11 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.algebra import Product
 from jaxkern._kernel.base import Entries, Kernel, Scalar, require_kernel
 from jaxkern._kernel.transforms import Mapped
+from jaxkern._measurements.gram import match_nodes
 from jaxkern._parameters.printing import call
+from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import call_on_points, hold_function
+from jaxkern._points.frames import places_of
 from jaxkern._points.precision import cast, is_floating, working_dtype
 from jaxkern._points.sets import Point, Points, is_point_set, map_points, parts, singleton
 from jaxkern._runtime.compilation import compiled
@@ -65,6 +68,20 @@ class Selected(Mapped):
 
     columns: Any = eqx.field(static=True)  # A key, a tuple of keys, a mask or a slice's bounds.
     _form: str = eqx.field(static=True, default="keys")  # Or "mask" or "slice".
+    _places: tuple[int, ...] = eqx.field(static=True, default=())  # Of its names, in an array.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its keys, if they are names and not positions."""
+        keys = self.columns if isinstance(self.columns, tuple) else (self.columns,)
+        return keys if self._form == "keys" and all(isinstance(k, str) for k in keys) else ()
+
+    def among(self, labels: tuple[str, ...]) -> "Selected":
+        """For arrays whose columns have these names."""
+        if not self.names:
+            return self
+        inner = match_nodes(self.kernel, (self.names,))
+        return replace(self, kernel=inner, _places=places_of(self.names, labels, "select"))
 
     def _keys(self, X: Points) -> Any:
         """The key, or the list of keys, that `columns` means for the set `X`."""
@@ -83,6 +100,9 @@ class Selected(Mapped):
                     f"{len(known)}."
                 )
             keys = [key for key, is_kept in zip(known, self.columns, strict=True) if is_kept]
+        elif self._places and eqx.is_array(X):
+            keys = [_find(place, known, X) for place in self._places]
+            return keys if isinstance(self.columns, tuple) else keys[0]
         elif isinstance(self.columns, tuple):
             keys = [_find(column, known, X) for column in self.columns]
         else:
@@ -133,7 +153,7 @@ def _find(column: Any, known: Any, X: Points) -> Any:
     if isinstance(known, range):
         raise InputError(
             f"select asks for {column!r}, but these points have positions, not names. Use "
-            "positions, or pass a data frame as dict(frame)."
+            "positions, or pass a data frame or a dict."
         )
     if column not in known:
         raise InputError(f"select asks for {column!r}, but the points have {known}.")
@@ -175,10 +195,10 @@ def warp(k: Kernel, g: Callable[[Point], Point]) -> Kernel:
 
 
 def select(k: Kernel, columns: Any) -> Kernel:
-    """`k` on some columns of an array, or on some parts of a tuple, dict or module.
+    """`k` on some columns of an array or a frame, or on some parts of a tuple, dict or module.
 
-    `columns` is a list of positions or keys, a boolean mask or a slice. A single position or key
-    hands `k` that part alone.
+    `columns` is a list of names, keys or positions, a boolean mask or a slice. A single one hands
+    `k` that part alone. Of a frame, a model reads only the columns that its kernel and trend name.
 
     >>> float(jk.select(jk.linear(), [0, 2])([1, 2, 3], [1, 1, 1]))
     4.0

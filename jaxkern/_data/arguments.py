@@ -33,6 +33,7 @@ from jaxkern._points.sets import Points, count, expanded
 from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import array_module, is_concrete
 from jaxkern._trends.argument import as_trend
+from jaxkern._trends.covariates import Covariates
 from jaxkern.losses._base import Loss
 from jaxkern.losses._own import as_loss
 from jaxkern.losses._predictive import require_domain
@@ -85,7 +86,8 @@ def as_problem(
         loss = loss.fitted_to(as_real(targets), weights, dtype, math.prod(rows_per_point(points)))
         require_domain(loss, targets.reshape(rows, -1), "y", weights, X)
         require_penalty(loss, noise.penalty)
-        loss = loss if trend is None or callable(trend) else loss.beside_trend()
+        has_intercept = isinstance(trend, Covariates) or not (trend is None or callable(trend))
+        loss = loss.beside_trend() if has_intercept else loss
     trend = as_trend(trend, k, points if trend is None else expanded(points), weights, dtype)
     data = Data(points, as_real(targets), weights, errors=as_errors(errors, points, loss))
     return Problem(k, data, noise, mean, dtype, loss, trend, key)

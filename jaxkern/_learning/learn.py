@@ -8,7 +8,7 @@ import optax
 from jaxtyping import PRNGKeyArray
 
 from jaxkern import objectives
-from jaxkern._data.arguments import as_problem
+from jaxkern._data.naming import read_problem
 from jaxkern._data.noise import Varying
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, warn
@@ -26,13 +26,15 @@ from jaxkern._parameters.prior import with_priors
 from jaxkern._parameters.stored import replace
 from jaxkern._parameters.user_functions import warn_of_python_floats
 from jaxkern._points.conversion import whole_number
-from jaxkern._points.grid import names_of
+from jaxkern._points.frames import warn_of_reordered_index
 from jaxkern._runtime.progress import showing_progress
 from jaxkern._runtime.tracing import is_tracing
 from jaxkern.losses._own import as_loss
 from jaxkern.objectives import _scores
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import choose, has_leave_one_out
+from jaxkern.solvers._dense import Cholesky
+from jaxkern.solvers._low_rank.primal import has_levels
 from jaxkern.solvers._solver import Solver
 
 _BATCH_STEPS = 200
@@ -72,7 +74,7 @@ def learn(
 
     Args:
         k: The kernel to start from. Its `jk.fixed` values stay.
-        X: n points, or measurements.
+        X: As for `ridge`.
         y: Targets, of shape `(n,)` or `(n, outputs)`.
         penalty: The number to start from; `None` takes it from the data, and the kernel's
             amplitude too if that is over 1,000 times off. `jk.fixed(v)` and 0 are not learned, and
@@ -110,13 +112,13 @@ def learn(
     (True, True)
     """
     shape = penalty if isinstance(penalty, Varying) else 1.0
-    problem = as_problem(
+    problem, columns, encoding = read_problem(
         k, X, y, shape, weights, mean, loss=loss, trend=trend, errors=errors, key=key
     )
     penalty = vars(penalty)["scale"] if isinstance(penalty, Varying) else penalty
     if penalty is None and problem.loss is not None and not problem.loss.has_scale:
         penalty = 1.0
-    start, columns = as_learned_penalty(penalty, problem), names_of(X)
+    start = as_learned_penalty(penalty, problem)
     # The solver is chosen for a penalty of this shape, and under squares for one that may be 0.
     shaped = start.value if start.raw.ndim else np.asarray(float(problem.loss is not None))
     problem = problem.changed(penalty=shaped)
@@ -127,6 +129,9 @@ def learn(
     is_default = optimizer is None and steps is None
     if validation is None and is_default:
         validation = default_fraction(problem)
+    if encoding and isinstance(validation, tuple | list) and len(validation) == 2:
+        warn_of_reordered_index(*validation, "y_val")  # type: ignore[call-arg]
+        validation = encoding(validation[0]), validation[1]
     training, held = split(problem, validation, columns)
     if batch_size is not None and batch_size < training.point_count:
         steps = _BATCH_STEPS if steps is None else steps
@@ -137,10 +142,13 @@ def learn(
     own = final if training is problem else choose(solver, training, columns)
     own = own.for_search(training)
     stepping = own if batch_size is None else for_batches(solver and own, training, int(batch_size))
+    if batch_size is not None and solver is None and has_levels(stepping):
+        stepping = Cholesky()  # Each batch has other groups.
     given = {"weights": weights, "solver": solver, "key": key, "loss": loss, "trend": trend}
     given["errors"] = errors
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean
-    objective = objective.matched_to(columns) if isinstance(objective, Holdout) else objective
+    if isinstance(objective, Holdout):
+        objective = objective.matched_to(columns, encoding)
     score, training = _score(objective, given, training, stepping)
     if score is not _scores.negative_log_likelihood and with_priors((problem, start)):
         warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)
@@ -162,7 +170,7 @@ def learn(
     judge = held and Validation.of(held, start, *judged_on)
     plan = Plan(searched, method, judge, steps, penalty is not None, is_default)
     ending = Ending(
-        whole, problem, final, columns, plan.limit, batches is not None, held is not None
+        whole, problem, final, columns, encoding, plan.limit, batches is not None, held is not None
     )
     with showing_progress(progress):
         return run(plan, ending, callback)

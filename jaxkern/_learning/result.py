@@ -17,6 +17,7 @@ from jaxkern._model.model import Model, annotated, solved_of
 from jaxkern._parameters.parameter import is_parameter, refrozen, thawed
 from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import replace
+from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import ColumnNames
 from jaxkern._runtime.iteration import iterate
 from jaxkern._runtime.tracing import is_concrete, is_tracing, numerics, stop_gradient
@@ -33,6 +34,7 @@ class Ending(NamedTuple):
     rows: Problem
     solver: Solver
     columns: ColumnNames
+    encoding: Encoding | None
     steps: int
     has_batches: bool
     is_validated: bool
@@ -72,7 +74,8 @@ class Ending(NamedTuple):
         model = annotated(
             model, history=self._history(record), loss=loss, noise=noise, is_thawed=is_thawed
         )
-        return replace(model, kernel=k, mean=mean, columns=self.columns)
+        columns = () if self.encoding else self.columns
+        return replace(model, kernel=k, mean=mean, columns=columns, encoding=self.encoding)
 
     def _objective_at(self, found: Found) -> Objective:
         own = self.objective.start.solver
@@ -111,4 +114,6 @@ class Ending(NamedTuple):
         values = xp.asarray(record.history[: self.steps], self.rows.dtype)
         note = f"prior {show(penalty.prior.distribution)}" if penalty.prior else ""
         values, length = jax.device_put((values, record.length.astype(int)))
-        return History(values, length, "fixed" if penalty.frozen else note)
+        is_plain = (penalty.low, penalty.high, penalty.prior) == (0, np.inf, None)
+        limits = None if is_plain or penalty.frozen else replace(penalty, raw=None)
+        return History(values, length, "fixed" if penalty.frozen else note, limits)

@@ -14,7 +14,9 @@ from jaxkern._parameters.stored import replace
 from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.tracing import is_concrete
 from jaxkern.solvers._choice import choose, placed
+from jaxkern.solvers._low_rank.groups import levels_of
 from jaxkern.solvers._low_rank.nystrom import Nystrom
+from jaxkern.solvers._low_rank.primal import has_levels
 from jaxkern.solvers._solver import raise_if_failed
 from jaxkern.solvers._state_space.solver import StateSpace
 from jaxkern.solvers._vecchia.solver import unprepared
@@ -49,7 +51,8 @@ def updated(solved: Solved, new: Problem) -> Solved:
 def _solved_again(solved: Solved, data: Data, start: Any, added: int) -> Solved:
     problem, solver = replace(solved.problem, data=data), unprepared(solved.solver)
     is_off_line = isinstance(solver, StateSpace) and isinstance(data.points, Measurements)
-    solver = choose(None if is_off_line else solver, problem)
+    has_unknown_groups = has_levels(solver) and not levels_of(problem)
+    solver = choose(None if is_off_line or has_unknown_groups else solver, problem)
     problem = on_device(placed(solver, problem))
     posterior = extended(solver, problem, solved.posterior, start, added)
     if data.used is not None or not is_concrete(solved.posterior.report):

@@ -13,6 +13,7 @@ from jaxkern._points.precision import keeping
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.padding import resized, to_device
+from jaxkern.priors._densities import Density
 from jaxkern.solvers._choice import placed
 from jaxkern.solvers._dense import Dense
 from jaxkern.solvers._posterior import Posterior, without_factors
@@ -32,6 +33,9 @@ def as_saved(model: Model) -> Model:
     with keeping(model._dtype):
         kept = model._history
         history = kept and History.of(model.history, model._dtype, kept.penalty_note)
+    limits: Any = kept and kept.penalty_limits
+    if limits and (not limits.prior or isinstance(limits.prior.distribution, Density)):
+        history = replace(history, penalty_limits=limits)  # Any other prior is a user's own code.
     model = lean(model)
     data = model._data if model._posterior.needs_rows else None
     return replace(model, _data=data, _history=history)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxkern._data.arguments import as_problem, per_row
+from jaxkern._data.arguments import per_row
+from jaxkern._data.naming import read_problem
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, PrecisionWarning, warn
 from jaxkern._kernel.base import Kernel
@@ -48,7 +49,7 @@ def penalty_path(k: Kernel, X: Any, y: Any, penalties: Any) -> PenaltyPath:
     if penalties.ndim != 1 or not penalties.size:
         raise InputError(f"penalties must be a list of numbers, not of shape {penalties.shape}.")
     penalties = per_row(penalties, "penalties", len(penalties))
-    problem = as_problem(k, X, y, 0.0)
+    problem = read_problem(k, X, y, 0.0)[0]
     solver = choose(Eigen(), problem)
     path, solved = _path(problem, penalties)
     if is_concrete((solved, penalties)) and not np.all(ok := np.asarray(solved)):

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxkern._data.arguments import as_problem
+from jaxkern._data.naming import read_problem
 from jaxkern._data.problem import Problem
 from jaxkern._inference.solving import posterior_of
 from jaxkern._kernel.base import Kernel
 from jaxkern._model.growth import on_device
 from jaxkern._model.model import Model
 from jaxkern._parameters.stored import replace
-from jaxkern._points.grid import names_of
 from jaxkern._runtime.padding import to_device
 from jaxkern.solvers._choice import choose, placed
 from jaxkern.solvers._low_rank.nystrom import Nystrom
@@ -40,7 +39,7 @@ def ridge(
 
     Args:
         k: The kernel, used as it is.
-        X: n points, or measurements.
+        X: n points, a data frame with no missing cells, or measurements.
         y: Targets, of shape `(n,)` or `(n, outputs)`.
         penalty: A number, or one for each row; 0 interpolates. It is scikit-learn's `alpha`, and
             the noise variance of the matching Gaussian process. `jk.varying` lets it vary with x.
@@ -49,8 +48,9 @@ def ridge(
         mean: The prior mean: a number, one for each output, or a function of a point.
         solver: One from `jk.solvers`. `None` picks an exact one for the size.
         loss: One from `jk.losses`, or a function `loss(f, y)` of one row. `None` is squares.
-        trend: Functions whose weights are not penalised: the degree of a polynomial, or a function
-            of a point that returns a vector.
+        trend: Functions whose weights are not penalised: the degree of a polynomial, a function of
+            a point that returns a vector, or names of columns. Names stand for an intercept and
+            those columns, a category being an indicator of each level but the first.
         errors: Known standard errors of the targets, for squares. The noise of a row then has the
             variance `errors**2 + penalty / weights`.
 
@@ -62,9 +62,11 @@ def ridge(
     >>> round(float(model(3.0)), 4)
     3.0
     """
-    problem = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors)
-    columns = names_of(X)
-    return replace(solve(problem, choose(solver, problem, columns)), columns=columns)
+    problem, columns, encoding = read_problem(
+        k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors
+    )
+    model = solve(problem, choose(solver, problem, columns))
+    return replace(model, columns=() if encoding else columns, encoding=encoding)
 
 
 def solve(problem: Problem, solver: Solver, *, is_corrected: bool = True) -> Model:

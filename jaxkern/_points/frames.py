@@ -1,5 +1,7 @@
 """Data frames of pandas, Polars and Arrow: their columns, and matching those by name."""
 
+import copy
+import datetime
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -38,6 +40,32 @@ def is_column(value: Any) -> bool:
 
 def is_categorical(column: Any) -> bool:
     return nw.from_native(column, series_only=True).dtype in (nw.Categorical, nw.Enum)
+
+
+def has_own_kind(column: Any) -> bool:
+    """Whether its type says that it holds categories, dates or durations."""
+    return is_categorical(column) or nw.from_native(column, series_only=True).dtype.is_temporal()
+
+
+def holds_numbers(column: Any) -> bool:
+    """Whether it has no text, categories or dates. A column of objects may have any."""
+    if _is_numpy(column):
+        return True
+    cells = nw.from_native(column, series_only=True)
+    is_other = lambda cell: isinstance(cell, str | datetime.date | datetime.timedelta)
+    return not has_own_kind(column) and (cells.dtype.is_numeric() or not any(map(is_other, cells)))
+
+
+def places_of(names: Iterable[str], labels: tuple[str, ...], user: str) -> tuple[int, ...]:
+    """The position of each name among the columns."""
+    for name in names:
+        if labels.count(name) != 1:
+            fault = "several have" if name in labels else "none has"
+            raise InputError(
+                f"{user} asks for the column {name!r}, but {fault} that name. The columns are "
+                f"{list(labels)}."
+            )
+    return tuple(map(labels.index, names))
 
 
 def is_series(value: Any) -> bool:
@@ -202,6 +230,13 @@ class Labels:
                 f"y has the columns {list(found or ())}, but the model's outputs are "
                 f"{list(self.outputs)}. Select or rename them, or pass an array."
             )
+
+
+class HeldFrame:
+    """A copy of a frame, which as a static field is equal only to itself."""
+
+    def __init__(self, frame: Any):
+        self.copy = copy.deepcopy(frame)
 
 
 def output_names(y: Any) -> tuple[str, ...] | None:

@@ -26,6 +26,7 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern.control._controller import Controller, parts_of
 from jaxkern.features._explicit import feature_matrix
 from jaxkern.losses._own import OwnLoss
+from jaxkern.solvers._low_rank.primal import finite_kernel
 
 _EVEN_ROWS = 12
 # Of the range of the values, by the size of a float. Another device may keep only a third of the
@@ -106,5 +107,5 @@ def _mean_and_features(solved: Solved, X: Points) -> dict[str, Array]:
         f = jnp.linspace(-2, 3, 4 * q, dtype=dtype).reshape(4, -1)
         values["loss"] = problem.loss.formula(f, jnp.eye(4, q, dtype=dtype))
     if solved.posterior.feature_weights is not None:  # They follow the order of the features.
-        values["features"] = feature_matrix(problem.kernel, X, dtype)
+        values["features"] = feature_matrix(finite_kernel(solved.solver, problem.kernel), X, dtype)
     return values

@@ -19,7 +19,7 @@ from jaxkern._catalogue import (
     radial,
     sobolev,
 )
-from jaxkern._catalogue.categorical import Categorical
+from jaxkern._catalogue.categorical import Categorical, Group
 from jaxkern._catalogue.polyharmonic import Polyharmonic
 from jaxkern._catalogue.profile import Profiled
 from jaxkern._combinators import centering, inputs, invariance, normalization, series, weighting
@@ -50,8 +50,10 @@ from jaxkern._model.sample_paths import SamplePaths
 from jaxkern._parameters.parameter import Parameter, Prior
 from jaxkern._points.encoding import Column, Encoding
 from jaxkern._points.grid import Grid
+from jaxkern._points.named import NamedColumn
 from jaxkern._points.ragged import Ragged
 from jaxkern._trends.basis import ForEachOutput, OwnTrend, PolynomialTrend
+from jaxkern._trends.covariates import Covariates
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant
 from jaxkern.features._fourier import Fourier
@@ -142,7 +144,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "exp": (series.Exponential, "kernel"),
         "power_series": (series.PowerSeries, "kernel coefficients"),
         "warp": (inputs.Warped, "kernel function"),
-        "select": (inputs.Selected, "kernel columns form"),
+        "select": (inputs.Selected, "kernel columns form places?"),
         "tensor": (inputs.Tensor, "factors"),
         "restrict": (weighting.Restricted, "kernel function"),
         "modulate": (weighting.Modulated, "kernel function"),
@@ -180,7 +182,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "function": (Function, "kernel pieces columns"),
         "solvers.cholesky": (Cholesky, ""),
         "solvers.eigen": (Eigen, ""),
-        "solvers.primal": (Primal, ""),
+        "solvers.primal": (Primal, "levels?"),
         "solvers.conjugate_gradient": (
             ConjugateGradient,
             "tolerance max_steps variance_tolerance?",
@@ -246,6 +248,9 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "parameter_draws": (ParameterDraws, "kernels ratios"),
         "fit.broken_lines": (BrokenLines, "knots values columns"),
         "fit.level": (Level, "kernel points coefficients offset is_log_variance"),
+        "group": (Group, ""),
+        "encoding.named": (NamedColumn, "name kind middle levels is_text is_closed"),
+        "trend.covariates": (Covariates, "names places levels"),
         "grid": (Grid, "axes gaps names"),
         "solvers.kronecker": (Kronecker, "probes"),
         "posterior.kronecker": (KroneckerPosterior, "report coefficients"),
@@ -257,13 +262,13 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "losses.distribution": (FromDistribution, "function inner"),
         "features.waves": (Waves, "kernel count dimension draws"),
         "posterior.corrected": (CorrectedPosterior, "report mode corrected"),
-        "history": (History, "values count penalty_note?"),
+        "history": (History, "values count penalty_note? penalty_limits?"),
         "prior": (Prior, "distribution"),
         "solvers.state_space": (StateSpace, ""),
         "posterior.exact": (ExactPosterior, "report coefficients"),
         "posterior.iterative": (IterativePosterior, "report coefficients"),
         "posterior.state_space": (StateSpacePosterior, "report coefficients"),
-        "posterior.primal": (PrimalPosterior, "report weights spread coefficients"),
+        "posterior.primal": (PrimalPosterior, "report weights spread coefficients levels?"),
         "posterior.nystrom": (
             NystromPosterior,
             "report coefficients points prior posterior penalty",

@@ -8,8 +8,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxkern._data.arguments import as_problem, as_real, as_targets
+from jaxkern._data.arguments import as_real, as_targets
 from jaxkern._data.flattening import observed_values, with_nans
+from jaxkern._data.naming import read_problem
 from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._model.model import solved_of
@@ -17,7 +18,8 @@ from jaxkern._model.ridge import solve
 from jaxkern._parameters.stored import Natural, replace
 from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_numbers, as_points
-from jaxkern._points.frames import ColumnNames, match_columns, warn_of_reordered_index
+from jaxkern._points.encoding import Encoding
+from jaxkern._points.frames import ColumnNames, HeldFrame, is_frame, match_columns, warn_of_reordered_index
 from jaxkern._points.grid import Grid, names_of
 from jaxkern._points.precision import cast, owned
 from jaxkern._points.sets import Points, count
@@ -32,15 +34,20 @@ from jaxkern.solvers._solver import Solver
 class Holdout(Natural):
     """What `holdout` returns."""
 
-    points: Points
+    points: Points  # `None` for a frame that needs the encoding of the training rows.
     targets: Numbers
     loss: Any
     columns: ColumnNames = eqx.field(static=True)
+    frame: HeldFrame | None = eqx.field(static=True, default=None)
 
-    def matched_to(self, columns: ColumnNames) -> "Holdout":
-        """This objective with its columns in the order of a training frame's."""
-        points = match_columns(self.points, self.columns, columns, "X_val")
-        return replace(self, points=points, columns=columns)
+    def matched_to(self, columns: ColumnNames, encoding: Encoding | None = None) -> "Holdout":
+        """This objective with its columns as those of a training frame were read."""
+        if encoding is not None:
+            points = owned(encoding(self.frame.copy if self.frame else self.points))
+        else:
+            points = as_points(self.frame.copy, "X_val") if self.points is None else self.points  # type: ignore[union-attr]
+            points = match_columns(points, self.columns, columns, "X_val")
+        return replace(self, points=points, columns=columns, frame=None)
 
     def __call__(
         self,
@@ -57,9 +64,11 @@ class Holdout(Natural):
         trend: Any = None,
         errors: Any = None,
     ) -> Scalar:
-        given = as_problem(k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors)
-        model = solve(given, choose(solver, given, names_of(X)), is_corrected=False)
-        predicted = model.predict(points := self.matched_to(names_of(X)).points)
+        given, columns, encoding = read_problem(
+            k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors
+        )
+        model = solve(given, choose(solver, given, columns), is_corrected=False)
+        predicted = model.predict(points := self.matched_to(columns, encoding).points)
         if predicted.size * given.targets[0].size != self.targets.size * math.prod(given.outputs):
             raise InputError(
                 f"y has {predicted[0].size} outputs, but y_val has {self.targets[0].size}."
@@ -98,15 +107,20 @@ def holdout(
     >>> round(float(objective(jk.linear(), [1.0, 2.0], [2.0, 4.0], 5.0)), 4)
     4.0
     """
-    points = as_points(X_val, "X_val")
+    frame = HeldFrame(X_val) if is_frame(X_val) else None
+    try:
+        points = as_points(X_val, "X_val")
+    except InputError:
+        if frame is None:
+            raise
+        points = None  # Only the call knows which columns count, and how they are read.
+    rows = len(X_val) if points is None else count(points)
     ends = censored()  # Only the call knows whether y_val may have open ends.
     given = observed_values(y_val, "y_val", X_val, True, ends) if isinstance(X_val, Grid) else y_val
     has_ends = (
         is_concrete(given) and (table := with_nans(given)) is not None and table.shape[1:] == (2,)
     )
-    targets = as_real(
-        as_targets(given, "y_val", count(points), "X_val", ends if has_ends else None)
-    )
+    targets = as_real(as_targets(given, "y_val", rows, "X_val", ends if has_ends else None))
     warn_of_reordered_index(X_val, y_val, "y_val")
     if isinstance(loss, Loss):
         raise InputError(
@@ -114,4 +128,4 @@ def holdout(
             "loss to learn, and none to holdout."
         )
     held = None if loss is None else hold_function(loss, "loss")
-    return Holdout(owned(points), owned(targets), held, names_of(X_val))
+    return Holdout(owned(points), owned(targets), held, names_of(X_val), frame)

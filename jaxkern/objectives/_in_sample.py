@@ -4,9 +4,8 @@ from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
-from jaxkern._data.arguments import as_problem
+from jaxkern._data.naming import read_problem
 from jaxkern._kernel.base import Kernel, Scalar
-from jaxkern._points.frames import column_names
 from jaxkern.objectives import _scores
 from jaxkern.solvers._choice import choose
 from jaxkern.solvers._solver import Solver
@@ -36,10 +35,10 @@ def negative_log_likelihood(
     >>> round(float(jk.objectives.negative_log_likelihood(jk.gaussian(), [0.0], [0.0], 0.0)), 4)
     0.9189
     """
-    problem = as_problem(
+    problem, columns, _ = read_problem(
         k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors, key=key
     )
-    return _scores.negative_log_likelihood(choose(solver, problem, column_names(X)), problem)
+    return _scores.negative_log_likelihood(choose(solver, problem, columns), problem)
 
 
 def leave_one_out(
@@ -65,10 +64,10 @@ def leave_one_out(
     >>> round(float(jk.objectives.leave_one_out(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
     """
-    problem = as_problem(
+    problem, columns, _ = read_problem(
         k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors, key=key
     )
-    return _scores.leave_one_out(choose(solver, problem, column_names(X)), problem)
+    return _scores.leave_one_out(choose(solver, problem, columns), problem)
 
 
 def generalized_cv(
@@ -93,7 +92,7 @@ def generalized_cv(
     >>> round(float(jk.objectives.generalized_cv(jk.constant(), [0, 1], [2.0, 2.0], 1.0)), 4)
     1.0
     """
-    problem = as_problem(
+    problem, columns, _ = read_problem(
         k, X, y, penalty, weights, mean, loss=loss, trend=trend, errors=errors, key=key
     )
-    return _scores.generalized_cv(choose(solver, problem, column_names(X)), problem)
+    return _scores.generalized_cv(choose(solver, problem, columns), problem)

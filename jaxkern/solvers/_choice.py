@@ -37,7 +37,7 @@ def choose(solver: Solver | None, problem: Problem, columns: ColumnNames = ()) -
     problem = _as_taken_by(solver, problem)
     if solver is None:
         if _suits_primal(problem):
-            return Primal()
+            return Primal().configured(problem)
         if suits_state_space(problem):
             solver = StateSpace()
         else:
