@@ -37,6 +37,12 @@ def negative_log_likelihood(mode: Mode) -> tuple[Scalar, Report]:
 
 def left_out(mode: Mode) -> tuple[Table, Report]:
     """f at each row after one Newton step without that row (Rad and Maleki 2020)."""
+    f, _, report = cavities(mode)
+    return f, report
+
+
+def cavities(mode: Mode) -> tuple[Table, Array, Report]:
+    """`left_out`, with the variance of that f, or for coupled outputs its covariance."""
     observations, f = mode.observations, mode.f
     if observations.loss.is_coupled:
         return _left_out_coupled(mode)
@@ -44,18 +50,19 @@ def left_out(mode: Mode) -> tuple[Table, Report]:
     inverse_diagonal = lambda s: restricted(mode.gram.factor(s), mode.trend).inverse_diagonal()
     diagonals = Working.at(mode, weights).each(inverse_diagonal).T
     variances = (1 / diagonals - 1) / jnp.where(observations.present, weights, 1)
-    return f + variances * observations.gradient(f), mode.report([])
+    return f + variances * observations.gradient(f), variances, mode.report([])
 
 
-def _left_out_coupled(mode: Mode) -> tuple[Table, Report]:
+def _left_out_coupled(mode: Mode) -> tuple[Table, Array, Report]:
     working, system = Working.at(mode), mode.gram.system
     posterior: Any = working.posterior().prepared(mode.gram.factor, system)
     covariances = posterior.point_covariances(system, system.points)
 
-    def shift(covariance: Array, d: Array, gradient: Array) -> Array:
+    def cavity(covariance: Array, d: Array) -> Array:
         hessian = jnp.diag(d) - jnp.outer(d, d) / jnp.where(d.sum() > 0, d.sum(), 1)
         kept = jnp.eye(len(d), dtype=d.dtype) - dot(covariance, hessian)
-        return jnp.linalg.solve(kept, dot(covariance, gradient))
+        return jnp.linalg.solve(kept, covariance)
 
-    shifts = map_small(shift, covariances, working.weights, mode.observations.gradient(mode.f))
-    return mode.f + shifts, posterior.report
+    spread = map_small(cavity, covariances, working.weights)
+    shifts = jnp.sum(spread * mode.observations.gradient(mode.f)[:, None, :], axis=2)
+    return mode.f + shifts, spread, posterior.report
