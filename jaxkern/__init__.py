@@ -43,6 +43,7 @@ from jaxkern._fitting.relevance import relevance
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
+from jaxkern._learning.summary import summary
 from jaxkern._measurements.constructors import at, integral, stack
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.gram import diagonal, gram, matvec
@@ -133,6 +134,7 @@ __all__ = [
     "solvers",
     "stack",
     "strings",
+    "summary",
     "tensor",
     "trainable",
     "varying",

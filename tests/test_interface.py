@@ -9,6 +9,8 @@ import types
 import pytest
 
 import jaxkern as jk
+from jaxkern._learning.summary import Summary
+from jaxkern._model.model import Component
 from jaxkern._model.penalty_path import PenaltyPath
 from jaxkern.control._controller import Controller, Path
 from jaxkern.features._projections import Mercer
@@ -19,7 +21,7 @@ from tests.contract import CASES
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 # Their members are public too.
-RESULTS = Check, Controller, Mercer, Path, PenaltyPath, Predictive, Report
+RESULTS = Check, Component, Controller, Mercer, Path, PenaltyPath, Predictive, Report, Summary
 NOT_CONSTRUCTED = jk.Model, jk.Classifier, jk.Kernel, jk.solvers.Solver, *RESULTS
 # The reference leaves these members out, so they are private.
 SHARED = "|".join(re.findall(r'- "!(\^\(.*)"', (ROOT / "mkdocs.yml").read_text("utf-8")))

@@ -68,7 +68,7 @@ class Selected(Mapped):
 
     columns: Any = eqx.field(static=True)  # A key, a tuple of keys, a mask or a slice's bounds.
     _form: str = eqx.field(static=True, default="keys")  # Or "mask" or "slice".
-    _places: tuple[int, ...] = eqx.field(static=True, default=())  # Of its names, in an array.
+    _labels: tuple[str, ...] = eqx.field(static=True, default=())  # Those of an array's columns.
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -80,8 +80,7 @@ class Selected(Mapped):
         """For arrays whose columns have these names."""
         if not self.names:
             return self
-        inner = match_nodes(self.kernel, (self.names,))
-        return replace(self, kernel=inner, _places=places_of(self.names, labels, "select"))
+        return replace(self, kernel=match_nodes(self.kernel, (self.names,)), _labels=labels)
 
     def _keys(self, X: Points) -> Any:
         """The key, or the list of keys, that `columns` means for the set `X`."""
@@ -100,8 +99,8 @@ class Selected(Mapped):
                     f"{len(known)}."
                 )
             keys = [key for key, is_kept in zip(known, self.columns, strict=True) if is_kept]
-        elif self._places and eqx.is_array(X):
-            keys = [_find(place, known, X) for place in self._places]
+        elif eqx.is_array(X) and len(self._labels) == len(known):
+            keys = list(places_of(self.names, self._labels, "select"))
             return keys if isinstance(self.columns, tuple) else keys[0]
         elif isinstance(self.columns, tuple):
             keys = [_find(column, known, X) for column in self.columns]

@@ -75,8 +75,14 @@ def read_frame(
     floats = {str(columns[name].dtype).lower() for name in used} & {"float32", "float64"}
     if floats == {"float32"} and np.array_equal(narrow := points.astype(np.float32), points):
         points = narrow
-    trend = trend if named is None else Covariates.of(named, encoding)
-    return match_nodes(k, (tuple(used),)), points, trend, encoding
+    k, trend = for_encoding(k, trend, encoding)
+    return k, points, trend, encoding
+
+
+def for_encoding(k: Any, trend: Any, encoding: Encoding) -> tuple[Any, Any]:
+    """The kernel and the trend, with the places that their names have in the matrix."""
+    trend = trend if (named := _names_in(trend)) is None else Covariates.of(named, encoding)
+    return match_nodes(k, (tuple(column.label for column in encoding.used),)), trend
 
 
 def _column(name: str, cells: Any, users: list[Any]) -> NamedColumn:

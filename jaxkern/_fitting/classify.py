@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxkern._data.arguments import as_problem
+from jaxkern._data.naming import read_frame
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, warn
 from jaxkern._fitting.calibration import calibrate, probabilities
@@ -99,7 +100,10 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     if k is None:
         X, labels, weights, layout = read_rows(X, labels, weights, has_labels=True)
         options |= {} if weights is None else {"weights": weights}
-    classes, members = sorted_classes(labels, count(as_points(X)))
+    points, encoding = X, None
+    if k is not None:
+        _, points, _, encoding = read_frame(k, X, *map(options.get, ("trend", "mean", "penalty")))
+    classes, members = sorted_classes(labels, count(as_points(points)))
     warn_of_reordered_index(X, labels, "labels")
     if len(members) > _FEWEST_ROWS_JUDGED and len(classes) > len(members) / 2:
         warn(
@@ -113,7 +117,7 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
     if isinstance(objective := options.get("objective"), Holdout) and objective.targets.ndim == 1:
         indicators = _indicators(objective.targets, classes, options.get("loss"))
         options["objective"] = replace(objective, targets=indicators)
-    problem = indicator_problem(X, members, len(classes), weights, options.get("loss"))
+    problem = indicator_problem(points, members, len(classes), weights, options.get("loss"))
     with showing_progress(options.get("progress")):
         if chooses_all:
             model = fit_problem(
@@ -122,7 +126,9 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
         else:
             k = choose_kernel(problem, layout, key, is_exact=False).kernel if k is None else k
             model = learn(k, X, problem.targets, **{"mean": problem.mean.value} | options)
-    return calibrated(with_layout(model, given, layout), problem, classes, key)
+    return calibrated(
+        model if encoding else with_layout(model, given, layout), problem, classes, key
+    )
 
 
 def sorted_classes(labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -68,9 +68,13 @@ class RestrictedFactor(ReportingFactor):
 
     def inverse_diagonal(self) -> Float[Array, " n"]:
         """It is NaN if the trend is not determined without some row."""
-        whole, (_, solved, precision) = self.factor.inverse_diagonal(), self.restriction
-        diagonal = whole - jnp.sum(solved.T * precision.solve(solved.T), axis=0)
+        diagonal, whole = self.diagonals()
         return poisoned(diagonal, jnp.all(diagonal > 100 * jnp.finfo(whole.dtype).eps * whole))
+
+    def diagonals(self) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
+        """That of the inverse beside the trend, and without it."""
+        whole, (_, solved, precision) = self.factor.inverse_diagonal(), self.restriction
+        return whole - jnp.sum(solved.T * precision.solve(solved.T), axis=0), whole
 
 
 def restricted(factor: Factor, trend: Trend | None) -> Factor:

@@ -27,13 +27,15 @@ from jaxkern._measurements.sets import (
 )
 from jaxkern._model import growth, queries
 from jaxkern._model.history import History
+from jaxkern._model.left_out import leave_one_out
 from jaxkern._model.predictive import ParameterDraws, noise_at, predictive_at
 from jaxkern._model.queries import Solved, answer
 from jaxkern._model.sample_paths import draw_paths
-from jaxkern._parameters.parameter import thawed
+from jaxkern._model.terms import of_term, term_of
+from jaxkern._parameters.parameter import Parameter, constrained, thawed
 from jaxkern._parameters.paths import constraints
 from jaxkern._parameters.printing import show
-from jaxkern._parameters.stored import Natural, replace
+from jaxkern._parameters.stored import Natural, Split, replace
 from jaxkern._points import sets
 from jaxkern._points.conversion import as_points, as_row, whole_number
 from jaxkern._points.encoding import Encoding
@@ -48,6 +50,7 @@ from jaxkern._trends.basis import Trend
 from jaxkern.losses._base import Loss
 from jaxkern.losses._own import as_given
 from jaxkern.losses._predictive import Predictive, labelled
+from jaxkern.solvers._choice import choose
 from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._report import Report
 from jaxkern.solvers._solver import Solver
@@ -134,9 +137,7 @@ class Model(Natural):
     @property
     def function(self) -> Function:
         """The solution less `mean` and the trend, as an element of the kernel's Hilbert space."""
-        self._require_precision()
-        if not self.report.exact and needed_degree(self.kernel) >= 0:
-            raise InputError(f"Under {self.solver} the solution is no expansion in {self.kernel}.")
+        self._require_expansion()
         return replace(Function(self.kernel, self.points, self.coefficients), columns=self.columns)
 
     @property
@@ -216,6 +217,32 @@ class Model(Natural):
         self._require_likelihood("sample paths")
         draws, features = whole_number(count, "count", 1), whole_number(features, "features", 1)
         return draw_paths(solved_of(self), self.columns, draws, features, or_default(key))
+
+    def leave_one_out(self) -> Predictive:
+        """The predictive distribution of each training row given the others, with its own noise.
+
+        It is exact for squares. Under a likelihood, one Newton step stands for each fit. The
+        parameters stay as they are, and a grid gives its observed cells as flat rows.
+
+        >>> model = jk.ridge(jk.constant(), [0, 1], [2.0, 4.0], 1.0)
+        >>> model.leave_one_out().mean.round(4).tolist()
+        [2.0, 1.0]
+        """
+        self._require_precision()
+        self._require_likelihood("leave-one-out distribution")
+        return leave_one_out(solved_of(self), self._unpadded_problem().problem)
+
+    def component(self, i: int) -> "Component":
+        """Term `i` of a kernel that is a sum, with `predict`, `variance` and `covariance`.
+
+        The predictions of all terms, the mean and the trend add up to `predict`.
+
+        >>> model = jk.ridge(jk.linear() + jk.constant(), [2.0], [6.0], 1.0)
+        >>> [round(float(model.component(i).predict([3.0])[0]), 4) for i in (0, 1)]
+        [6.0, 1.0]
+        """
+        self._of_term(i)  # It refuses at once what it cannot do.
+        return Component(self, int(i))
 
     def update(self, X: Any, y: Any, *, weights: Any = None, errors: Any = None) -> "Model":
         """What `ridge` would give with these rows added, and the same kernel, penalty and solver.
@@ -306,6 +333,24 @@ class Model(Natural):
     def _answer(self, question: Callable[..., Array], Z: Points) -> Array:
         return by_point(answer(question, solved_of(self), Z), Z)
 
+    def _of_term(self, i: int) -> "Model":
+        """A model whose answers are those of one term."""
+        self._require_expansion()
+        problem, solver, posterior, *_ = solved_of(self)
+        k = term_of(problem.kernel, i, keeps_features=posterior.feature_weights is not None)
+        whole = problem.kernel if self._trend is None else self._trend.definite(problem.kernel)
+        if isinstance(self._points, Grid):  # Its solver takes only whole products.
+            problem = problem.changed(points=self._points.expanded())
+            solver = choose(None, problem)
+        own = {"kernel": k, "mean": Split(np.zeros((), self._dtype)), "solver": solver}
+        own |= {"_posterior": of_term(posterior, whole), "_data": problem.data, "_trend": None}
+        return replace(self, **own)
+
+    def _require_expansion(self) -> None:
+        self._require_precision()
+        if not self.report.exact and needed_degree(self.kernel) >= 0:
+            raise InputError(f"Under {self.solver} the solution is no expansion in {self.kernel}.")
+
     def _require_precision(self) -> None:
         if jax.dtypes.canonicalize_dtype(self._dtype) != self._dtype:
             raise InputError(
@@ -332,6 +377,59 @@ class Model(Natural):
         if isinstance(Z, Measurements):
             return for_kernel(self.kernel, Z)
         return Measurements.of_points(Z, outputs_of(self._points))
+
+
+class Component(Natural):
+    """What `Model.component` returns: the posterior of one term of a sum.
+
+    Attributes:
+        model: The whole model.
+        index: The place of the term.
+    """
+
+    model: Model
+    index: int = eqx.field(static=True)
+
+    @property
+    def kernel(self) -> Kernel:
+        """The term."""
+        return term_of(self.model.kernel, self.index)
+
+    def predict(self, X: Any) -> Float[Array, "m ..."]:
+        """The term's part of `Model.predict`."""
+        return self.model._of_term(self.index).predict(X)
+
+    def variance(self, X: Any) -> Float[Array, "m ..."]:
+        """Its posterior variance, which allows for all the other terms and the trend."""
+        return term_with_band(self).variance(X)
+
+    def covariance(self, X: Any) -> Float[Array, "m m ..."]:
+        """Its posterior covariance, shaped as `Model.covariance`."""
+        return term_with_band(self).covariance(X)
+
+    def __repr__(self) -> str:
+        return f"Component({self.kernel})"
+
+
+def term_with_band(component: Component) -> Model:
+    if needed_degree(component.kernel) >= 0:
+        raise InputError(
+            f"{component.kernel} has no variance apart from its trend. Use model.variance."
+        )
+    return component.model._of_term(component.index)
+
+
+def penalty_of(model: Model) -> Parameter:
+    """The penalty as `learn` held it. It is fixed if nothing could have learned it."""
+    value, history = np.asarray(model.penalty), model._history
+    is_fixed = value.ndim == 1 or not value.all() or not model.loss.has_scale
+    if is_fixed or (history and history.penalty_note == "fixed"):
+        return constrained(value, "penalty", frozen=True)
+    if not (limits := history and history.penalty_limits):
+        return constrained(value, "penalty", 0.0)
+    low, high = limits.low, limits.high  # Rounding may have put it on a bound.
+    inside = np.clip(value.astype(float), np.nextafter(low, high), np.nextafter(high, low))
+    return replace(constrained(inside, "penalty", low, high), prior=limits.prior)
 
 
 def solved_of(model: Model) -> Solved:

@@ -10,8 +10,9 @@ from jaxkern._catalogue.featured import FeatureMap
 from jaxkern._errors import InputError, warn
 from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
+from jaxkern._learning.summary import Summary
 from jaxkern._measurements.function import Function
-from jaxkern._model.model import Model
+from jaxkern._model.model import Component, Model
 from jaxkern._model.padding import restored
 from jaxkern._model.sample_paths import SamplePaths
 from jaxkern._runtime.tracing import is_concrete
@@ -25,7 +26,7 @@ from jaxkern.solvers._solver import Solver
 
 _SAVABLE = (
     Kernel | Function | Model | Classifier | Controller | FeatureMap | Solver | SamplePaths | Loss
-)
+) | (Component | Summary)
 
 
 def save(path: str | os.PathLike[str], thing: Any) -> None:
@@ -34,7 +35,8 @@ def save(path: str | os.PathLike[str], thing: Any) -> None:
     The file is an `.npz` of arrays with a JSON description, at exactly `path`. Its size grows as
     the number of rows, and every later release opens it. A save that fails leaves any old file
     whole. Of your own functions and classes only the numbers are stored; see `load`. It also
-    takes a function, classifier, controller, feature map, solver, loss or sample paths.
+    takes a function, classifier, controller, feature map, solver, loss, sample paths, component or
+    summary.
 
     >>> jk.save("kernel.npz", 2.0 * jk.matern(2.5))
     >>> jk.load("kernel.npz")

@@ -16,7 +16,7 @@ from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.evaluation import gram_matrix
 from jaxkern._measurements.function import Function, pieces_of
 from jaxkern._measurements.gram import compiled_gram
-from jaxkern._model.model import Model, solved_of
+from jaxkern._model.model import Component, Model, solved_of
 from jaxkern._model.padding import lean
 from jaxkern._model.queries import Solved
 from jaxkern._model.sample_paths import SamplePaths
@@ -75,7 +75,7 @@ def agree(saved: np.ndarray, found: Array) -> bool:
 
 
 def _model_of(thing: Any) -> Model | None:
-    thing = thing.model if isinstance(thing, Classifier) else thing
+    thing = thing.model if isinstance(thing, Classifier | Component) else thing
     thing = parts_of(thing)[0] if isinstance(thing, Controller) else thing
     is_one = isinstance(thing, Model) and not thing.report.ok.ndim  # Not a batch from `vmap`.
     return thing if is_one else None

@@ -39,12 +39,13 @@ from jaxkern._inference.laplace.skew import CorrectedPosterior
 from jaxkern._inference.laplace.softmax import SoftmaxPosterior
 from jaxkern._inference.trend import TrendPosterior
 from jaxkern._kernel import algebra
+from jaxkern._learning.summary import Summary
 from jaxkern._linalg.cholesky import Triangle
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.functionals import Functionals
 from jaxkern._measurements.sets import Measurements
 from jaxkern._model.history import History
-from jaxkern._model.model import Model
+from jaxkern._model.model import Component, Model
 from jaxkern._model.predictive import ParameterDraws
 from jaxkern._model.sample_paths import SamplePaths
 from jaxkern._parameters.parameter import Parameter, Prior
@@ -144,7 +145,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "exp": (series.Exponential, "kernel"),
         "power_series": (series.PowerSeries, "kernel coefficients"),
         "warp": (inputs.Warped, "kernel function"),
-        "select": (inputs.Selected, "kernel columns form places?"),
+        "select": (inputs.Selected, "kernel columns form labels?"),
         "tensor": (inputs.Tensor, "factors"),
         "restrict": (weighting.Restricted, "kernel function"),
         "modulate": (weighting.Modulated, "kernel function"),
@@ -248,6 +249,12 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "parameter_draws": (ParameterDraws, "kernels ratios"),
         "fit.broken_lines": (BrokenLines, "knots values columns"),
         "fit.level": (Level, "kernel points coefficients offset is_log_variance"),
+        "component": (Component, "model index"),
+        "summary": (
+            Summary,
+            "parameters standard_errors trend_weights trend_errors degrees_of_freedom "
+            "restricted_log_likelihood log_likelihood notes title trend_labels",
+        ),
         "group": (Group, ""),
         "encoding.named": (NamedColumn, "name kind middle levels is_text is_closed"),
         "trend.covariates": (Covariates, "names places levels"),

@@ -19,7 +19,13 @@ from jaxkern._parameters.stored import Natural, replace
 from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._points.conversion import Numbers, as_numbers, as_points
 from jaxkern._points.encoding import Encoding
-from jaxkern._points.frames import ColumnNames, HeldFrame, is_frame, match_columns, warn_of_reordered_index
+from jaxkern._points.frames import (
+    ColumnNames,
+    HeldFrame,
+    is_frame,
+    match_columns,
+    warn_of_reordered_index,
+)
 from jaxkern._points.grid import Grid, names_of
 from jaxkern._points.precision import cast, owned
 from jaxkern._points.sets import Points, count

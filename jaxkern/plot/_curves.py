@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from jaxkern._fitting.classify import Classifier
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.function import Function
 from jaxkern._model import queries
-from jaxkern._model.model import Model, answer_at, solved_of
+from jaxkern._model.model import Model, answer_at, solved_of, term_with_band
 from jaxkern._points.sets import Points, take
+from jaxkern._trends.anchoring import needed_degree
 from jaxkern.losses import squared
 from jaxkern.plot._axes import axes
 from jaxkern.plot._view import View, training_values, values_at
@@ -94,7 +96,9 @@ def model(
 def components(model: Any, X: Any = None, *, column: Any = None, ax: Any = None) -> Any:
     """Draw `jk.rkhs.components`: a curve for each term of the kernel. They add up to f − mean.
 
-    `model` is a `Model` or a `jk.Function`. The other arguments are as for `jk.plot.model`.
+    `model` is a `Model` or a `jk.Function`. Each term of a model has a band of two posterior
+    deviations, unless its loss has no likelihood or it is `polyharmonic`. The other arguments are as
+    for `jk.plot.model`.
 
     >>> fitted = jk.ridge(jk.linear() + jk.periodic(), [0.0, 0.4, 1.5], [0.0, 1.0, 2.0], 0.1)
     >>> jk.plot.components(fitted).get_legend_handles_labels()[1]
@@ -105,10 +109,16 @@ def components(model: Any, X: Any = None, *, column: Any = None, ax: Any = None)
     view, place, along, grid = _line(model, X, column)
     ax = axes(ax)
     shown = view.shown(place, along)
-    for part in rkhs.components(model.function if isinstance(model, Model) else model):
-        name, curves = _short_formula(part.kernel), values_at(part, grid)
+    has_bands = isinstance(model, Model) and model.loss.has_likelihood
+    for i, part in enumerate(rkhs.components(getattr(model, "function", model))):
+        name, curves, bands = _short_formula(part.kernel), values_at(part, grid), None
+        if has_bands and needed_degree(part.kernel) < 0:
+            bands = _band_of_f(term_with_band(model.component(i)), curves, along, grid)[1]
         for output, curve in enumerate(curves.T):
-            ax.plot(shown, curve, label=name + (f", output {output}" if len(curves.T) > 1 else ""))
+            label = name + (f", output {output}" if len(curves.T) > 1 else "")
+            colour = ax.plot(shown, curve, label=label)[0].get_color()
+            if bands is not None:
+                ax.fill_between(shown, *bands[:, :, output], color=colour, alpha=0.2, linewidth=0)
     ax.set(xlabel=view.label(place, 1), ylabel="contribution")
     view.name_categories(place, ax.xaxis)
     ax.legend(fontsize="small")
@@ -133,25 +143,35 @@ def _is_flat(X: Any) -> bool:
 def _with_bands(
     model: Model, f: np.ndarray, along: np.ndarray, grid: Points, level: float | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The curves in the units of y, and the two edges of their bands.
-
-    A variance costs far more than a prediction, so on a fine grid it is interpolated.
-    """
+    """The curves in the units of y, and the two edges of their bands."""
     loss = solved_of(model).problem.loss or squared()
     if level is None and not loss.has_likelihood:
         return f, None
-    rows = np.linspace(0, len(along) - 1, min(len(along), _MOST_TICKS_OF_BAND), dtype=int)
-    filled = lambda table: np.stack([np.interp(along, along[rows], c) for c in table.T], axis=1)
-    curves = loss.response(f, f)
+    (rows, filled), curves = _thinned(along), loss.response(f, f)
     if level is not None:
         ends = np.reshape(model.predictive(take(grid, rows)).interval(level), (2, len(rows), -1))
         return curves, np.stack([curves + filled(end - curves[rows]) for end in ends])
+    centre, edges = _band_of_f(model, f, along, grid)
+    return curves, np.stack([loss.response(edge, centre) for edge in edges])
+
+
+def _thinned(along: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """A variance costs far more than a prediction, so on a fine grid it is interpolated."""
+    rows = np.linspace(0, len(along) - 1, min(len(along), _MOST_TICKS_OF_BAND), dtype=int)
+    return rows, lambda table: np.stack([np.interp(along, along[rows], c) for c in table.T], axis=1)
+
+
+def _band_of_f(
+    model: Model, f: np.ndarray, along: np.ndarray, grid: Points
+) -> tuple[np.ndarray, np.ndarray]:
+    """The posterior mean, and two deviations to each side of it."""
+    rows, filled = _thinned(along)
     widths = filled(2 * values_at(model, take(grid, rows), deviation=True))
     centre = f + filled(
         np.reshape(answer_at(model, queries.posterior_mean, take(grid, rows)), f[rows].shape)
         - f[rows]
     )
-    return curves, np.stack([loss.response(centre + sign * widths, centre) for sign in (-1, 1)])
+    return centre, np.stack([centre - widths, centre + widths])
 
 
 def _short_formula(k: Kernel) -> str:

@@ -10,7 +10,9 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern._catalogue.radial import gaussian
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
+from jaxkern._data.naming import encoded_names, for_encoding, read_frame
 from jaxkern._data.noise import Varying
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
@@ -47,15 +49,21 @@ class _Predictor(KernelEstimator):
         learn: bool = True,
         solver: Solver | None = None,
         loss: Any = None,
+        trend: Any = None,
     ):
         self.kernel = kernel
         self.penalty = penalty
         self.learn = learn
         self.solver = solver
         self.loss = loss
+        self.trend = trend
+
+    @property
+    def _chooses_kernel(self) -> bool:
+        return self.kernel is None and self.learn and self.trend is None
 
     def _rows(self, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any, Layout]:
-        """The training data. With no kernel given, a frame may hold more than numbers."""
+        """The training data. A frame may hold more than numbers."""
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -63,7 +71,7 @@ class _Predictor(KernelEstimator):
         for name, given in ("y", y), ("sample_weight", weights):
             if np.ma.is_masked(given):  # scikit-learn's conversions would hide the mask.
                 refuse_disguised(given, name)
-        if self.kernel is None and self.learn and is_frame(X):
+        if self._chooses_kernel and is_frame(X):
             points, y, weights, layout = read_rows(X, y, weights, has_labels=is_classifier(self))
             if layout.encoding is not None:
                 validate_data(self, X, skip_check_array=True)
@@ -71,6 +79,11 @@ class _Predictor(KernelEstimator):
             X = points
         for name, given in ("y", y), ("sample_weight", weights):
             warn_of_reordered_index(X, given, name)
+        k = gaussian() if self.kernel is None else self.kernel
+        _, points, _, encoding = read_frame(k, X, self.trend)
+        if encoding is not None:
+            validate_data(self, X, skip_check_array=True)
+            return points, y, weights, Layout(encoding)
         X = self._points(X, reset=True)
         names = getattr(self, "feature_names_in_", None)
         return X, y, weights, Layout(names=None if names is None else tuple(names))
@@ -95,16 +108,25 @@ class _Predictor(KernelEstimator):
     def _regress(self, problem: Problem, X: Any, layout: Layout) -> Model:
         """All in the dtype of the data, so that a float32 model needs no x64 afterwards."""
         columns = column_names(X) if layout.names is None else (layout.names,)
-        k = None if self.kernel is None else match_nodes(self._given_kernel(), columns)
-        model = self._model(k, problem, layout, matched(self.solver, columns))
+        k, trend, names = None if self.kernel is None else self._given_kernel(), self.trend, columns
+        if layout.encoding is not None and not self._chooses_kernel:
+            k, trend = for_encoding(k, trend, layout.encoding)
+            names = encoded_names(layout.encoding)
+        model = self._model(
+            match_nodes(k, columns), problem, layout, matched(self.solver, names), trend
+        )
         return replace(cast(model, problem.dtype), columns=columns, encoding=layout.encoding)
 
     def _model(
-        self, k: Kernel | None, problem: Problem, layout: Layout, solver: Solver | None
+        self, k: Kernel | None, problem: Problem, layout: Layout, solver: Solver | None, trend: Any
     ) -> Model:
-        if k is None and self.learn:
+        if self._chooses_kernel:
             return fit_problem(problem, layout, None, solver, self.penalty)
-        k = gaussian_for(problem.points) if k is None else k
+        if k is None:
+            k = 1.0 * gaussian_for(problem.points) if self.learn else gaussian_for(problem.points)
+        if trend is not None:
+            given = problem.points, problem.targets, 1.0, problem.weights
+            problem = as_problem(k, *given, loss=self.loss, trend=trend)
         if self.learn:
             return _learned(k, problem, self.penalty, solver)
         penalty, amplitude = self.penalty, np.ones(())
@@ -122,7 +144,7 @@ class _Predictor(KernelEstimator):
 def _learned(k: Kernel, problem: Problem, penalty: Any, solver: Solver | None) -> Model:
     X, y, weights, mean = problem.points, problem.targets, problem.weights, problem.mean.value
     options = {"weights": weights, "mean": mean, "solver": solver, "loss": problem.loss}
-    return learn(k, X, y, penalty, **options, progress=False)
+    return learn(k, X, y, penalty, **options, trend=problem.trend, progress=False)
 
 
 def _likely_ratio(k: Kernel, problem: Problem, solver: Solver | None) -> tuple[Any, np.ndarray]:
@@ -156,6 +178,7 @@ class KernelRegressor(RegressorMixin, _Predictor):
         solver: One from `jk.solvers`. `None` picks one for the size.
         loss: One from `jk.losses`, or a function `loss(f, y)`. Under one with a link, such as
             `poisson()`, `predict` gives the mean of y, as scikit-learn's regressors do.
+        trend: As for `jk.ridge`. With no `kernel`, it goes beside a Gaussian scaled to the columns.
 
     Attributes:
         model_ (Model): The fitted model.
@@ -235,7 +258,7 @@ class KernelClassifier(ClassifierMixin, _Predictor):
         self.classes_, members = sorted_classes(kept, count(rows.points))
         loss = self.loss
         # A penalty that is given has always been that of least squares.
-        if loss is None and self.kernel is None and self.learn and self.penalty is None:
+        if loss is None and self._chooses_kernel and self.penalty is None:
             loss = logistic()
         problem = indicator_problem(rows.points, members, len(self.classes_), rows.weights, loss)
         self.model_ = calibrated(

@@ -51,6 +51,7 @@ CASES = {
     "periodic": lambda: (jk.periodic([1.3, 0.9, 2.0], 0.8), vectors()),
     "cosine": lambda: (jk.cosine([0.3, -0.2, 0.1]), vectors()),
     "oscillator": lambda: (jk.oscillator(1.3, 2.0), line()),
+    "group": lambda: (jk.group(), vectors(scale=0.7).round()),
     "categorical": lambda: (jk.categorical([0.5, 1.0, 2.0]), vectors(scale=1.5).round()),
     "constant": lambda: (jk.constant(), vectors()),
     "linear": lambda: (jk.linear(), vectors()),

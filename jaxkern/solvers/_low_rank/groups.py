@@ -73,12 +73,13 @@ def _seen_by_groups(k: Kernel, X: Points) -> list[Points]:
     return seen
 
 
-def levels_of(problem: Problem) -> Levels:
-    """There are none if the rows are not known yet, being traced or reserved."""
-    k, X = problem.kernel, problem.points
-    is_known = is_concrete(X) and problem.data.used is None and not any(map(is_point_set, parts(X)))
-    if not (is_known and _seen_by_groups(k, None)):
+def levels_of(problem: Problem, known: Levels = ()) -> Levels:
+    """Reserved rows have none, and traced rows only those that are `known` from `learn`."""
+    k, X, groups = problem.kernel, problem.points, len(_seen_by_groups(problem.kernel, None))
+    if not groups or problem.data.used is not None or any(map(is_point_set, parts(X))):
         return ()
+    if not is_concrete(X):
+        return known if len(known) == groups else ()
     tables = (as_matrix(own, problem.dtype, np) for own in _seen_by_groups(k, to_host(X)))
     return to_device(tuple(np.unique(table, axis=0) for table in tables))
 
@@ -116,7 +117,9 @@ class SparseExpansion(Reading[SparseRow]):
     dtype: np.dtype
 
     def within(self, k: Kernel) -> "SparseExpansion":
-        return SparseExpansion(k.map_point(self.point), self.dtype) if isinstance(k, Mapped) else self
+        return (
+            SparseExpansion(k.map_point(self.point), self.dtype) if isinstance(k, Mapped) else self
+        )
 
     def sum(self, k: Kernel, terms: list[SparseRow]) -> SparseRow:
         join = lambda a, b: SparseRow(

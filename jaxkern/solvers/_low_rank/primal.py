@@ -24,7 +24,6 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.device import device_in_use
 from jaxkern._runtime.guarded import reciprocal, safe_sqrt
 from jaxkern._runtime.mesh import Devices
-from jaxkern._runtime.tracing import is_tracing
 from jaxkern.features._explicit import Expansion, TooManyFeatures, feature_matrix, without_features
 from jaxkern.solvers._low_rank.factor import LowRankFactor
 from jaxkern.solvers._low_rank.feature_basis import FeatureBasis, conditioned_basis, sum_features
@@ -62,8 +61,7 @@ class Primal(Solver):
         return "Primal()"
 
     def configured(self, problem: Problem) -> Self:
-        # Traced rows are those of `learn`, on their way through a user's objective.
-        self = replace(self, _levels=levels_of(problem) or self._levels * is_tracing())
+        self = replace(self, _levels=levels_of(problem, self._levels))
         problem = problem.changed(kernel=with_indicators(problem.kernel, self._levels))
         if (part := without_features(problem.kernel)) is not None:
             raise InputError(
@@ -175,7 +173,9 @@ class PrimalPosterior(Posterior):
 
     def covariance(self, system: System, Z: Points) -> Float[Array, "m m"]:
         root = self.uncertain_features(system, Z)
-        return dot(root, root.T) + self._missed(system, lambda k: gram_matrix(k, Z, None, root.dtype))
+        return dot(root, root.T) + self._missed(
+            system, lambda k: gram_matrix(k, Z, None, root.dtype)
+        )
 
     def centred_samples(self, system: System, Z: Points, draws: int, key: PRNGKeyArray) -> Array:
         noise = jax.random.normal(key, (len(self.spread), draws), system.dtype)
