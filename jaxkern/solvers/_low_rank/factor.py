@@ -56,7 +56,7 @@ class LowRankFactor(ReportingFactor):
         sums = sum_rows(replace(self.scaled, targets=targets), self.basis, self.devices)
         weights = self.cholesky.solve(self.basis.finish(sums.targets))
         rows = replace(self.scaled, weights=self.system.weights)
-        fitted = self.basis.expand(rows, weights)
+        fitted = self.basis.fitted(rows, weights)
         x = (b - fitted) / self.system.penalties()[:, None]
         return x, self.report.fail_unless(self.scaled.penalty > 0)
 

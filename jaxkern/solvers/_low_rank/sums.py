@@ -61,6 +61,10 @@ class Basis(eqx.Module):
         return self.finish(sum_over(product, replace(system, targets=v), blocks))
 
     def expand(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
+        """Φ z, for a system with no weights."""
+        return self.fitted(system, z)
+
+    def fitted(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
         """S Φ z."""
         return self.each_row(lambda features: dot(features, z), system)
 
