@@ -114,6 +114,6 @@ class Ending(NamedTuple):
         values = xp.asarray(record.history[: self.steps], self.rows.dtype)
         note = f"prior {show(penalty.prior.distribution)}" if penalty.prior else ""
         values, length = jax.device_put((values, record.length.astype(int)))
-        is_plain = (penalty.low, penalty.high, penalty.prior) == (0, np.inf, None)
-        limits = None if is_plain or penalty.frozen else replace(penalty, raw=None)
+        limits: tuple[Any, ...] = penalty.low, penalty.high, penalty.prior
+        limits = () if penalty.frozen or limits == (0, np.inf, None) else limits
         return History(values, length, "fixed" if penalty.frozen else note, limits)

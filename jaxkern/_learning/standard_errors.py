@@ -67,7 +67,7 @@ def standard_errors(objective: Objective) -> tuple[dict[str, np.ndarray], float]
         curved, flat = squares[~is_flat].sum(axis=0), squares[is_flat].sum(axis=0)
         return np.where(flat > curved, np.inf, np.sqrt(curved))
 
-    gain = np.sum((slopes[0] @ root)[~is_flat] ** 2) / 2
+    gain = np.sum((slopes[0] @ root) ** 2) / 2
     return {name: error(changes[name]) for name in values}, float(gain)
 
 

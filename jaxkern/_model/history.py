@@ -17,7 +17,7 @@ class History(eqx.Module):
     values: Float[Array, " limit"]  # Only the first `count` have a meaning.
     count: Int[Array, ""]
     penalty_note: str = eqx.field(static=True, default="")  # If it was fixed, or had a prior.
-    penalty_limits: Any = None  # Any bounds and prior of the penalty, as a parameter with no value.
+    penalty_limits: tuple[Any, ...] = eqx.field(static=True, default=())  # Any low, high and prior.
 
     @classmethod
     def of(cls, values: Any, dtype: np.dtype, penalty_note: str = "") -> Self:

@@ -425,11 +425,10 @@ def penalty_of(model: Model) -> Parameter:
     is_fixed = value.ndim == 1 or not value.all() or not model.loss.has_scale
     if is_fixed or (history and history.penalty_note == "fixed"):
         return constrained(value, "penalty", frozen=True)
-    if not (limits := history and history.penalty_limits):
-        return constrained(value, "penalty", 0.0)
-    low, high = limits.low, limits.high  # Rounding may have put it on a bound.
+    low, high, prior = (history and history.penalty_limits) or (0.0, math.inf, None)
+    # Rounding may have put it on a bound.
     inside = np.clip(value.astype(float), np.nextafter(low, high), np.nextafter(high, low))
-    return replace(constrained(inside, "penalty", low, high), prior=limits.prior)
+    return replace(constrained(inside, "penalty", low, high), prior=prior)
 
 
 def solved_of(model: Model) -> Solved:

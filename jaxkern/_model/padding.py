@@ -34,7 +34,7 @@ def as_saved(model: Model) -> Model:
         kept = model._history
         history = kept and History.of(model.history, model._dtype, kept.penalty_note)
     limits: Any = kept and kept.penalty_limits
-    if limits and (not limits.prior or isinstance(limits.prior.distribution, Density)):
+    if limits and (not limits[2] or isinstance(limits[2].distribution, Density)):
         history = replace(history, penalty_limits=limits)  # Any other prior is a user's own code.
     model = lean(model)
     data = model._data if model._posterior.needs_rows else None

@@ -98,7 +98,7 @@ class SparseBasis(FeatureBasis):
         blocks = Blocks.of(system.rows, _SPARSE_NUMBERS // (self.width * v.shape[1]))
         return self.transposed(sum_over(product, replace(system, targets=v), blocks))
 
-    def expand(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
+    def fitted(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
         def product(rows: Array) -> Array:
             places, values = _sparse_rows(system.take(rows))
             return jnp.sum(values[:, :, None] * weights[places], axis=1)

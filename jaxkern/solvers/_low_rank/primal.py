@@ -118,7 +118,7 @@ class PrimalFactor(LowRankFactor):
 
     def likelihood_terms(self) -> tuple[Array, Array, Report]:
         """From the residuals, since the sums would cancel where the fit is close."""
-        fitted = self.basis.expand(self.scaled, self.weights)
+        fitted = self.basis.fitted(self.scaled, self.weights)
         misfit = jnp.sum((self.scaled.right_side() - fitted) ** 2) / self.scaled.penalty
         norm = jnp.sum(self.basis.transformed(self.weights) ** 2)
         return misfit + norm, self.log_det(), self.report
@@ -131,7 +131,7 @@ class PrimalFactor(LowRankFactor):
         """
         system, basis = self.scaled, self.basis
         plain, roots = replace(basis, transform=None), system.root_weights()[:, None]
-        fitted = lambda w: plain.expand(system, w)
+        fitted = lambda w: plain.fitted(system, w)
         weights = basis.transformed(self.weights)
         x = (system.right_side() - fitted(weights)) * reciprocal(system.penalty)
         targets = reciprocal(roots) * x
