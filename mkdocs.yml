@@ -18,6 +18,7 @@ nav:
       - kernels.md
       - learning.md
       - losses.md
+      - statistics.md
       - equations.md
       - outputs.md
       - spaces.md

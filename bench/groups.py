@@ -47,4 +47,6 @@ def statsmodels(rows):
 
 def run(large, rate):
     contestants = {"jaxkern": jaxkern, "statsmodels": statsmodels}
-    compare(f"Random intercepts, {ROWS:,} rows in {GROUPS:,} groups", contestants, ROWS, tolerance=2e-3)
+    compare(
+        f"Random intercepts, {ROWS:,} rows in {GROUPS:,} groups", contestants, ROWS, tolerance=2e-3
+    )

@@ -20,7 +20,6 @@ from jaxkern._parameters.parameter import is_parameter
 from jaxkern._parameters.paths import parameters
 from jaxkern._points.precision import cast
 from jaxkern._runtime.compilation import compiled
-from jaxkern.solvers._posterior import Posterior
 from jaxkern.solvers._solver import Solver
 
 _FLAT = 0.01  # With less curvature, the standard error of a logarithm is over 10.
@@ -80,7 +79,7 @@ def _derivatives(objective: Objective, position: Position, direction: Position) 
     return slope, *changes
 
 
-def _are_logarithms(objective: Objective) -> np.ndarray:
+def _are_logarithms(objective: Objective) -> Any:
     def mark(node: Any) -> Any:
         is_bounded = is_parameter(node) and (node.low, node.high) != (-math.inf, math.inf)
         return jax.tree.map(lambda leaf: np.full(np.shape(leaf), is_bounded), node)
@@ -90,7 +89,7 @@ def _are_logarithms(objective: Objective) -> np.ndarray:
 
 @compiled
 def trend_spread(
-    solver: Solver, problem: Problem, posterior: Posterior, outputs: int
+    solver: Solver, problem: Problem, posterior: Any, outputs: int
 ) -> tuple[Float[Array, "p q"], Array]:
     """The standard errors of the trend's weights, and log det of 2π times their covariance."""
     trend = cast(problem.trend, problem.dtype)
@@ -106,7 +105,7 @@ def trend_spread(
     else:
         parts: Any = (
             [posterior] * outputs if isinstance(posterior, TrendPosterior) else posterior.parts
-        )  # type: ignore[attr-defined]
+        )
         precisions, free = [part.precision for part in parts], size * outputs
         root = jnp.stack([p.unwhiten(jnp.eye(size, dtype=problem.dtype)) for p in precisions], 1)
     raw = trend.raw_weights(root.reshape(size, -1)).reshape(root.shape)

@@ -127,14 +127,16 @@ def _summary(model: Model, solved: Solved, penalty: Parameter) -> Summary:
     parts = problem.kernel, penalty, problem.mean, solver, problem.loss, problem.noise.log_factor
     values = {name: np.asarray(value)[()] for name, value in named_values(Setting(*parts)).items()}
     notes: list[str] = []
-    errors, freedom, restricted = {}, None, None
+    errors: dict[str, Any] = {}
+    freedom = restricted = None
     if problem.data is None:
         notes += [f"The likelihood and what needs it are left out, as {solver} keeps no rows."]
     else:
         solver, rows = direct_solver(solver, _in_units(problem, units))
         errors, freedom, restricted = _from_rows(solver, rows, penalty, notes)
         restricted -= len(rows.present_rows()) * np.log(_nonzero(units)).sum()
-    weights, spread, plain, labels = model.trend_weights, None, restricted, []
+    weights: Any = model.trend_weights
+    spread, plain, labels = None, restricted, []
     if problem.trend is not None:
         weights, given = np.asarray(weights), problem.trend.given
         numbered = [f"function {i}" for i in range(len(weights))]
@@ -162,7 +164,8 @@ def _from_rows(
     objective = objective_of(negative_log_likelihood, rows, penalty, solver, 0.0)._replace(
         floor=None
     )
-    errors, freedom = {}, None
+    errors: dict[str, Any] = {}
+    freedom = None
     if isinstance(solver, ConjugateGradient | Kronecker):
         notes += [f"The degrees of freedom are left out: {name} has no cheap trace of the inverse."]
     elif not np.isfinite(freedom := float(degrees_of_freedom(solver, rows))):

@@ -342,9 +342,8 @@ class Model(Natural):
         if isinstance(self._points, Grid):  # Its solver takes only whole products.
             problem = problem.changed(points=self._points.expanded())
             solver = choose(None, problem)
-        own = {"kernel": k, "mean": Split(np.zeros((), self._dtype)), "solver": solver}
-        own |= {"_posterior": of_term(posterior, whole), "_data": problem.data, "_trend": None}
-        return replace(self, **own)
+        own = annotated(self, posterior=of_term(posterior, whole), data=problem.data, trend=None)
+        return replace(own, kernel=k, mean=Split(np.zeros((), self._dtype)), solver=solver)
 
     def _require_expansion(self) -> None:
         self._require_precision()

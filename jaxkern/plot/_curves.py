@@ -97,8 +97,8 @@ def components(model: Any, X: Any = None, *, column: Any = None, ax: Any = None)
     """Draw `jk.rkhs.components`: a curve for each term of the kernel. They add up to f − mean.
 
     `model` is a `Model` or a `jk.Function`. Each term of a model has a band of two posterior
-    deviations, unless its loss has no likelihood or it is `polyharmonic`. The other arguments are as
-    for `jk.plot.model`.
+    deviations, unless its loss has no likelihood or it is `polyharmonic`. The other arguments are
+    as for `jk.plot.model`.
 
     >>> fitted = jk.ridge(jk.linear() + jk.periodic(), [0.0, 0.4, 1.5], [0.0, 1.0, 2.0], 0.1)
     >>> jk.plot.components(fitted).get_legend_handles_labels()[1]
@@ -109,11 +109,12 @@ def components(model: Any, X: Any = None, *, column: Any = None, ax: Any = None)
     view, place, along, grid = _line(model, X, column)
     ax = axes(ax)
     shown = view.shown(place, along)
+    whole: Any = model
     has_bands = isinstance(model, Model) and model.loss.has_likelihood
-    for i, part in enumerate(rkhs.components(getattr(model, "function", model))):
+    for i, part in enumerate(rkhs.components(getattr(whole, "function", whole))):
         name, curves, bands = _short_formula(part.kernel), values_at(part, grid), None
         if has_bands and needed_degree(part.kernel) < 0:
-            bands = _band_of_f(term_with_band(model.component(i)), curves, along, grid)[1]
+            bands = _band_of_f(term_with_band(whole.component(i)), curves, along, grid)[1]
         for output, curve in enumerate(curves.T):
             label = name + (f", output {output}" if len(curves.T) > 1 else "")
             colour = ax.plot(shown, curve, label=label)[0].get_color()

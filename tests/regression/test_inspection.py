@@ -57,7 +57,10 @@ def test_leave_one_out_of_counts_is_near_refitting():
 @pytest.mark.parametrize(
     ("k", "solver"),
     [
-        (2.0 * (jk.polynomial(3) + jk.from_features(jk.features.fourier(jk.gaussian(), 4, 1))), None),
+        (
+            2.0 * (jk.polynomial(3) + jk.from_features(jk.features.fourier(jk.gaussian(), 4, 1))),
+            None,
+        ),
         (K, jk.solvers.Cholesky()),
         *(pytest.param(K, each.values[0], marks=each.marks) for each in SOLVERS[1:]),
         pytest.param(K, jk.solvers.Nystrom(X), marks=pytest.mark.slow),
@@ -72,7 +75,9 @@ def test_components(k, solver):
         np.testing.assert_allclose(term.variance(NEW), np.diag(covariance), 1e-6, 1e-4)
     np.testing.assert_allclose(term.covariance(NEW), covariance, 1e-6, 1e-4)
     total = sum(model.component(i).predict(NEW) for i in (0, 1))
-    np.testing.assert_allclose(total + np.polyval(model.trend_weights[::-1], NEW), model.predict(NEW))
+    np.testing.assert_allclose(
+        total + np.polyval(model.trend_weights[::-1], NEW), model.predict(NEW)
+    )
     with pytest.raises(jk.InputError, match="terms 0 to 1"):
         model.component(2)
 
@@ -102,7 +107,9 @@ def test_standard_errors_equal_finite_differences():
     best = np.array(list(found.parameters.values()))
     steps = np.diag(1e-3 * best)
     slope = lambda at, b: (cost(at + b) - cost(at - b)) / (2 * b.sum())
-    hessian = [[(slope(best + a, b) - slope(best - a, b)) / (2 * a.sum()) for b in steps] for a in steps]
+    hessian = [
+        [(slope(best + a, b) - slope(best - a, b)) / (2 * a.sum()) for b in steps] for a in steps
+    ]
     wanted = np.diag(np.linalg.inv(hessian)) ** 0.5
     np.testing.assert_allclose(list(found.standard_errors.values()), wanted, rtol=2e-3)
     assert not found.notes
@@ -125,7 +132,9 @@ def test_a_trend_alone_is_a_generalised_linear_model(family):
     import statsmodels.api as sm
 
     counts, is_counts = RNG.integers(3, size=ROWS), family == "Poisson"
-    loss, y = (jk.losses.poisson(), counts) if is_counts else (jk.losses.softmax(), np.eye(3)[counts])
+    loss, y = (
+        (jk.losses.poisson(), counts) if is_counts else (jk.losses.softmax(), np.eye(3)[counts])
+    )
     k, wanted = jk.fixed(1e-7 * jk.gaussian()), getattr(sm, family)(counts, H).fit(disp=0)
     found = jk.summary(jk.ridge(k, X, y, 1.0, loss=loss, trend=1))
     covariance = np.asarray(wanted.cov_params())
@@ -172,7 +181,9 @@ def test_intervals_of_parameters_cover():
 def test_pictures():
     model = solved()
     left_out, drawn = model.leave_one_out(), jk.plot.residuals(model).collections[0].get_offsets()
-    np.testing.assert_allclose(drawn.T, [left_out.mean, (Y - left_out.mean) / left_out.variance**0.5])
+    np.testing.assert_allclose(
+        drawn.T, [left_out.mean, (Y - left_out.mean) / left_out.variance**0.5]
+    )
     band = jk.plot.components(model).collections[1].get_paths()[0].vertices
     term, edges = model.component(1), band[band[:, 0] == X[0], 1]
     wanted = term.predict(X[:1]) + np.array([-2, 2]) * term.variance(X[:1]) ** 0.5

@@ -74,7 +74,10 @@ def test_any_kind_of_group_and_new_levels(form):
 
 @pytest.mark.parametrize("solver", [None, jk.solvers.Cholesky()], ids=str)
 def test_rows_of_one_new_group_vary_together(solver):
-    model, covariance = jk.ridge(K, FRAME, Y, 0.1, trend=TREND, solver=solver), truth(FRAME, Y, NEW)[2]
+    model, covariance = (
+        jk.ridge(K, FRAME, Y, 0.1, trend=TREND, solver=solver),
+        truth(FRAME, Y, NEW)[2],
+    )
     np.testing.assert_allclose(model.covariance(NEW), covariance, atol=1e-9)
     np.testing.assert_allclose(np.cov(model.sample(NEW, 20_000).T), covariance, atol=0.15)
 
@@ -91,7 +94,9 @@ def test_dates_count_from_the_first_and_levels_sort_as_numbers():
     days, doses = np.arange(ROWS)[::-1] * 1.5, np.array([10, 2, 5])[SITE]
     dates = pd.Timestamp("2020-03-01", tz="Europe/Paris") + pd.to_timedelta(days, unit="D")
     frame = pd.DataFrame({"dose": pd.Categorical(doses), "date": dates})
-    model = jk.ridge(jk.select(jk.linear(), "date"), frame, 1 + 2 * days + doses, 1.0, trend=[*frame])
+    model = jk.ridge(
+        jk.select(jk.linear(), "date"), frame, 1 + 2 * days + doses, 1.0, trend=[*frame]
+    )
     np.testing.assert_allclose(model.trend_weights, [3, 3, 8, 2], atol=1e-7)
 
 

@@ -165,6 +165,11 @@ def on_grid():
     return jk.ridge(k, points, y, 0.1, solver=jk.solvers.Kronecker(probes=4))
 
 
+def mixed():
+    k, penalty = 1.0 * jk.select(jk.group(), ["kind"]), jk.bounded(0.1, 0.01, 1.0)
+    return jk.learn(k, TABLE, Y, penalty, trend=["day"], steps=2)
+
+
 LINE, LEVELS = np.linspace(0, 5, 120), np.arange(len(X)) % 3
 LIKELIHOODS = {
     "negative binomial": (jk.losses.negative_binomial(0.5), LEVELS),
@@ -259,6 +264,13 @@ MODELS = {
     ),
     "fit of decades": Specimen(
         lambda: jk.fit(LINE, 10**LINE * (1 + np.sin(np.arange(120) ** 2) / 5)), posterior
+    ),
+    "named columns": Specimen(
+        mixed, lambda model: posterior(model, TABLE.assign(kind=list("abcéxxab")))
+    ),
+    "component": Specimen(lambda: mixed().component(0), lambda term: [term.variance(TABLE)]),
+    "summary": Specimen(
+        lambda: jk.summary(mixed()), lambda found: [found.trend_errors, len(str(found))]
     ),
     "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
     "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),

@@ -6,6 +6,7 @@ linear mixed-effects models using lme4").
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -47,8 +48,8 @@ class Indicators(Featured):
             column = jnp.argmax(level != x)
             return jnp.where(level[column] <= x[column], trial, place), None
 
-        steps = 2 ** np.arange(last.bit_length() + 1, dtype=np.int32)[::-1]
-        place = jax.lax.scan(advance, np.int32(0), steps)[0]
+        steps: Any = 2 ** np.arange(last.bit_length() + 1, dtype=np.int32)[::-1]
+        place = jax.lax.scan(advance, jnp.int32(0), steps)[0]
         return place, jnp.all(self.levels[place] == x)
 
     def feature_function(self, dtype: np.dtype) -> Features:
@@ -98,7 +99,7 @@ def are_known(levels: Levels, k: Kernel, X: Points) -> Any:
     """Whether the points have no other levels."""
     pairs = zip(levels, _seen_by_groups(k, X) if levels else (), strict=True)
     found = (map_points(Indicators(own).find, seen)[1].all() for own, seen in pairs)
-    return functools.reduce(jnp.logical_and, found, True)
+    return functools.reduce(operator.and_, found, True)
 
 
 class SparseRow(NamedTuple):
