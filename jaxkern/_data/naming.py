@@ -54,12 +54,9 @@ def read_frame(
     """The kernel, the points and the trend for `as_problem`, and the encoding if one is needed."""
     named = _names_in(trend)
     if not is_frame(X):
-        if named is not None:
-            raise InputError(f"trend={trend} names columns, so X must be a data frame.")
         return k, X, trend, None
     columns: Any = columns_of(X)
-    is_named = named is not None or _has_names(require_kernel(k))
-    if not is_named and all(map(holds_numbers, columns.values())):
+    if not names_columns(require_kernel(k), trend) and all(map(holds_numbers, columns.values())):
         return k, X, trend, None
     labels = column_names(X)[0] or ()
     places_of(named or (), labels, "trend")
@@ -110,6 +107,10 @@ def _uses(k: Kernel, visible: tuple[str, ...]) -> Iterator[tuple[str, Kernel | N
         yield from ((name, k) for name in visible)
     for child in () if isinstance(k, Mapped) else k.child_kernels():
         yield from _uses(child, visible)
+
+
+def names_columns(k: Kernel, trend: Any) -> bool:
+    return _names_in(trend) is not None or _has_names(k)
 
 
 def _has_names(k: Kernel) -> bool:

@@ -31,9 +31,10 @@ from jaxkern._trends.basis import ForEachOutput, OwnTrend, PolynomialTrend, Tren
 def as_trend(trend: Any, k: Kernel, X: Points, weights: Any, dtype: np.dtype) -> Trend | None:
     if isinstance(trend, Trend):
         return trend
-    if isinstance(trend, bool):
+    if isinstance(trend, bool | str | list | tuple):
         raise InputError(
-            f"trend is a degree, such as 0 for a constant, or a function; not {trend}."
+            "trend is a degree, such as 0 for a constant, a function, or names of columns if X is "
+            f"a data frame; not {trend!r}."
         )
     degree = None if trend is None or callable(trend) else whole_number(trend, "trend")
     if (needed := needed_degree(k)) > (-1 if degree is None else degree):

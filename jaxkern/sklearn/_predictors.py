@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
-from jaxkern._data.naming import encoded_names, for_encoding, read_frame
+from jaxkern._data.naming import encoded_names, for_encoding, names_columns, read_frame
 from jaxkern._data.noise import Varying
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
@@ -20,7 +20,7 @@ from jaxkern._fitting.classify import calibrated, indicator_problem, sorted_clas
 from jaxkern._fitting.fit import fit_problem, with_average_mean
 from jaxkern._fitting.reading import Layout, read_rows
 from jaxkern._kernel.algebra import constant
-from jaxkern._kernel.base import Kernel
+from jaxkern._kernel.base import Kernel, require_kernel
 from jaxkern._learning.learn import learn
 from jaxkern._measurements.gram import match_nodes
 from jaxkern._model.model import Model, annotated, solved_of
@@ -80,8 +80,8 @@ class _Predictor(KernelEstimator):
         for name, given in ("y", y), ("sample_weight", weights):
             warn_of_reordered_index(X, given, name)
         k = gaussian() if self.kernel is None else self.kernel
-        _, points, _, encoding = read_frame(k, X, self.trend)
-        if encoding is not None:
+        if is_frame(X) and names_columns(require_kernel(k, "kernel"), self.trend):
+            _, points, _, encoding = read_frame(k, X, self.trend)
             validate_data(self, X, skip_check_array=True)
             return points, y, weights, Layout(encoding)
         X = self._points(X, reset=True)
