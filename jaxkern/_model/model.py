@@ -31,6 +31,7 @@ from jaxkern._model.left_out import leave_one_out
 from jaxkern._model.predictive import ParameterDraws, noise_at, predictive_at
 from jaxkern._model.queries import Solved, answer
 from jaxkern._model.sample_paths import draw_paths
+from jaxkern._model.symbolic import at_any_count
 from jaxkern._model.terms import of_term, term_of
 from jaxkern._parameters.parameter import Parameter, constrained, thawed
 from jaxkern._parameters.paths import constraints
@@ -153,11 +154,14 @@ class Model(Natural):
 
     def predict(self, X: Any) -> Float[Array, "m ..."]:
         """The predictions at m points, of shape `(m,)` or `(m, outputs)`."""
-        return self._answer(queries.predict, self._query(X))
+        return at_any_count(lambda X: self._answer(queries.predict, self._query(X)), X)
 
     def variance(self, X: Any) -> Float[Array, "m ..."]:
         """The posterior variance k(x, x) − kₓᵀA⁻¹kₓ, noise excluded, shaped as `predict`."""
         self._require_likelihood("variance")
+        return at_any_count(self._variance, X)
+
+    def _variance(self, X: Any) -> Float[Array, "m ..."]:
         if self._history is not None and self._history.penalty_note != "fixed":
             return self._answer(queries.variance, self._query(X))  # The search kept its own floor.
         return by_point(queries.checked_variance(solved_of(self), Z := self._query(X)), Z)

@@ -30,7 +30,7 @@ from jaxkern._points.frames import (
     row_names,
 )
 from jaxkern._points.precision import all_finite, is_floating
-from jaxkern._points.sets import Point, Points, is_point_set, parts, singleton
+from jaxkern._points.sets import Point, Points, is_point_set, is_symbolic, parts, singleton
 from jaxkern._runtime.placement import without_explicit_axes
 from jaxkern._runtime.tracing import is_concrete
 
@@ -99,6 +99,11 @@ def as_points(X: Any, name: str = "X") -> Points:
     """`X` as a set of points: arrays, or opaque sets, of one length."""
     if isinstance(X, tuple) and all(isinstance(item, numbers.Number | str) for item in X):
         X = list(X)
+    if is_symbolic(X):
+        raise InputError(
+            f"{name} has a symbolic number of rows, which only a model's predict and variance "
+            "take. Export this call for a fixed number."
+        )
     points = as_point(X, name)
     if any(not is_point_set(part) and part.ndim == 0 for part in parts(points)):
         raise InputError(f"{name} must have one row for each point. For a single point, pass [x].")

@@ -64,6 +64,12 @@ def count(X: Points) -> int:
     return len(parts(X)[0])
 
 
+def is_symbolic(X: Any) -> bool:
+    """Whether `jax.export` has left its number of rows open."""
+    traced = (part for part in jax.tree.leaves(X) if isinstance(part, jax.core.Tracer))
+    return any(jax.export.is_symbolic_dim(size) for part in traced for size in part.shape[:1])
+
+
 def take(X: Points, rows: Any) -> Points:
     """The given rows of a set; one point if `rows` is a scalar."""
     return jax.tree.map(lambda part: part[rows], X, is_leaf=is_point_set)

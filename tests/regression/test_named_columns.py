@@ -1,5 +1,7 @@
 """Frames under a user's own kernel, against the same model on arrays made by hand."""
 
+from unittest import mock
+
 import jax
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import pytest
 
 import jaxkern as jk
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
+from jaxkern.solvers._low_rank import sparse_basis
 
 RNG, ROWS = np.random.default_rng(0), 60
 SUBJECT, SITE, DAY = RNG.integers(6, size=ROWS), RNG.integers(3, size=ROWS), RNG.random(ROWS)
@@ -142,15 +145,29 @@ def test_holdout_reads_its_frame_as_the_training_rows():
 
 
 @pytest.mark.end_to_end
-def test_many_crossed_groups_have_sparse_sums():
-    rows, rng = 3000, np.random.default_rng(1)
-    frame = pd.DataFrame({"a": rng.integers(200, size=rows), "b": rng.integers(30, size=rows)})
-    frame["x"], y, weights = rng.normal(size=(3, rows)) + np.array([[0], [0], [9]])
+@pytest.mark.parametrize("loss", [None, pytest.param(jk.losses.poisson(), marks=pytest.mark.slow)])
+def test_sparse_sums_of_crossed_groups_equal_a_dense_solve(loss, monkeypatch):
+    monkeypatch.setattr(sparse_basis, "_FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(sparse_basis, "_MOST_ROWS_PER_BLOCK", 70)
+    rows, rng = 150, np.random.default_rng(1)
+    frame = pd.DataFrame({"a": rng.integers(40, size=rows), "b": rng.integers(9, size=rows)})
+    frame["x"], y, weights = rng.normal(size=rows), *rng.integers(4, size=(2, rows))
     k = 2.0 * by("a") + 0.5 * by("a") * jk.select(jk.linear(), "x") + 0.3 * by("b")
-    objective = jk.objectives.negative_log_likelihood
-    value = lambda k, solver: objective(k, frame, y, 5.0, weights=weights, trend="x", solver=solver)
-    sparse, dense = (jax.value_and_grad(value)(k, s) for s in (None, jk.solvers.Cholesky()))
-    np.testing.assert_allclose(jax.tree.leaves(sparse), jax.tree.leaves(dense), rtol=1e-8)
+    options = {"weights": weights, "trend": "x", "loss": loss}
+
+    def value(k, solver):
+        return jk.objectives.negative_log_likelihood(k, frame, y, 1.0, solver=solver, **options)
+
+    with mock.patch.object(sparse_basis, "_scattered", wraps=sparse_basis._scattered) as spy:
+        sparse, dense = (jax.value_and_grad(value)(k, s) for s in (None, jk.solvers.Cholesky()))
+    assert spy.called
+    np.testing.assert_allclose(jax.tree.leaves(sparse), jax.tree.leaves(dense), rtol=1e-7)
+
+
+def test_a_scatter_keeps_its_digits_in_float32():
+    values, cells = np.full((2**14, 1, 1), 0.1, np.float32), np.zeros((2**14, 1), int)
+    total = jax.jit(lambda values: sparse_basis._scattered((1, 1), cells, values))(values)
+    np.testing.assert_allclose(total, values.sum(dtype=float), rtol=3e-7)
 
 
 def test_traced_rows_with_other_levels_fail():

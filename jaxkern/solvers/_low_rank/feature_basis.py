@@ -6,25 +6,23 @@ Tygert 2008, "A fast randomized algorithm for overdetermined linear least-square
 Every result holds for any T, which therefore needs no derivative.
 """
 
-from typing import Any
+import math
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxkern._data.system import System
 from jaxkern._linalg.cholesky import CholeskyFactors, Triangle
 from jaxkern._parameters.stored import replace
-from jaxkern._points.sets import map_points
 from jaxkern._runtime.arithmetic import dot
-from jaxkern._runtime.blocks import Blocks, map_blocks
+from jaxkern._runtime.blocks import Blocks
 from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern._runtime.mesh import Devices
 from jaxkern._runtime.tracing import stop_gradient
 from jaxkern.features._explicit import feature_matrix
-from jaxkern.solvers._low_rank.groups import SparseExpansion, has_indicators
 from jaxkern.solvers._low_rank.sums import (
     Basis,
     Sums,
@@ -37,8 +35,6 @@ from jaxkern.solvers._low_rank.sums import (
 _COSTLY_NUMBERS = (
     2**25
 )  # From this many features in all, a pass over them outlasts its compilation.
-_COSTLY_PRODUCTS = 2**29  # From this many, it pays to try sparse sums before dense ones.
-_FEATURES_PER_ENTRY, _SPARSE_NUMBERS = 16, 2**22  # With fewer features, dense products are faster.
 
 
 class FeatureBasis(Basis):
@@ -71,64 +67,16 @@ class FeatureBasis(Basis):
         return w if self.transform is None else dot(self.transform.T, w)
 
 
-class SparseBasis(FeatureBasis):
-    """Features of which each row has few that are not 0, as the indicators of groups are."""
-
-    width: int = eqx.field(static=True)  # How many those are.
-
-    def summed(self, system: System, blocks: Blocks) -> Sums:
-        def products(block: System, _: Any) -> Array:
-            places, values = _sparse_rows(block)
-            total = jnp.zeros((self.size, self.size), system.dtype)
-            pairs = values[:, :, None] * values[:, None, :]
-            return total.at[places[:, :, None], places[:, None, :]].add(pairs)
-
-        own = Blocks.of(system.rows, _SPARSE_NUMBERS // self.width**2)
-        if self.transform is None:
-            return Sums(sum_over(products, system, own), self.project(system, system.targets))
-        # The transform is dense. The compiler drops these products where only targets are used.
-        return Sums(super().summed(system, blocks).products, self.project(system, system.targets))
-
-    def project(self, system: System, v: Float[Array, "n q"]) -> Float[Array, "p q"]:
-        def product(block: System, _: Any) -> Array:
-            places, values = _sparse_rows(block)
-            total = jnp.zeros((self.size, v.shape[1]), system.dtype)
-            return total.at[places].add(values[:, :, None] * block.right_side()[:, None, :])
-
-        blocks = Blocks.of(system.rows, _SPARSE_NUMBERS // (self.width * v.shape[1]))
-        return self.transposed(sum_over(product, replace(system, targets=v), blocks))
-
-    def fitted(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
-        def product(rows: Array) -> Array:
-            places, values = _sparse_rows(system.take(rows))
-            return jnp.sum(values[:, :, None] * weights[places], axis=1)
-
-        weights = self.transformed(z)
-        return map_blocks(product, system.rows, _SPARSE_NUMBERS // (self.width * z.shape[1]))
-
-
-def _sparse_rows(system: System) -> tuple[Int[Array, "n s"], Float[Array, "n s"]]:
-    """The places of the features of each row, and their values times the root of its weight."""
-    of_point = lambda x: SparseExpansion(x, system.dtype)(system.kernel)[:2]
-    places, values = map_points(of_point, system.points)
-    return places, system.root_weights()[:, None] * values
-
-
 def conditioned_basis(system: System) -> FeatureBasis:
     """A basis that suits the weights of `system`, which has one penalty."""
-    plain = _plain_basis(system)
+    plain = plain_basis(system)
     return replace(plain, transform=_transform(stop_gradient(system), plain)[0])
 
 
-def _plain_basis(system: System) -> FeatureBasis:
+def plain_basis(system: System) -> FeatureBasis:
     first = lambda: feature_matrix(system.kernel, system.take(np.arange(1)).points, system.dtype)
     size = jax.eval_shape(first).shape[1]
-    is_costly = system.rows * size > _COSTLY_NUMBERS
-    if has_indicators(system.kernel):
-        width = jax.eval_shape(lambda: _sparse_rows(system.take(np.arange(1))))[0].shape[1]
-        if _FEATURES_PER_ENTRY * width <= size:
-            return SparseBasis(size, None, system.rows * size**2 > _COSTLY_PRODUCTS, width)
-    return FeatureBasis(size, None, is_costly)
+    return FeatureBasis(size, None, system.rows * size > _COSTLY_NUMBERS)
 
 
 def sum_features(system: System) -> tuple[FeatureBasis, Sums, Bool[Array, ""]]:
@@ -136,7 +84,7 @@ def sum_features(system: System) -> tuple[FeatureBasis, Sums, Bool[Array, ""]]:
 
     Where a pass is costly, the plain sums are tried first, and kept if they are accurate.
     """
-    plain = _plain_basis(system)
+    plain = plain_basis(system)
 
     def conditioned() -> tuple[FeatureBasis, Sums, Array]:
         transform, is_regular = _transform(stop_gradient(system), plain)
@@ -147,15 +95,15 @@ def sum_features(system: System) -> tuple[FeatureBasis, Sums, Bool[Array, ""]]:
         return conditioned()
     sums, identity = sum_rows(system, plain, Devices(None)), jnp.eye(plain.size, dtype=system.dtype)
     as_they_are = lambda: (replace(plain, transform=identity), sums, jnp.asarray(True))
-    is_accurate = _keeps_half_the_digits(sums.moments(plain) + system.penalty * identity)
+    is_accurate = lost_digits(sums.moments(plain) + system.penalty * identity) < 0.5
     return jax.lax.cond(is_accurate, as_they_are, conditioned)
 
 
-def _keeps_half_the_digits(matrix: Float[Array, "p p"]) -> Bool[Array, ""]:
-    """By Σ Aᵢᵢ (A⁻¹)ᵢᵢ, which bounds the norm of the inverse once the diagonal is scaled to 1."""
+def lost_digits(matrix: Float[Array, "p p"]) -> Float[Array, ""]:
+    """Their share in a solve, by Σ Aᵢᵢ (A⁻¹)ᵢᵢ, which bounds the inverse of the scaled matrix."""
     matrix = stop_gradient(matrix)
     scaled = CholeskyFactors(matrix).triangle.whiten(jnp.diag(jnp.sqrt(jnp.diagonal(matrix))))
-    return jnp.sum(scaled**2) < float(jnp.finfo(matrix.dtype).eps) ** -0.5
+    return jnp.log(jnp.sum(scaled**2)) / -math.log(jnp.finfo(matrix.dtype).eps)
 
 
 def _transform(system: System, plain: FeatureBasis) -> tuple[Array, Bool[Array, ""]]:

@@ -1,14 +1,9 @@
-"""Groups as explicit features: an indicator for each level that the training rows have.
+"""Groups as explicit features: an indicator for each level that the training rows have."""
 
-Such features are sparse, so their normal equations take O(n) time (Bates et al. 2015, "Fitting
-linear mixed-effects models using lme4").
-"""
-
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -20,16 +15,12 @@ from jaxkern._catalogue.featured import Featured, Features
 from jaxkern._combinators.inputs import Selected
 from jaxkern._combinators.weighting import Modulated
 from jaxkern._data.problem import Problem
-from jaxkern._kernel.algebra import Pointwise, Scaled
+from jaxkern._kernel.algebra import Pointwise
 from jaxkern._kernel.base import Kernel
-from jaxkern._kernel.fold import Reading
-from jaxkern._kernel.transforms import Mapped
 from jaxkern._points.coordinates import as_matrix, as_vector
 from jaxkern._points.sets import Point, Points, is_point_set, map_points, parts
-from jaxkern._runtime.guarded import safe_sqrt
 from jaxkern._runtime.padding import to_device, to_host
 from jaxkern._runtime.tracing import is_concrete
-from jaxkern.features._explicit import Expansion
 
 Levels: TypeAlias = tuple[Float[Array, "levels d"], ...]  # Sorted, for each group of a kernel.
 
@@ -100,50 +91,3 @@ def are_known(levels: Levels, k: Kernel, X: Points) -> Any:
     pairs = zip(levels, _seen_by_groups(k, X) if levels else (), strict=True)
     found = (map_points(Indicators(own).find, seen)[1].all() for own, seen in pairs)
     return functools.reduce(operator.and_, found, True)
-
-
-class SparseRow(NamedTuple):
-    """The features of a point that may not be 0."""
-
-    places: Int[Array, " s"]
-    values: Float[Array, " s"]
-    size: int  # How many features there are in all.
-
-
-@dataclasses.dataclass(frozen=True)
-class SparseExpansion(Reading[SparseRow]):
-    """The features of `Expansion` at one point, in the same order."""
-
-    point: Point
-    dtype: np.dtype
-
-    def within(self, k: Kernel) -> "SparseExpansion":
-        return (
-            SparseExpansion(k.map_point(self.point), self.dtype) if isinstance(k, Mapped) else self
-        )
-
-    def sum(self, k: Kernel, terms: list[SparseRow]) -> SparseRow:
-        join = lambda a, b: SparseRow(
-            jnp.append(a.places, a.size + b.places), jnp.append(a.values, b.values), a.size + b.size
-        )
-        return functools.reduce(join, terms)
-
-    def product(self, k: Kernel, factors: list[SparseRow]) -> SparseRow:
-        def times(a: SparseRow, b: SparseRow) -> SparseRow:
-            places = b.size * a.places[:, None] + b.places[None, :]
-            return SparseRow(places.ravel(), jnp.outer(a.values, b.values).ravel(), a.size * b.size)
-
-        return functools.reduce(times, factors)
-
-    def scaled(self, k: Scaled, inner: SparseRow) -> SparseRow:
-        return inner._replace(values=safe_sqrt(k.scale) * inner.values)
-
-    def mapped(self, k: Kernel, inner: SparseRow) -> SparseRow:
-        return inner
-
-    def leaf(self, k: Kernel) -> SparseRow:
-        if isinstance(k, Indicators):
-            place, is_there = k.find(self.point)
-            return SparseRow(place[None], is_there[None].astype(self.dtype), len(k.levels))
-        values = Expansion(self.dtype)(k)(self.point)
-        return SparseRow(jnp.arange(len(values), dtype=np.int32), values, len(values))

@@ -29,6 +29,7 @@ from jaxkern.solvers._low_rank.factor import LowRankFactor
 from jaxkern.solvers._low_rank.feature_basis import FeatureBasis, conditioned_basis, sum_features
 from jaxkern.solvers._low_rank.gram import LowRankGram
 from jaxkern.solvers._low_rank.groups import Levels, are_known, levels_of, with_indicators
+from jaxkern.solvers._low_rank.sparse_basis import SparseBasis
 from jaxkern.solvers._low_rank.sums import rows_per_block, sum_rows, with_one_penalty
 from jaxkern.solvers._posterior import BY_ROW, Posterior, by_query_blocks, normal_draws
 from jaxkern.solvers._report import Report
@@ -79,14 +80,16 @@ class Primal(Solver):
 
     def factor(self, system: System) -> "PrimalFactor":
         inner = _with_features(system, self._levels)
-        basis, sums, is_regular = sum_features(with_one_penalty(inner))
+        summed = sparse.checked_sums if (sparse := SparseBasis.of(inner)) else sum_features
+        basis, sums, is_regular = summed(with_one_penalty(inner))
         factor = PrimalFactor.of(inner, basis, sums, Devices(None))
         is_regular &= are_known(self._levels, system.kernel, system.points)
         return replace(factor, system=system, report=factor.report.fail_unless(is_regular))
 
     def gram(self, system: System) -> LowRankGram:
         inner = _with_features(system, self._levels)
-        return LowRankGram.of(self, system, inner, conditioned_basis(with_one_penalty(inner)))
+        basis = SparseBasis.of(inner) or conditioned_basis(with_one_penalty(inner))
+        return LowRankGram.of(self, system, inner, basis)
 
     def posterior(self, factor: Any, solution: tuple[Array, Report] | None = None) -> Posterior:
         basis, weights, coefficients = factor.basis, factor.basis.transformed(factor.weights), None
