@@ -126,6 +126,7 @@ def _summary(model: Model, solved: Solved, penalty: Parameter) -> Summary:
     problem, solver, posterior, units, _ = solved
     parts = problem.kernel, penalty, problem.mean, solver, problem.loss, problem.noise.log_factor
     values = {name: np.asarray(value)[()] for name, value in named_values(Setting(*parts)).items()}
+    log_units = np.log(_nonzero(units)).sum()
     notes: list[str] = []
     errors: dict[str, Any] = {}
     freedom = restricted = None
@@ -134,7 +135,7 @@ def _summary(model: Model, solved: Solved, penalty: Parameter) -> Summary:
     else:
         solver, rows = direct_solver(solver, _in_units(problem, units))
         errors, freedom, restricted = _from_rows(solver, rows, penalty, notes)
-        restricted -= len(rows.present_rows()) * np.log(_nonzero(units)).sum()
+        restricted -= len(rows.present_rows()) * log_units
     weights: Any = model.trend_weights
     spread, plain, labels = None, restricted, []
     if problem.trend is not None:
@@ -149,6 +150,8 @@ def _summary(model: Model, solved: Solved, penalty: Parameter) -> Summary:
             spread, log_det = trend_spread(solver, problem, posterior, len(units))
             spread = (np.asarray(spread) * np.asarray(units)).reshape(weights.shape)
             plain = restricted and restricted - float(log_det) / 2
+        # The flat prior of the weights is in the units of y too.
+        restricted = restricted and restricted + len(problem.trend.mix) * log_units
     if np.any(np.asarray(units) != 1):
         notes += [f"The kernel and the penalty are in units of {show(units)} of y."]
     title = f"{model.kernel}\nloss: {model.loss}, solver: {model.solver}"

@@ -153,7 +153,11 @@ def _with_features(k: Kernel, X: Points, draw: Callable[..., Any], key: PRNGKeyA
         return replace(k, kernel=_with_features(k.kernel, inner, draw, key))
     try:
         return from_features(
-            draw(require_scalar_kernel(k, "fourier"), as_matrix(X, np.dtype(float)).shape[1], key)
+            draw(
+                require_scalar_kernel(k, "fourier"),
+                as_matrix(X, jnp.result_type(float)).shape[1],
+                key,
+            )
         )
     except InputError as error:
         raise InputError(

@@ -162,6 +162,11 @@ def test_sleepstudy(data):
     np.testing.assert_allclose(list(found.parameters.values()), [1378.18, 960.457], rtol=1e-5)
     figures = found.trend_weights[1], found.trend_errors[1], found.restricted_log_likelihood
     np.testing.assert_allclose(figures, [10.4673, 0.8042, -893.2325], rtol=0, atol=5e-5)
+    # This estimator finds the same model as a ratio, and keeps the amplitude in its units.
+    regressor = jk.sklearn.KernelRegressor(k.kernel, learn=False, trend=["Days"])
+    other = jk.summary(regressor.fit(frame, frame["Reaction"]).model_)
+    for name in "log_likelihood", "restricted_log_likelihood", "trend_errors":
+        np.testing.assert_allclose(getattr(other, name), getattr(found, name), rtol=1e-5)
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ from jaxkern.solvers._low_rank.groups import Indicators, has_indicators
 from jaxkern.solvers._low_rank.sums import Sums, sum_over, sum_rows
 
 # With fewer products in all, or fewer features for each that is not 0, dense sums are as fast.
-_FEWEST_PRODUCTS, _FEATURES_PER_ENTRY = 2**29, 16
+_FEWEST_PRODUCTS, _FEATURES_PER_ENTRY = 2**32, 16
 _MOST_DIGITS_LOST = 0.75  # As a share. In float32 the log determinant may then be off by 0.02.
 _NUMBERS_PER_BLOCK, _MOST_ROWS_PER_BLOCK = 2**22, 2**14
 
