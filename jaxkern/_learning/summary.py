@@ -97,7 +97,9 @@ def _entries(name: str, values: Any, errors: Any) -> list[tuple[str, ...]]:
     if np.size(values) > _MOST_ENTRIES_SHOWN:
         return [(name, f"{np.size(values):,} numbers", "")]
     words = {0.0: "fixed", np.inf: "not determined"}
-    error = lambda at: "" if errors is None else words.get(e := float(errors[at]), f"{e:.4g}")
+    error = lambda at: (
+        "" if errors is None else words.get(e := float(np.asarray(errors)[at]), f"{e:.4g}")
+    )
     entries = np.ndenumerate(np.asarray(values))
     return [(f"{name}{list(at) or ''}", f"{value:.6g}", error(at)) for at, value in entries]
 

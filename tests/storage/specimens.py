@@ -270,7 +270,7 @@ MODELS = {
     ),
     "component": Specimen(lambda: mixed().component(0), lambda term: [term.variance(TABLE)]),
     "summary": Specimen(
-        lambda: jk.summary(mixed()), lambda found: [found.trend_errors, len(str(found))]
+        lambda: jk.summary(mixed()), lambda found: [found.trend_errors, "day" in str(found)]
     ),
     "measurements": Specimen(measured, posterior, lambda: (slope, Trend(jnp.zeros(()), 0))),
     "equation": Specimen(equation, lambda model: [*posterior(model), model.report.steps]),
