@@ -17,7 +17,7 @@ from jaxkern import (
     solvers,
     strings,
 )
-from jaxkern._catalogue.categorical import categorical
+from jaxkern._catalogue.categorical import categorical, group
 from jaxkern._catalogue.columnwise import cosine, laplace, periodic
 from jaxkern._catalogue.constructions import from_hilbert_space, from_integral, from_spectrum
 from jaxkern._catalogue.custom import kernel
@@ -43,6 +43,7 @@ from jaxkern._fitting.relevance import relevance
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.learn import learn
+from jaxkern._learning.summary import summary
 from jaxkern._measurements.constructors import at, integral, stack
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.gram import diagonal, gram, matvec
@@ -91,6 +92,7 @@ __all__ = [
     "gram",
     "graphs",
     "grid",
+    "group",
     "integral",
     "invariant",
     "kernel",
@@ -132,6 +134,7 @@ __all__ = [
     "solvers",
     "stack",
     "strings",
+    "summary",
     "tensor",
     "trainable",
     "varying",

@@ -19,7 +19,7 @@ from jaxkern._catalogue import (
     radial,
     sobolev,
 )
-from jaxkern._catalogue.categorical import Categorical
+from jaxkern._catalogue.categorical import Categorical, Group
 from jaxkern._catalogue.polyharmonic import Polyharmonic
 from jaxkern._catalogue.profile import Profiled
 from jaxkern._combinators import centering, inputs, invariance, normalization, series, weighting
@@ -39,19 +39,22 @@ from jaxkern._inference.laplace.skew import CorrectedPosterior
 from jaxkern._inference.laplace.softmax import SoftmaxPosterior
 from jaxkern._inference.trend import TrendPosterior
 from jaxkern._kernel import algebra
+from jaxkern._learning.summary import Summary
 from jaxkern._linalg.cholesky import Triangle
 from jaxkern._measurements.function import Function
 from jaxkern._measurements.functionals import Functionals
 from jaxkern._measurements.sets import Measurements
 from jaxkern._model.history import History
-from jaxkern._model.model import Model
+from jaxkern._model.model import Component, Model
 from jaxkern._model.predictive import ParameterDraws
 from jaxkern._model.sample_paths import SamplePaths
 from jaxkern._parameters.parameter import Parameter, Prior
 from jaxkern._points.encoding import Column, Encoding
 from jaxkern._points.grid import Grid
+from jaxkern._points.named import NamedColumn
 from jaxkern._points.ragged import Ragged
 from jaxkern._trends.basis import ForEachOutput, OwnTrend, PolynomialTrend
+from jaxkern._trends.covariates import Covariates
 from jaxkern.control._controller import Controller
 from jaxkern.control._plant import Plant
 from jaxkern.features._fourier import Fourier
@@ -142,7 +145,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "exp": (series.Exponential, "kernel"),
         "power_series": (series.PowerSeries, "kernel coefficients"),
         "warp": (inputs.Warped, "kernel function"),
-        "select": (inputs.Selected, "kernel columns form"),
+        "select": (inputs.Selected, "kernel columns form labels?"),
         "tensor": (inputs.Tensor, "factors"),
         "restrict": (weighting.Restricted, "kernel function"),
         "modulate": (weighting.Modulated, "kernel function"),
@@ -180,7 +183,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "function": (Function, "kernel pieces columns"),
         "solvers.cholesky": (Cholesky, ""),
         "solvers.eigen": (Eigen, ""),
-        "solvers.primal": (Primal, ""),
+        "solvers.primal": (Primal, "levels?"),
         "solvers.conjugate_gradient": (
             ConjugateGradient,
             "tolerance max_steps variance_tolerance?",
@@ -246,6 +249,15 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "parameter_draws": (ParameterDraws, "kernels ratios"),
         "fit.broken_lines": (BrokenLines, "knots values columns"),
         "fit.level": (Level, "kernel points coefficients offset is_log_variance"),
+        "component": (Component, "model index"),
+        "summary": (
+            Summary,
+            "parameters standard_errors trend_weights trend_errors degrees_of_freedom "
+            "restricted_log_likelihood log_likelihood notes title trend_labels",
+        ),
+        "group": (Group, ""),
+        "encoding.named": (NamedColumn, "name kind middle levels is_text is_closed"),
+        "trend.covariates": (Covariates, "names places levels"),
         "grid": (Grid, "axes gaps names"),
         "solvers.kronecker": (Kronecker, "probes"),
         "posterior.kronecker": (KroneckerPosterior, "report coefficients"),
@@ -257,13 +269,13 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         "losses.distribution": (FromDistribution, "function inner"),
         "features.waves": (Waves, "kernel count dimension draws"),
         "posterior.corrected": (CorrectedPosterior, "report mode corrected"),
-        "history": (History, "values count penalty_note?"),
+        "history": (History, "values count penalty_note? penalty_limits?"),
         "prior": (Prior, "distribution"),
         "solvers.state_space": (StateSpace, ""),
         "posterior.exact": (ExactPosterior, "report coefficients"),
         "posterior.iterative": (IterativePosterior, "report coefficients"),
         "posterior.state_space": (StateSpacePosterior, "report coefficients"),
-        "posterior.primal": (PrimalPosterior, "report weights spread coefficients"),
+        "posterior.primal": (PrimalPosterior, "report weights spread coefficients levels?"),
         "posterior.nystrom": (
             NystromPosterior,
             "report coefficients points prior posterior penalty",

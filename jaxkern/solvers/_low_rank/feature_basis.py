@@ -6,6 +6,8 @@ Tygert 2008, "A fast randomized algorithm for overdetermined linear least-square
 Every result holds for any T, which therefore needs no derivative.
 """
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -67,11 +69,11 @@ class FeatureBasis(Basis):
 
 def conditioned_basis(system: System) -> FeatureBasis:
     """A basis that suits the weights of `system`, which has one penalty."""
-    plain = _plain_basis(system)
+    plain = plain_basis(system)
     return replace(plain, transform=_transform(stop_gradient(system), plain)[0])
 
 
-def _plain_basis(system: System) -> FeatureBasis:
+def plain_basis(system: System) -> FeatureBasis:
     first = lambda: feature_matrix(system.kernel, system.take(np.arange(1)).points, system.dtype)
     size = jax.eval_shape(first).shape[1]
     return FeatureBasis(size, None, system.rows * size > _COSTLY_NUMBERS)
@@ -82,7 +84,7 @@ def sum_features(system: System) -> tuple[FeatureBasis, Sums, Bool[Array, ""]]:
 
     Where a pass is costly, the plain sums are tried first, and kept if they are accurate.
     """
-    plain = _plain_basis(system)
+    plain = plain_basis(system)
 
     def conditioned() -> tuple[FeatureBasis, Sums, Array]:
         transform, is_regular = _transform(stop_gradient(system), plain)
@@ -93,15 +95,15 @@ def sum_features(system: System) -> tuple[FeatureBasis, Sums, Bool[Array, ""]]:
         return conditioned()
     sums, identity = sum_rows(system, plain, Devices(None)), jnp.eye(plain.size, dtype=system.dtype)
     as_they_are = lambda: (replace(plain, transform=identity), sums, jnp.asarray(True))
-    is_accurate = _keeps_half_the_digits(sums.moments(plain) + system.penalty * identity)
+    is_accurate = lost_digits(sums.moments(plain) + system.penalty * identity) < 0.5
     return jax.lax.cond(is_accurate, as_they_are, conditioned)
 
 
-def _keeps_half_the_digits(matrix: Float[Array, "p p"]) -> Bool[Array, ""]:
-    """By Σ Aᵢᵢ (A⁻¹)ᵢᵢ, which bounds the norm of the inverse once the diagonal is scaled to 1."""
+def lost_digits(matrix: Float[Array, "p p"]) -> Float[Array, ""]:
+    """Their share in a solve, by Σ Aᵢᵢ (A⁻¹)ᵢᵢ, which bounds the inverse of the scaled matrix."""
     matrix = stop_gradient(matrix)
     scaled = CholeskyFactors(matrix).triangle.whiten(jnp.diag(jnp.sqrt(jnp.diagonal(matrix))))
-    return jnp.sum(scaled**2) < float(jnp.finfo(matrix.dtype).eps) ** -0.5
+    return jnp.log(jnp.sum(scaled**2)) / -math.log(jnp.finfo(matrix.dtype).eps)
 
 
 def _transform(system: System, plain: FeatureBasis) -> tuple[Array, Bool[Array, ""]]:

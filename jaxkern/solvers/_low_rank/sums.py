@@ -62,6 +62,10 @@ class Basis(eqx.Module):
 
     def expand(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
         """Φ z, for a system with no weights."""
+        return self.fitted(system, z)
+
+    def fitted(self, system: System, z: Float[Array, "p q"]) -> Float[Array, "n q"]:
+        """S Φ z."""
         return self.each_row(lambda features: dot(features, z), system)
 
     def each_row(self, fn: Callable[[Float[Array, "b p"]], Array], system: System) -> Array:
