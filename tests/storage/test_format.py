@@ -57,6 +57,8 @@ def test_fixtures_hold_every_specimen_and_every_class():
 def test_every_class_that_a_result_can_hold_has_a_name():
     never_held = {
         "Anchored",
+        "Indicators",
+        "TermPosterior",
         "MarkovFamily",
         "SeriesFamily",
         "SmoothFamily",
