@@ -102,7 +102,7 @@ def kernels():
         ("Sobolev", 1.0 * jk.sobolev(3, interval=(0, 1)), ()),
         ("a user's own", jk.kernel(cauchy, width=np.ones(8)), (8,)),
         ("categories", jk.categorical(np.ones(8)), (8,)),
-        ("fit's, for numbers", SmoothFamily.start(table, tuple(range(8)), 1.0), (8,)),
+        ("fit's, for numbers", SmoothFamily.starts(table, tuple(range(8)))[0], (8,)),
         ("fit's, for a mixed table", TableFamily.start(table, tuple(range(6)), (6, 7)), (8,)),
         ("sphere", jk.manifolds.sphere(1.5), (3,)),
         ("rotations", jk.manifolds.rotations(learned), (3, 3)),

@@ -9,16 +9,12 @@ import scipy
 from jaxtyping import Array, Float
 
 from jaxkern._data.problem import Problem
-from jaxkern._inference.evidence import LeaveOneOut
-from jaxkern._inference.laplace import evidence as laplace
-from jaxkern._inference.laplace.newton import Mode
+from jaxkern._fitting.outliers import weights_of
+from jaxkern._inference.left_out import left_out
 from jaxkern._model.model import Model
 from jaxkern._model.ridge import solve
-from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.randomness import host_generator
 from jaxkern.solvers._choice import has_leave_one_out
-from jaxkern.solvers._solver import Solver
 from jaxkern.solvers._vecchia.solver import unprepared
 
 _HELD_OUT_FRACTION, _MOST_HELD_OUT = 0.2, 1000
@@ -44,7 +40,7 @@ def _logits(scores: Any, link: Any, xp: Any) -> Any:
 def calibrate(model: Model, problem: Problem, key: Array | None) -> Float[Array, "2"]:
     """The link under which predictions of rows that were held out are most likely."""
     rows, scores = _held_out_scores(model, problem, key)
-    weights = np.ones(len(rows)) if problem.weights is None else np.asarray(problem.weights)[rows]
+    weights = weights_of(problem)[rows]
     members = (np.asarray(problem.targets)[rows] > 0) * weights[:, None]
     # As in Platt's method, one imagined error keeps separable data short of certainty.
     wanted = members / weights.mean() + 1 / members.size
@@ -68,7 +64,7 @@ def _held_out_scores(model: Model, problem: Problem, key: Array | None) -> tuple
         # The coefficients of an exact solve give the mode without another search.
         is_reusable = problem.loss is not None and problem.trend is None and model.report.exact
         known = model.coefficients if is_reusable else None
-        scores = np.asarray(_leave_one_out_scores(model.solver, problem, known))[present]
+        scores = np.asarray(left_out(model.solver, problem, known)[0])[present]
         if np.isfinite(scores).all():
             return present, jnp.asarray(scores)
     held, others = held_out(problem, key)
@@ -82,14 +78,3 @@ def held_out(problem: Problem, key: Array | None) -> tuple[np.ndarray, np.ndarra
     order = host_generator(key).permutation(problem.present_rows())
     held = max(1, min(_MOST_HELD_OUT, round(_HELD_OUT_FRACTION * len(order))))
     return order[:held], np.sort(order[held:])
-
-
-@compiled
-def _leave_one_out_scores(solver: Solver, problem: Problem, known: Array | None) -> Array:
-    if problem.loss is not None:
-        f, report = laplace.left_out(mode := Mode.of(solver, problem, known=known))
-        return poisoned(f + mode.observations.mean, report.ok)
-    system = problem.system()
-    left_out = LeaveOneOut.of(solver, problem)
-    errors = left_out.weighted_errors() / system.root_weights()[:, None]
-    return jnp.asarray(problem.targets, system.dtype) - poisoned(errors, left_out.report.ok)

@@ -14,12 +14,14 @@ from jaxkern._combinators.inputs import warp
 from jaxkern._data.problem import Problem
 from jaxkern._errors import ConvergenceWarning, PrecisionWarning, SolveError
 from jaxkern._fitting.calibration import held_out
-from jaxkern._fitting.kernel_choice import Scaled, rescaled
 from jaxkern._fitting.kernels.network import Network
 from jaxkern._fitting.kernels.smooth import SmoothFamily
 from jaxkern._fitting.kernels.table import TableFamily
+from jaxkern._fitting.outliers import weights_of
 from jaxkern._fitting.reading import Layout
+from jaxkern._fitting.scaled import Scaled
 from jaxkern._fitting.search import despite_rounding
+from jaxkern._fitting.under_loss import rescaled
 from jaxkern._fitting.units import as_table
 from jaxkern._fitting.validation import neighbour_errors
 from jaxkern._kernel.base import Kernel
@@ -88,6 +90,7 @@ def _learned(
     data = Scaled.of(training, generator.permutation(training.rows)[:_FEWEST_ROWS], layout)
     (X, y), codes, numbers = _standardised(data, training), data.codes, data.numbers
     network = Network.start(X, numbers, codes, generator)
+    weights = None if training.weights is None else np.float32(training.weights / data.weight)
     steps = min(_MOST_STEPS, training.rows)
     rate = optax.warmup_cosine_decay_schedule(0, _RATE, steps // 20, steps)
     clipping = optax.clip_by_global_norm(_BATCH)  # The objective is a sum over the batch.
@@ -101,9 +104,7 @@ def _learned(
             y,
             optimizer=optax.chain(clipping, optax.adamw(rate, weight_decay=_DECAY)),
             steps=steps,
-            weights=None
-            if training.weights is None
-            else np.float32(training.weights / data.weight),
+            weights=weights,
             solver=Nystrom(_CENTRES, key=key),
             batch_size=_BATCH,
             key=key,
@@ -128,7 +129,7 @@ def _errors(model: Model, held: Problem) -> np.ndarray:
     f, y = (as_table(np.asarray(a)) for a in (model.predict(held.points), held.targets))
     loss: Any = held.loss
     losses = (f - y) ** 2 if loss is None else np.asarray(loss.formula(f, y))
-    return losses.reshape(held.rows, -1).sum(axis=1) * _weights(held)
+    return losses.reshape(held.rows, -1).sum(axis=1) * weights_of(held)
 
 
 def _is_better(errors: np.ndarray, others: np.ndarray) -> bool:
@@ -142,9 +143,5 @@ def _noise_and_units(model: Model, held: Problem, units: np.ndarray) -> tuple[An
     noise = np.mean(_errors(model, held)) / np.sum(units**2)
     answers = model.predict(held.points), held.targets, model.variance(held.points)
     f, y, variances = (as_table(np.asarray(a)) for a in answers)
-    scores = np.abs(f - y) / np.sqrt(variances + noise / _weights(held)[:, None])
+    scores = np.abs(f - y) / np.sqrt(variances + noise / weights_of(held)[:, None])
     return noise, np.quantile(scores, _LEVEL, axis=0) / scipy.special.ndtri((1 + _LEVEL) / 2)
-
-
-def _weights(rows: Problem) -> np.ndarray:
-    return np.ones(rows.rows) if rows.weights is None else np.asarray(rows.weights, float)

@@ -11,13 +11,15 @@ from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._fitting.deep import deep_or_plain, suits_network
 from jaxkern._fitting.dispersion import warn_of_dispersion
-from jaxkern._fitting.kernel_choice import Choice, choose_kernel, has_covariates
+from jaxkern._fitting.kernel_choice import choose_kernel
 from jaxkern._fitting.kernels.series import SeriesFamily
 from jaxkern._fitting.kernels.table import TableFamily
-from jaxkern._fitting.outliers import MOST_ROWS, screened, with_weights
+from jaxkern._fitting.outliers import MOST_ROWS, screened, weights_of
 from jaxkern._fitting.proportional import in_proportion, spans_decades
 from jaxkern._fitting.reading import Layout, read_rows
+from jaxkern._fitting.scaled import Choice
 from jaxkern._fitting.search import despite_rounding
+from jaxkern._fitting.under_squares import has_covariates
 from jaxkern._fitting.units import as_table, is_wild
 from jaxkern._fitting.varying_noise import NoiseSearch, predicts_better
 from jaxkern._kernel.algebra import constant
@@ -81,11 +83,8 @@ def fit(
     points, targets, weights, layout = read_rows(X, y, weights)
     if errors is not None:
         warn_of_reordered_index(X, errors, "errors")
-        errors = (
-            errors
-            if layout.kept is None or not np.ndim(errors)
-            else np.asarray(errors)[layout.kept]
-        )
+        if layout.kept is not None and np.ndim(errors):
+            errors = np.asarray(errors)[layout.kept]
     problem = as_problem(constant(), points, targets, 1.0, weights, loss=loss, errors=errors)
     if errors is not None and math.prod(problem.outputs) > 1:
         raise InputError("With errors, fit takes one output, as each has its own units. Fit each.")
@@ -200,9 +199,9 @@ def average_target(problem: Problem) -> np.ndarray:
     targets = np.asarray(problem.targets, float)[rows]
     if problem.loss is not None and problem.loss.takes_open_ends:
         targets = problem.loss.latent(targets)[:, 0]  # type: ignore[arg-type, assignment]
-    weights = np.ones(len(rows)) if problem.weights is None else np.asarray(problem.weights)[rows]
+    weights = weights_of(problem)[rows]
     is_counted = problem.loss is not None or ~is_wild(targets.reshape(len(rows), -1))
-    return np.asarray(np.average(targets, axis=0, weights=weights.astype(float) * is_counted))
+    return np.asarray(np.average(targets, axis=0, weights=weights * is_counted))
 
 
 def _solver_for(problem: Problem, key: PRNGKeyArray | None) -> Solver:
@@ -235,7 +234,7 @@ def _about_centres(problem: Problem, time: int, key: PRNGKeyArray | None) -> tup
     latest, earlier = np.split(rows, [_CPU_CENTRES // 4])
     centres = np.r_[latest, host_generator(key).permutation(earlier)][:_CPU_CENTRES]
     if problem.loss is None:
-        given, missed = with_weights(problem).weights, _missed(problem, centres, slice(None))
+        given, missed = weights_of(problem), _missed(problem, centres, slice(None))
         weights = given / (1 + given * missed / problem.penalty)
         problem = problem.changed(weights=np.asarray(weights, problem.dtype))
     return problem, Nystrom(take(problem.points, centres))

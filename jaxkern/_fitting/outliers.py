@@ -34,13 +34,13 @@ class LeftOut(NamedTuple):
         exact: Any = posterior
         upper = np.asarray(exact.factor.triangle.upper, float)
         precisions = np.sum(np.triu(scipy.linalg.lapack.dtrtri(upper)[0]) ** 2, axis=1)
-        weights = np.asarray(with_weights(problem).weights, float)
+        weights = weights_of(problem)
         x = np.asarray(exact.coefficients) / np.sqrt(np.where(weights > 0, weights, 1))[:, None]
         return cls._from_solution(problem, x, precisions, np.asarray(units))
 
     @classmethod
     def _from_solution(cls, problem: Problem, x: Any, precisions: Any, units: Any) -> "LeftOut":
-        given = np.asarray(with_weights(problem).weights)
+        given = weights_of(problem)
         weights = np.where(given > 0, given, 1)
         squares = np.mean((x / np.where(units, units, 1)) ** 2, axis=1) / precisions**2 / weights
         penalties = problem.penalty
@@ -60,6 +60,11 @@ class LeftOut(NamedTuple):
         return LeftOut(*(field[rows] for field in self))
 
 
+def weights_of(problem: Problem) -> np.ndarray:
+    """On the host, in float64, and 1 for each row if there are none."""
+    return np.asarray(with_weights(problem).weights, float)
+
+
 def with_weights(problem: Problem) -> Problem:
     ones = np.ones(problem.rows, problem.dtype)
     return problem if problem.weights is not None else problem.changed(weights=ones)
@@ -77,9 +82,8 @@ def screened(problem: Problem, units: Any, is_routine: bool) -> tuple[Problem, A
         for some in np.array_split(wild, len(wild) // _ROWS_BESIDE + 1):
             others = generator.permutation(np.setdiff1d(rows, wild))[:_ROWS_BESIDE]
             part = given.take(np.r_[some, others])
-            weights[some] = discounted(part, part.weights, rounds=2, units=units).weights[
-                : len(some)
-            ]
+            part = discounted(part, part.weights, rounds=2, units=units)
+            weights[some] = part.weights[: len(some)]
         problem = given.changed(weights=weights)
     return problem, units
 

@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from jaxkern._combinators.weighting import modulate
 from jaxkern._data.problem import Problem
-from jaxkern._fitting.outliers import LeftOut, with_weights
+from jaxkern._fitting.outliers import LeftOut, weights_of
 from jaxkern._measurements.evaluation import gram_product
 from jaxkern._model.model import Model
 from jaxkern._parameters.parameter import fixed
@@ -35,11 +35,8 @@ class Level(Natural):
 
     def __call__(self, x: Point) -> Array:
         terms = gram_product(self._kernel, singleton(x), self._points, self._coefficients[:, None])
-        return (
-            2 * (terms[0, 0] + self._offset)
-            if self.is_log_variance
-            else jnp.exp(terms[0, 0] + self._offset)
-        )
+        m = terms[0, 0] + self._offset
+        return 2 * m if self.is_log_variance else jnp.exp(m)
 
     def __repr__(self) -> str:
         return "twice the fit to log y" if self.is_log_variance else "exp(the fit to log y)"
@@ -55,7 +52,7 @@ def spans_decades(problem: Problem) -> bool:
 def in_proportion(problem: Problem, plain: Model, of_logs: Model) -> Problem | None:
     """`problem` around the model `of_logs`, if that predicts left-out rows better than `plain`."""
     rows = problem.present_rows()
-    weights = np.asarray(with_weights(problem).weights, float)[rows]
+    weights = weights_of(problem)[rows]
 
     own, others = (LeftOut.of(model).take(rows) for model in (of_logs, plain))
     cost = own.cost(weights) + np.mean(np.log(np.asarray(problem.targets)[rows]))

@@ -33,10 +33,8 @@ class Residuals:
     def __init__(self, z: np.ndarray, y: np.ndarray, covariance: np.ndarray):
         order = np.argsort(z, kind="stable")
         root = np.linalg.cholesky(covariance[np.ix_(order, order)])
-        self.z, self.whitening = (
-            z[order],
-            scipy.linalg.solve_triangular(root, np.eye(len(z)), lower=True),
-        )
+        self.z = z[order]
+        self.whitening = scipy.linalg.solve_triangular(root, np.eye(len(z)), lower=True)
         self.white, self.span = self.whitening @ y[order], float(np.ptp(z))
         self.gaps = np.diff(np.unique(z))
 
@@ -66,9 +64,8 @@ class Residuals:
         """The gain of the best step of variance 1 over that on noise; its place and its width."""
         steps = np.cumsum(self.whitening[:, ::-1], axis=1)[:, ::-1][:, 1:]
         information, outputs = 1 + np.sum(steps**2, axis=0), self.white.shape[1]
-        gains = np.sum((steps.T @ self.white) ** 2, axis=1) / information - outputs * np.log(
-            information
-        )
+        fitted = np.sum((steps.T @ self.white) ** 2, axis=1)
+        gains = fitted / information - outputs * np.log(information)
         gaps, before = np.diff(self.z), np.arange(1, len(self.z))
         is_inside = np.minimum(before, len(self.z) - before) >= _FEWEST_ROWS_PAST_STEP
         best = np.argmax(gains := np.where(is_inside & (gaps > 0), gains / 2, -np.inf))
@@ -76,9 +73,8 @@ class Residuals:
 
     def _peaks(self, shortest: float) -> np.ndarray:
         """The frequencies at the highest peaks of the generalised periodogram."""
-        cycles = np.arange(_FEWEST_CYCLES, self.span / shortest, 1 / _OVERSAMPLING)[
-            :_MOST_FREQUENCIES
-        ]
+        cycles = np.arange(_FEWEST_CYCLES, self.span / shortest, 1 / _OVERSAMPLING)
+        cycles = cycles[:_MOST_FREQUENCIES]
         if len(cycles) < 3:
             return np.zeros(0)
         blocks = np.array_split(cycles / self.span, math.ceil(len(cycles) / _BLOCK))
@@ -89,10 +85,8 @@ class Residuals:
         return np.array([near[np.argmax(self._power(near))] for near in finer])
 
     def _power(self, frequencies: np.ndarray) -> np.ndarray:
-        angles, whitening = (
-            2 * np.pi * np.outer(self.z, frequencies),
-            self.whitening.astype(np.float32),
-        )
+        angles = 2 * np.pi * np.outer(self.z, frequencies)
+        whitening = self.whitening.astype(np.float32)
         waves = [whitening @ wave(angles).astype(np.float32) for wave in (np.cos, np.sin)]
         fitted = sum(np.sum((wave.T @ self.white) ** 2, axis=1) for wave in waves)
         return fitted / np.sum(np.square(waves), axis=(0, 1))

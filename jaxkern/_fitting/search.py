@@ -11,7 +11,7 @@ from jaxkern._errors import SolveError
 from jaxkern._fitting.kernels.family import Family
 from jaxkern._fitting.kernels.months import month_days
 from jaxkern._fitting.kernels.series import SeriesFamily
-from jaxkern._fitting.outliers import discounted, with_weights
+from jaxkern._fitting.outliers import discounted, weights_of, with_weights
 from jaxkern._fitting.proposals import Residuals
 from jaxkern._kernel.base import Kernel
 from jaxkern._learning.objective import Objective
@@ -27,7 +27,7 @@ from jaxkern._runtime.padding import to_host
 from jaxkern.objectives._scores import negative_log_likelihood
 from jaxkern.solvers import Cholesky
 
-FIRST_PENALTY = 0.1
+FIRST_PENALTY, REFINING_STEPS = 0.1, 25
 _TRIAL_STEPS, _TABLE_STEPS, _MOST_STEPS = 8, 45, 150
 _MOST_DISCOUNTS, _GROSS = 12, 6.0  # An outlier is gross if its weight falls by that factor.
 _LEAST_GAIN = 0.1  # In log posterior. Three steps that gain less end a search.
@@ -183,17 +183,15 @@ def with_covariates(series: Fitted, table: Family, calendar: Calendar | None) ->
     simple = min(series, plain, key=lambda fitted: fitted.value)
     if joint.value + _CLEAR_GAIN > simple.value:
         return simple
-    return with_seasons(
-        joint, calendar, _TABLE_STEPS // 2
-    )  # The other columns may have hidden one.
+    # The other columns may have hidden a season.
+    return with_seasons(joint, calendar, _TABLE_STEPS // 2)
 
 
 def _residuals(problem: Problem, column: int) -> Residuals:
     rows, padded = problem.present_rows(), problem.padded()
     with in_float64():  # In float32 a covariance may not factor at the learned penalty.
         gram = np.asarray(_gram(*to_host((problem.kernel, padded.points))))[np.ix_(rows, rows)]
-    weights = 1 if problem.weights is None else problem.weights[rows]
-    noise = np.broadcast_to(problem.penalty / weights + 1e-12 * np.diag(gram), len(rows))
+    noise = problem.penalty / weights_of(problem)[rows] + 1e-12 * np.diag(gram)
     z, y = problem.points[rows, column].astype(float), np.asarray(problem.targets)[rows]
     return Residuals(z, y, gram + np.diag(noise))
 

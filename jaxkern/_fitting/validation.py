@@ -12,7 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxkern._data.problem import Problem
+from jaxkern._fitting.outliers import weights_of
 from jaxkern._fitting.sample import nearest
+from jaxkern._fitting.scaled import Choice
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.evaluation import entries
 from jaxkern._points.precision import cast
@@ -25,19 +27,19 @@ _SIGNIFICANT = 2.0  # Standard errors.
 
 
 def checked(
-    problem: Problem, sample: np.ndarray, options: Sequence[tuple[Kernel, float]], generator: Any
-) -> tuple[int, float]:
-    """The option, by default the first, and its penalty. Another must be clearly the better."""
+    problem: Problem, sample: np.ndarray, options: Sequence[Choice], generator: Any
+) -> Choice:
+    """The first option, unless another, or a larger penalty, is clearly the better."""
     rows = problem.present_rows()
     left_out = np.setdiff1d(rows, sample)
     asked = generator.choice(left_out, min(_ROWS, len(left_out)), replace=False)
     groups = _with_neighbours(problem, asked, generator)
-    errors = np.concatenate([_squared_errors(problem, groups, *option) for option in options])
+    errors = np.concatenate([_squared_errors(problem, groups, *option[:2]) for option in options])
     gains = errors[0] - errors
     certain = gains.mean(axis=1) - _SIGNIFICANT * gains.std(axis=1) / np.sqrt(len(asked))
     best = np.argmin(np.where(certain > 0, errors.mean(axis=1), np.inf)) if certain.max() > 0 else 0
     option, factor = divmod(int(best), len(_FACTORS))
-    return option, options[option][1] * _FACTORS[factor]
+    return options[option]._replace(penalty=options[option].penalty * _FACTORS[factor])
 
 
 def neighbour_errors(problem: Problem, asked: np.ndarray, generator: Any) -> np.ndarray:
@@ -56,16 +58,10 @@ def _with_neighbours(problem: Problem, asked: np.ndarray, generator: Any) -> np.
 
 def _squared_errors(problem: Problem, groups: np.ndarray, k: Kernel, penalty: float) -> np.ndarray:
     """For each factor on the penalty, those of the last row of each group, given the others."""
-    blocks = np.asarray(
-        _blocks(k, take(problem.points, groups.ravel()), len(groups), problem.dtype), float
-    )
-    y = np.asarray(problem.targets).reshape(problem.rows, -1)[groups] - np.asarray(
-        problem.mean.value
-    )
-    weights = (
-        np.ones(groups.shape) if problem.weights is None else np.asarray(problem.weights)[groups]
-    )
-    roots = np.sqrt(weights)[:, :, None]
+    points, targets = take(problem.points, groups.ravel()), np.asarray(problem.targets)
+    blocks = np.asarray(_blocks(k, points, len(groups), problem.dtype), float)
+    y = targets.reshape(problem.rows, -1)[groups] - np.asarray(problem.mean.value)
+    roots = np.sqrt(weights_of(problem))[groups][:, :, None]
     blocks, y = blocks * roots * roots.mT, y * roots
     values, vectors = np.linalg.eigh(blocks[:, :-1, :-1])
     products = (vectors.mT @ blocks[:, :-1, -1:]) * (vectors.mT @ y[:, :-1])

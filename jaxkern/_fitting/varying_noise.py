@@ -16,7 +16,7 @@ import scipy
 from jaxtyping import Array
 
 from jaxkern._data.problem import Problem
-from jaxkern._fitting.outliers import LeftOut, with_weights
+from jaxkern._fitting.outliers import LeftOut, weights_of
 from jaxkern._fitting.units import as_table
 from jaxkern._model.model import Model
 from jaxkern._parameters.parameter import fixed
@@ -87,7 +87,7 @@ class NoiseSearch(NamedTuple):
         """The problem with that noise as weights."""
         table, found = as_table(self.problem.points), self._function()
         each = map(np.interp, table.T[list(found.columns)], found._knots, found._values)
-        weights = with_weights(self.problem).weights * np.exp(-np.nansum(list(each), axis=0))
+        weights = weights_of(self.problem) * np.exp(-np.nansum(list(each), axis=0))
         return self.problem.changed(weights=np.asarray(weights, self.problem.dtype))
 
     def refined(self, problem: Problem, solve: Callable[[Problem], Model]) -> Problem:
@@ -114,7 +114,7 @@ def predicts_better(problem: Problem, model: Model, other: Model) -> bool:
     It was fitted to those errors, so a small gain is no gain. Nor may `predict` lose much by it.
     """
     rows = problem.present_rows()
-    weights = np.asarray(with_weights(problem).weights)[rows]
+    weights = weights_of(problem)[rows]
     own, others = (LeftOut.of(each).take(rows) for each in (model, other))
     gain = others.cost(weights) - own.cost(weights)
     is_as_near = weights @ own.squares < _MOST_WORSE**2 * weights @ others.squares
@@ -123,7 +123,7 @@ def predicts_better(problem: Problem, model: Model, other: Model) -> bool:
 
 def _errors(problem: Problem, model: Model) -> tuple[LeftOut, np.ndarray]:
     """Those of the rows that are present, and their noise if that were even."""
-    rows, weights = problem.present_rows(), np.asarray(with_weights(problem).weights, float)
+    rows, weights = problem.present_rows(), weights_of(problem)
     return LeftOut.of(model).take(rows), float(model.penalty) / weights[rows]
 
 
@@ -144,10 +144,8 @@ def _chosen(table: np.ndarray, errors: LeftOut, noise: np.ndarray) -> list[_Line
         if not max(evidences) > best + _CLEAR_GAIN + math.log(len(varying)):
             break
         chosen.append(options[int(np.argmax(evidences))])
-        options, best = (
-            [line for line in options if line.column != chosen[-1].column],
-            max(evidences),
-        )
+        options = [line for line in options if line.column != chosen[-1].column]
+        best = max(evidences)
     return chosen
 
 

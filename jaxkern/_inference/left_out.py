@@ -20,13 +20,16 @@ from jaxkern.solvers._solver import Solver
 
 
 @compiled
-def left_out(solver: Solver, problem: Problem) -> tuple[Float[Array, "n q"], Float[Array, "n ..."]]:
+def left_out(
+    solver: Solver, problem: Problem, known: Array | None = None
+) -> tuple[Float[Array, "n q"], Float[Array, "n ..."]]:
     """The mean of f at each present row given the others, and its variance or its covariance.
 
-    For squares they are exact (Rasmussen and Williams 2006, equation 5.12).
+    For squares they are exact (Rasmussen and Williams 2006, equation 5.12). Under a loss, the
+    `known` coefficients of the mode save the search for it.
     """
     if problem.loss is not None:
-        f, spread, report = cavities(mode := Mode.of(solver, problem))
+        f, spread, report = cavities(mode := Mode.of(solver, problem, known=known))
         return poisoned(f + mode.observations.mean, report.ok), spread
     system, own = problem.system(), LeaveOneOut.of(solver, problem)
     units = reciprocal(system.root_weights())[:, None]

@@ -57,7 +57,7 @@ def negative_log_likelihood(solver: Solver, problem: Problem) -> tuple[Scalar, R
 def leave_one_out(solver: Solver, problem: Problem) -> tuple[Scalar, Report]:
     if problem.loss is not None:
         require_leave_one_out(solver)
-        f, report = laplace.left_out(mode := Mode.of(solver, problem))
+        f, _, report = laplace.cavities(mode := Mode.of(solver, problem))
         return mode.observations.score(f), report
     left_out = LeaveOneOut.of(solver, problem)
     return _mean_square(left_out.weighted_errors(), problem.system()), left_out.report

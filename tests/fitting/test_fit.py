@@ -231,7 +231,7 @@ def test_an_extreme_column_is_not_lost(column, rng):
 def test_an_idle_rough_term_is_put_back_to_work():
     points = np.random.default_rng(0).normal(size=(60, 2))
     kinked = np.abs(points).sum(axis=1, keepdims=True) - 1.6
-    family = SmoothFamily.start(points, (0, 1), 1.0)
+    family = SmoothFamily.starts(points, (0, 1))[0]
     idle = replace(family, levels=standard([0.0, 3.0]), amplitudes=standard([0.0, -3.0, 0.0]))
     before = Fitted(as_problem(idle, points, kinked, 0.01), []).improved(1)
     after = with_both_terms(before)

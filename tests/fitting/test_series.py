@@ -64,6 +64,14 @@ def test_a_period_is_found_in_uneven_numbers(rng):
 
 
 @pytest.mark.slow
+def test_a_season_is_found_from_a_harmonic_that_is_stronger():
+    x = np.arange(200.0)
+    f = x / 100 + 0.4 * np.sin(2 * np.pi * x / 30) + np.sin(6 * np.pi * x / 30)
+    y = f + 0.2 * np.random.default_rng(7).normal(size=200)
+    assert rmse(jk.fit(x[:160], y[:160]).predict(x[160:]), f[160:]) < 0.2
+
+
+@pytest.mark.slow
 def test_a_sudden_step_does_not_spoil_the_forecast(rng):
     truth = SEASON + np.arange(120) / 30 - 12 * (np.arange(120) > 70)
     model = jk.fit(MONTHS[:96], truth[:96] + 0.1 * rng.normal(size=96))

@@ -85,6 +85,5 @@ def level_coefficients(
     basis = np.column_stack([np.ones_like(z), z, corners, *jump, waves, z[:, None] * waves])
     steadied = [0, 0, *[0.3] * len(knots), *[0] * len(jump)]
     ridge = np.diag([*steadied, *[0.3] * (2 * waves.shape[1])])
-    return np.linalg.lstsq(np.vstack([basis, ridge]), np.pad(y, (0, len(ridge))))[0][
-        : len(steadied)
-    ]
+    found = np.linalg.lstsq(np.vstack([basis, ridge]), np.pad(y, (0, len(ridge))))[0]
+    return found[: len(steadied)]

@@ -15,6 +15,8 @@ from jaxkern._points.sets import Points
 from jaxkern._runtime.tracing import array_module
 from jaxkern.priors import normal
 
+FIRST_LENGTHS = 1.0, 0.1  # Two starts: a smooth function, and a fast one.
+
 
 class Units(NamedTuple):
     """What turns a kernel on standardised data into one on the data as given."""

@@ -14,7 +14,7 @@ from jaxkern._catalogue.radial import gaussian
 from jaxkern._combinators.weighting import modulate
 from jaxkern._fitting.kernels.columns import Columns
 from jaxkern._fitting.kernels.envelopes import Growth, Line, Step, level_coefficients
-from jaxkern._fitting.kernels.family import Family, Units, log_normal, standard
+from jaxkern._fitting.kernels.family import FIRST_LENGTHS, Family, Units, log_normal, standard
 from jaxkern._fitting.kernels.months import MonthDay
 from jaxkern._kernel.algebra import constant
 from jaxkern._kernel.base import Kernel
@@ -37,7 +37,7 @@ _TREND, _TREND_SPREAD = np.transpose(
 _IS_LENGTH = np.array([0, 0, 1, 0, 1, 0, 1], bool)
 # A season's amplitude, the lengthscale of its shape, and how long that shape lasts.
 _SEASON, _SEASON_SPREAD = np.transpose([(0.15, 1.5), (0.6, 1.0), (20.0, 1.5)])
-_RATE, _RATE_SPREAD, _BEND_SPREAD = 0.1, 0.25, 0.2
+_RATE, _RATE_SPREAD = 0.1, 0.25
 # Matérn ½ has no derivative. Matérn 3/2 at these scales, in these shares, stands in for it.
 _SCALES, _SHARES = (1.2, 0.25, 0.05), (0.7, 0.25, 0.05)
 
@@ -49,7 +49,7 @@ class SeriesFamily(Family):
     """
 
     trend: Any
-    growth: Any  # The rate of `Growth`, and what the line bends beyond what that implies.
+    growth: Any  # The rate of `Growth`, which also bends the line.
     seasons: Any  # A row for each: the numbers of `_SEASON`, and a shift of its period.
     periods: Any  # A row for each: the period as proposed, and the deviation of its logarithm.
     step: Any  # Its place and its width, or `None`.
@@ -67,23 +67,21 @@ class SeriesFamily(Family):
         return 3
 
     @classmethod
-    def start(
-        cls, X: np.ndarray, y: np.ndarray, column: int, is_smooth: bool, length: float
-    ) -> "SeriesFamily":
+    def starts(
+        cls, X: np.ndarray, y: np.ndarray, column: int, *, is_smooth: bool
+    ) -> list["SeriesFamily"]:
         knots = np.linspace(X[:, column].min(), X[:, column].max(), 7)[1:-1]
-        trend = _IS_LENGTH * math.log(length) / _TREND_SPREAD
         level = level_coefficients(X[:, column], y.mean(axis=1), knots, None, np.zeros(0))
-        free = map(standard, (trend, np.zeros(2), np.zeros((0, 4))))
+        no_seasons = standard(np.zeros((0, 4))), fixed(np.zeros((0, 2)))
         known = map(fixed, (knots, level, np.mean(X[:, [column]] * y)))
-        fields: Any = *free, fixed(np.zeros((0, 2))), None, *known, column, is_smooth
-        return cls(*fields)
+        rest: Any = standard(0.0), *no_seasons, None, *known, column, is_smooth
+        trends = np.outer(np.log(FIRST_LENGTHS), _IS_LENGTH / _TREND_SPREAD)
+        return [cls(standard(trend), *rest) for trend in trends]
 
     def with_season(self, period: float, spread: float, amplitude: float) -> "SeriesFamily":
         start = [math.log(amplitude / _SEASON[0]) / _SEASON_SPREAD[0], 0, 0, 0]
-        seasons, periods = (
-            np.vstack([self.seasons, start]),
-            np.vstack([self.periods, [period, spread]]),
-        )
+        seasons = np.vstack([self.seasons, start])
+        periods = np.vstack([self.periods, [period, spread]])
         # The other terms may have shrunk their lengthscales to follow this season.
         trend = np.maximum(self.trend, np.where(_IS_LENGTH, -1, -np.inf))
         return replace(
@@ -114,8 +112,8 @@ class SeriesFamily(Family):
         (centre, (unit,)), variance = units.of_columns((self.column,)), units.variance
         of_column = lambda k: Columns(k, (self.column,), units.labels, fixed(centre))
         line, swing, swing_length, rough, rough_length, smooth, smooth_length = self._trend()
-        rate = _RATE + _RATE_SPREAD * self.growth[0]
-        curve = Line(Parameter(rate * self.slope + _BEND_SPREAD * self.growth[1]), fixed(unit))
+        rate = _RATE + _RATE_SPREAD * self.growth
+        curve = Line(Parameter(rate * self.slope), fixed(unit))
         steady = [variance * constant(), variance * line * of_column(modulate(constant(), curve))]
         steady.append(variance * swing * of_column(matern(2.5, unit * swing_length)))
         if self.is_smooth:
@@ -150,10 +148,8 @@ class SeriesFamily(Family):
         xp = array_module(self)
         seasons, periods = xp.asarray(self.seasons, float), xp.asarray(self.periods, float)
         for numbers, (period, spread) in zip(seasons, periods, strict=True):
-            yield (
-                period * xp.exp(spread * numbers[3]),
-                *log_normal(_SEASON, _SEASON_SPREAD, numbers[:3]),
-            )
+            shifted = period * xp.exp(spread * numbers[3])
+            yield shifted, *log_normal(_SEASON, _SEASON_SPREAD, numbers[:3])
 
     def _rough(self, length: Any) -> Kernel:
         if not self.is_smooth:

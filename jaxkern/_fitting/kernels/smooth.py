@@ -15,7 +15,7 @@ from jaxkern._catalogue.dot_product import linear
 from jaxkern._catalogue.matern import matern
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._fitting.kernels.columns import ClippedColumns, Columns
-from jaxkern._fitting.kernels.family import Family, Units, log_normal, standard
+from jaxkern._fitting.kernels.family import FIRST_LENGTHS, Family, Units, log_normal, standard
 from jaxkern._fitting.units import is_usual
 from jaxkern._kernel.base import Kernel
 from jaxkern._parameters.parameter import fixed
@@ -25,8 +25,9 @@ from jaxkern._runtime.tracing import array_module
 # The standard deviations of the logarithms.
 _AMPLITUDE, _LEVEL = 2.0, 2.0
 _FIRST_SPREADS = 0.3, 0.3
-_FIRST_LENGTHS = np.array([1.0, 0.3])  # Started alike, one of the two terms tends to fall idle.
+_TERM_LENGTHS = np.array([1.0, 0.3])  # Started alike, one of the two terms tends to fall idle.
 _USUAL_AMPLITUDES = np.array([0.5, 0.5, 0.1])
+_MOST_COLUMNS_FAST = 4  # In more columns, no sample resolves a fast function.
 _SKEWED, _IDLE = 0.5, 4.0
 _WIDTHS, _STRAIGHT = np.logspace(1, -4, 21), 10.0  # In deviations of the column.
 _QUANTILES = np.linspace(0, 1, 17)
@@ -45,22 +46,17 @@ class SmoothFamily(Family):
     numbers: tuple[int, ...] = eqx.field(static=True)
 
     @classmethod
-    def start(cls, X: np.ndarray, numbers: tuple[int, ...], length: float) -> "SmoothFamily":
-        """With lengthscales of `length` times the usual distance between two rows."""
+    def starts(cls, X: np.ndarray, numbers: tuple[int, ...]) -> list["SmoothFamily"]:
+        """The first has lengthscales of about the usual distance between two rows."""
         usual = [X[is_usual(X[:, [j]])[:, 0], j] for j in numbers]
         centres, widths = np.reshape(list(map(_bend, usual)), (-1, 2)).T
         quantiles = [np.quantile(v, _QUANTILES) if np.ptp(v) else _QUANTILES for v in usual]
         table = np.reshape(quantiles, (len(numbers), len(_QUANTILES)))
-        return cls(
-            standard(np.zeros(3)),
-            standard(np.log(length * _FIRST_LENGTHS) / _LEVEL),
-            standard(np.zeros((2, len(numbers)))),
-            fixed(np.array(_FIRST_SPREADS)),
-            fixed(centres),
-            fixed(widths),
-            fixed(table),
-            numbers,
-        )
+        lengths = FIRST_LENGTHS[: 1 + (len(numbers) <= _MOST_COLUMNS_FAST)]
+        levels = np.log(np.outer(lengths, _TERM_LENGTHS)) / _LEVEL
+        known = map(fixed, (np.array(_FIRST_SPREADS), centres, widths, table))
+        rest: Any = standard(np.zeros((2, len(numbers)))), *known, numbers
+        return [cls(standard(np.zeros(3)), standard(own), *rest) for own in levels]
 
     def with_spreads(self, shared: float, apart: float) -> "SmoothFamily":
         """The same kernel under another prior."""

@@ -34,14 +34,11 @@ def negative_log_likelihood(mode: Mode) -> tuple[Scalar, Report]:
     return losses + (norm + log_det) / 2, mode.report([])
 
 
-def left_out(mode: Mode) -> tuple[Table, Report]:
-    """f at each row after one Newton step without that row (Rad and Maleki 2020)."""
-    f, _, report = cavities(mode)
-    return f, report
-
-
 def cavities(mode: Mode) -> tuple[Table, Array, Report]:
-    """`left_out`, with the variance of that f, or for coupled outputs its covariance."""
+    """f at each row after one Newton step without that row (Rad and Maleki 2020).
+
+    Beside it is the variance of that f, or for coupled outputs its covariance.
+    """
     observations, f = mode.observations, mode.f
     if observations.loss.is_coupled:
         return _left_out_coupled(mode)
