@@ -137,17 +137,17 @@ def fit_problem(
     model = _solved(problem, choice, planned)
     is_screened = isinstance(model.solver, Cholesky) and problem.rows <= MOST_ROWS
     if is_screened and problem.loss is None and problem.data.errors is None and choice.history:
-        return _with_better_noise(problem, model, layout, key)
+        return _with_better_noise(problem, model, choice.family, layout, key)
     return model
 
 
 def _with_better_noise(
-    problem: Problem, model: Model, layout: Layout, key: PRNGKeyArray | None
+    problem: Problem, model: Model, family: Any, layout: Layout, key: PRNGKeyArray | None
 ) -> Model:
     """`model`, or one whose noise grows with y or varies with x, if its errors call for that."""
 
-    def learned(rows: Problem) -> tuple[Problem, Choice]:
-        own = choose_kernel(rows, layout, key, is_exact=True)
+    def learned(rows: Problem, earlier: Any = None) -> tuple[Problem, Choice]:
+        own = choose_kernel(rows, layout, key, is_exact=True, earlier=earlier)
         return rows.changed(kernel=own.kernel, penalty=np.asarray(own.penalty)), own
 
     if spans_decades(problem):
@@ -157,7 +157,7 @@ def _with_better_noise(
             return _solved(found, choice._replace(family=None, draws=None), Cholesky())
     if (search := NoiseSearch.of(problem, model)) is None:
         return model
-    weighted, choice = learned(search.weighted())
+    weighted, choice = learned(search.weighted(), family)
     solved = lambda rows: _solved(rows, choice, Cholesky())
     varied = solved(search.refined(weighted.changed(weights=problem.weights), solved))
     return varied if predicts_better(problem, varied, model) else model

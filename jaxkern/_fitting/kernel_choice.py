@@ -1,13 +1,16 @@
 """The kernel and the penalty that `fit` learns, in the units of the data."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._data.problem import Problem
 from jaxkern._fitting import uncertainty
+from jaxkern._fitting.kernels.series import SeriesFamily
 from jaxkern._fitting.reading import Layout
-from jaxkern._fitting.sample import sample_rows
+from jaxkern._fitting.sample import MOST_ROWS, sample_rows
 from jaxkern._fitting.scaled import Choice, Scaled
 from jaxkern._fitting.search import (
     FIRST_PENALTY,
@@ -20,13 +23,21 @@ from jaxkern._fitting.validation import checked
 from jaxkern._parameters.parameter import fixed
 from jaxkern._runtime.randomness import host_generator
 
-_ROWS_OF_ALL_CLASSES = 2400  # Each class has its own factor, so more of them learn on fewer rows.
+_FEWEST_ROWS = 500
 
 
 def choose_kernel(
-    problem: Problem, layout: Layout, key: PRNGKeyArray | None, *, is_exact: bool
+    problem: Problem,
+    layout: Layout,
+    key: PRNGKeyArray | None,
+    *,
+    is_exact: bool,
+    earlier: Any = None,
 ) -> Choice:
-    """Learn on a sample of the rows of `problem`, which has its mean, and check on the others."""
+    """Learn on a sample of the rows of `problem`, which has its mean, and check on the others.
+
+    `earlier` is the family that was found for the same rows under other weights.
+    """
     generator = host_generator(key)
     rows, spread_out = sample_rows(problem, generator, is_exact and problem.loss is None)
     data = Scaled.of(problem, spread_out, layout)
@@ -38,11 +49,13 @@ def choose_kernel(
         return Choice(k, penalty if _has_noise(problem) else 1.0, problem.loss, data.units(), [])
 
     if problem.loss is not None:
-        few = max(_ROWS_OF_ALL_CLASSES // problem.factors, 500)
-        most = len(rows) if problem.factors <= 2 else few
+        # Each class has its own factor, and together they take the memory of one on all rows.
+        factors = problem.factors if problem.factors > 2 else 1
+        most = max(int(MOST_ROWS / factors**0.5), _FEWEST_ROWS)
         return under_loss(data, np.sort(generator.permutation(spread_out)[:most]))
     sample = data.sample(rows)
-    options = [fitted := under_squares(sample, first_kernels(sample, data), data)]
+    starts = [earlier] if isinstance(earlier, SeriesFamily) else first_kernels(sample, data)
+    options = [fitted := under_squares(sample, starts, data, may_be_series=earlier is None)]
     # Close rows can mislead, as when they are nearly copies.
     if rows is not spread_out and not has_covariates(fitted.family):
         other, start = Fitted(data.sample(spread_out), []), np.asarray(FIRST_PENALTY / 10)

@@ -38,7 +38,9 @@ def first_kernels(sample: Problem, data: Scaled) -> list[Any]:
     return SmoothFamily.starts(X, numbers)
 
 
-def under_squares(sample: Problem, starts: list[Any], data: Scaled) -> Fitted:
+def under_squares(
+    sample: Problem, starts: list[Any], data: Scaled, *, may_be_series: bool = True
+) -> Fitted:
     if isinstance(starts[0], SeriesFamily):
         return _series(sample, starts, data)
     tamed = sample
@@ -46,7 +48,8 @@ def under_squares(sample: Problem, starts: list[Any], data: Scaled) -> Fitted:
         tamed = despite_outliers(sample, starts[0]).problem
     if isinstance(starts[0], SmoothFamily):
         return with_wider_priors(with_both_terms(from_best_start(tamed, starts)))
-    return as_series(tamed, starts[0], data) or despite_outliers(sample, starts[0])
+    series = as_series(tamed, starts[0], data) if may_be_series else None
+    return series or despite_outliers(sample, starts[0])
 
 
 def as_series(sample: Problem, table: Any, data: Scaled) -> Fitted | None:
