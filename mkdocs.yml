@@ -33,7 +33,6 @@ nav:
       - benchmarks.md
   - In practice:
       - sklearn.md
-      - plots.md
       - saving.md
       - errors.md
       - limits.md
