@@ -19,6 +19,11 @@ _SAMPLES_PER_CYCLE = 4, 7, 12, 24  # Quarters, weekdays, months and hours.
 _FEWEST_ROWS_PAST_STEP = 4
 
 
+def are_even(gaps: np.ndarray) -> bool:
+    """Whether they are about equal, as the lengths of months are, but for a few."""
+    return bool(np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.15) > 0.9)
+
+
 class Season(NamedTuple):
     gain: float  # Less `cost`.
     cost: float  # What the best of so many periods would gain on noise alone.
@@ -41,7 +46,7 @@ class Residuals:
     def best_season(self, calendar: list[float], taken: list[float]) -> Season | None:
         """Among the periods of the `calendar`, of the spacing, and of the periodogram's peaks."""
         spacing = float(np.median(self.gaps))
-        is_even = np.mean(np.abs(self.gaps / spacing - 1) < 0.15) > 0.9
+        is_even = are_even(self.gaps)
         if is_even and not calendar:
             spacing = self.span / np.sum(np.round(self.gaps / spacing))
             calendar = [samples * spacing for samples in _SAMPLES_PER_CYCLE]

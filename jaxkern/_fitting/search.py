@@ -147,7 +147,7 @@ def with_seasons(best: Fitted, calendar: Calendar | None, steps: int = _MOST_STE
     periods = [days * calendar.day for days in CALENDAR.values()] if calendar else []
     for _ in range(best.family.most_seasons + 2):
         family: SeriesFamily = best.family
-        residuals, options = _residuals(best.problem, family.column), []
+        residuals, options = _residuals(best.problem.changed(kernel=family.stiffened())), []
         taken = np.asarray(family.periods)[:, 0].tolist()
         # The other terms may be following a season, so one that loses a little is still tried.
         season = residuals.best_season(periods, taken) if len(taken) < family.most_seasons else None
@@ -187,8 +187,8 @@ def with_covariates(series: Fitted, table: Family, calendar: Calendar | None) ->
     return with_seasons(joint, calendar, _TABLE_STEPS // 2)
 
 
-def _residuals(problem: Problem, column: int) -> Residuals:
-    rows, padded = problem.present_rows(), problem.padded()
+def _residuals(problem: Problem) -> Residuals:
+    rows, padded, column = problem.present_rows(), problem.padded(), vars(problem.kernel)["column"]
     with in_float64():  # In float32 a covariance may not factor at the learned penalty.
         gram = np.asarray(_gram(*to_host((problem.kernel, padded.points))))[np.ix_(rows, rows)]
     noise = problem.penalty / weights_of(problem)[rows] + 1e-12 * np.diag(gram)

@@ -16,6 +16,7 @@ from jaxkern._points.text import is_blank, parsed
 # Saved files hold these names.
 NUMBER, CATEGORY, DURATION = "numbers", "categories", "durations"
 DATE, INSTANT = "dates with no time zone", "dates with a time zone"
+NAME_THE_ZONE = "For a local clock, use pandas.to_datetime(column, utc=True).dt.tz_convert(zone)."
 _DAY = np.timedelta64(1, "D")
 _TIMES = datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64
 _PLAIN_NUMBERS = numbers.Real | decimal.Decimal | np.bool_
@@ -67,10 +68,10 @@ def read(column: Any, name: str, expected: str | None = None) -> Cells:
         seen = _of_objects(values, name)
         if seen.kind == CATEGORY:
             raise InputError(f"{name} has dates with a time zone and without. Give each a zone.")
-        if seen.kind == INSTANT and len({value.utcoffset() for value in values if value}) > 1:
+        if seen.kind == INSTANT and seen.zone is None:
             warn(
                 f"{name} has several offsets from UTC but names no zone, so its cycles follow UTC. "
-                "For a local clock, use pandas.to_datetime(column, utc=True).dt.tz_convert(zone).",
+                + NAME_THE_ZONE,
                 UserWarning,
             )
     seen = seen._replace(text=text)
@@ -159,7 +160,8 @@ def _of_objects(cells: list[Any], name: str, is_category: bool = False) -> Cells
     convert, dtype = _CONVERSIONS[kind]
     values = np.full(len(cells), convert(known[0]), dtype)
     values[~gaps] = list(map(convert, known))
-    return Cells(kind, values, gaps, zone=getattr(getattr(known[0], "tzinfo", None), "key", None))
+    zones = {str(cell.tzinfo) for cell in known} if kind == INSTANT else set()
+    return Cells(kind, values, gaps, zone=zones.pop() if len(zones) == 1 else None)
 
 
 def _kind(cell: Any) -> str:

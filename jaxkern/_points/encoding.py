@@ -66,8 +66,10 @@ class Column:
         middle = np.sort(known)[len(known) // 2]
         if seen.kind not in (DATE, INSTANT):
             return cls(name, seen.kind, float(middle), has_gaps=has_gaps)
-        # A fixed offset has no name there, and only shifts every cycle alike.
-        zone = seen.zone if seen.zone and seen.zone in zoneinfo.available_timezones() else None
+        is_known = seen.zone and (
+            _is_offset(seen.zone) or seen.zone in zoneinfo.available_timezones()
+        )
+        zone = seen.zone if is_known else None
         micros = int(middle.astype("M8[us]").astype(int))
         column = cls(name, seen.kind, micros, has_gaps=has_gaps, zone=zone)
         days = column.on_clock(np.nan_to_num(column.values(seen)))
@@ -132,6 +134,12 @@ class Column:
                 "spelling, or add rows for them with update.",
                 UserWarning,
             )
+        if _is_offset(seen.zone) and seen.zone != self.zone and "/" not in (self.zone or "/"):
+            warn(
+                f"{called(self.name)} is in {seen.zone}, but its cycles follow {self.zone}, as in "
+                f"training. {cells.NAME_THE_ZONE} Then fit again.",
+                UserWarning,
+            )
         if self.kind != CATEGORY and not self.has_gaps and seen.is_missing.any():
             warn(
                 f"{called(self.name)} is missing in row {seen.is_missing.argmax()}, but never was "
@@ -144,7 +152,7 @@ class Column:
         """Days as the local clock counts them, which repeats an hour and skips one each year."""
         if self.zone is None:
             return days
-        zone, since_1970 = zoneinfo.ZoneInfo(self.zone), self.middle + np.round(days * _MICROS)
+        zone, since_1970 = _clock(self.zone), self.middle + np.round(days * _MICROS)
         quarters, places = np.unique(since_1970 // (_MICROS / _QUARTERS), return_inverse=True)
         epoch, day = datetime.datetime.fromtimestamp(0, datetime.UTC), datetime.timedelta(days=1)
         times: Any = ((epoch + day / _QUARTERS * q).astimezone(zone) for q in quarters.tolist())
@@ -293,6 +301,17 @@ def _repeated_names(X: Any) -> list[str]:
 def _refuse_repeats(names: list[str]) -> None:
     if names:
         raise InputError(f"X has several columns named {names[0]!r}. They need names that differ.")
+
+
+def _is_offset(zone: str | None) -> bool:
+    """Whether it is such as UTC+01:00, which knows nothing of summer time."""
+    return (zone or "").startswith(("UTC+", "UTC-"))
+
+
+def _clock(zone: str) -> Any:
+    if _is_offset(zone):
+        return datetime.datetime.strptime(zone, "UTC%z").tzinfo
+    return zoneinfo.ZoneInfo(zone)
 
 
 def _is_resolved(days: Float[np.ndarray, " n"], length: float) -> bool:

@@ -13,7 +13,10 @@ from jaxkern._errors import InputError
 _MOST = 0.95  # Of the cells, which must agree on what the column is.
 # They say nothing of that. pandas reads most of them as gaps, where Polars keeps them as text.
 _BLANKS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "nat", "none", "null"}
-_SIGN = r"(?:[-+−()%‰\s$¢-¥\u20a0-\u20c0]|[A-Z]{1,2}\$)*"
+_CURRENCY = (
+    r"[$¢-¥\u20a0-\u20c0]|[A-Z]{1,2}\$|USD|EUR|GBP|CHF|JPY|CNY|INR|[CA][AU]D|[SND][EOK]K|zł|kr"
+)
+_SIGN = rf"(?:[-+−()%‰\s]|{_CURRENCY})*"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _CLOCK = r"(?:[ t,]+\d\d?:\d\d.*)?"
 _NEAR_DATE = re.compile(

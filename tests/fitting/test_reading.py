@@ -201,3 +201,18 @@ def test_cycles_follow_the_local_clock_and_intervals_do_not(start, form):
     assert np.sum(~np.isclose(np.diff(layout.encoding.values(points)[:, 0]), 1 / 24)) <= 2
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="follow UTC"):
         read_rows(frame.astype(str), None, None)
+
+
+def test_another_offset_than_that_of_training_is_told():
+    winter = pd.DataFrame({"t": [f"2024-03-{day}T{day - 8:02}:00+01:00" for day in range(10, 30)]})
+    encoding = read_rows(winter, np.arange(20.0), None)[3].encoding
+    assert "UTC+01:00" in str(encoding)
+    with pytest.warns(UserWarning, match=r"is in UTC\+02:00, but its cycles follow UTC\+01:00"):
+        encoding(pd.DataFrame({"t": ["2024-04-01T12:00+02:00"]}))
+
+
+@pytest.mark.parametrize("form", ["CHF {}", "{} zł", "{} EUR"])
+def test_a_currency_in_letters_is_ambiguous(form):
+    X = pd.DataFrame({"price": [form.format(n % 5) for n in range(20)]})
+    with pytest.raises(jk.InputError, match="looks like numbers"):
+        read_rows(X, np.arange(20.0), None)

@@ -72,6 +72,21 @@ def test_a_season_is_found_from_a_harmonic_that_is_stronger():
 
 
 @pytest.mark.slow
+def test_a_few_cycles_are_not_taken_for_a_smooth_trend(rng):
+    truth = lambda x: np.sin(3 * x) + x / 2
+    x, new = rng.uniform(0, 12, 60), np.linspace(12, 15, 30)
+    assert rmse(jk.fit(x, truth(x) + 0.2 * rng.normal(size=60)).predict(new), truth(new)) < 0.4
+
+
+@pytest.mark.slow
+def test_evenly_spaced_numbers_beside_another_column_are_times(rng):
+    years, offer = 1990 + np.arange(120) / 12, rng.integers(0, 2, 120)
+    X, truth = np.column_stack([offer, years]), SEASON + years - 1990 + 2 * offer
+    model = jk.fit(X[:100], truth[:100] + 0.1 * rng.normal(size=100))
+    assert rmse(model.predict(X[100:]), truth[100:]) < 0.3
+
+
+@pytest.mark.slow
 def test_a_sudden_step_does_not_spoil_the_forecast(rng):
     truth = SEASON + np.arange(120) / 30 - 12 * (np.arange(120) > 70)
     model = jk.fit(MONTHS[:96], truth[:96] + 0.1 * rng.normal(size=96))

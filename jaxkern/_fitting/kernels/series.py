@@ -34,10 +34,10 @@ _TREND, _TREND_SPREAD = np.transpose(
         (1.5, 1.0),  # and its length.
     ]
 )
-_IS_LENGTH = np.array([0, 0, 1, 0, 1, 0, 1], bool)
+_IS_LENGTH, _IS_SMOOTH = np.array([[0, 0, 1, 0, 1, 0, 1], [0, 0, 1, 0, 0, 0, 1]], bool)
 # A season's amplitude, the lengthscale of its shape, and how long that shape lasts.
 _SEASON, _SEASON_SPREAD = np.transpose([(0.15, 1.5), (0.6, 1.0), (20.0, 1.5)])
-_RATE, _RATE_SPREAD = 0.1, 0.25
+_RATE, _RATE_SPREAD, _BEND_SPREAD = 0.1, 0.25, 0.2
 # Matérn ½ has no derivative. Matérn 3/2 at these scales, in these shares, stands in for it.
 _SCALES, _SHARES = (1.2, 0.25, 0.05), (0.7, 0.25, 0.05)
 
@@ -49,7 +49,7 @@ class SeriesFamily(Family):
     """
 
     trend: Any
-    growth: Any  # The rate of `Growth`, which also bends the line.
+    growth: Any  # The rate of `Growth`, and what the line bends beyond what that implies.
     seasons: Any  # A row for each: the numbers of `_SEASON`, and a shift of its period.
     periods: Any  # A row for each: the period as proposed, and the deviation of its logarithm.
     step: Any  # Its place and its width, or `None`.
@@ -74,7 +74,7 @@ class SeriesFamily(Family):
         level = level_coefficients(X[:, column], y.mean(axis=1), knots, None, np.zeros(0))
         no_seasons = standard(np.zeros((0, 4))), fixed(np.zeros((0, 2)))
         known = map(fixed, (knots, level, np.mean(X[:, [column]] * y)))
-        rest: Any = standard(0.0), *no_seasons, None, *known, column, is_smooth
+        rest: Any = standard(np.zeros(2)), *no_seasons, None, *known, column, is_smooth
         trends = np.outer(np.log(FIRST_LENGTHS), _IS_LENGTH / _TREND_SPREAD)
         return [cls(standard(trend), *rest) for trend in trends]
 
@@ -86,6 +86,12 @@ class SeriesFamily(Family):
         trend = np.maximum(self.trend, np.where(_IS_LENGTH, -1, -np.inf))
         return replace(
             self, seasons=standard(seasons), periods=fixed(periods), trend=standard(trend)
+        )
+
+    def stiffened(self) -> "SeriesFamily":
+        """With smooth terms too slow to follow a season, so that one shows in the residuals."""
+        return replace(
+            self, trend=standard(np.maximum(self.trend, np.where(_IS_SMOOTH, -1, -np.inf)))
         )
 
     def with_step(self, step: tuple[float, float]) -> "SeriesFamily":
@@ -112,8 +118,8 @@ class SeriesFamily(Family):
         (centre, (unit,)), variance = units.of_columns((self.column,)), units.variance
         of_column = lambda k: Columns(k, (self.column,), units.labels, fixed(centre))
         line, swing, swing_length, rough, rough_length, smooth, smooth_length = self._trend()
-        rate = _RATE + _RATE_SPREAD * self.growth
-        curve = Line(Parameter(rate * self.slope), fixed(unit))
+        rate = _RATE + _RATE_SPREAD * self.growth[0]
+        curve = Line(Parameter(rate * self.slope + _BEND_SPREAD * self.growth[1]), fixed(unit))
         steady = [variance * constant(), variance * line * of_column(modulate(constant(), curve))]
         steady.append(variance * swing * of_column(matern(2.5, unit * swing_length)))
         if self.is_smooth:
