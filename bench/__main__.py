@@ -73,6 +73,7 @@ BENCHMARKS = {
     "fit-large": fit.run_large,
     "fit-tables": tables.run,
     "fit-series": series.run,
+    "fit-covariates": series.run_covariates,
 }
 # Together these take under half an hour on two cores.
 HEADLINE = "step", "matvec", "many-models", "nystrom-cold", "line", "first-answers", "learn"

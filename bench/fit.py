@@ -4,7 +4,7 @@ import numpy as np
 
 from bench.harness import compare, has_data, jax_in_float64, rmse, timed, uci
 
-LARGE = ("pol", 0), ("elevators", 0), ("kin40k", 0), ("protein", 0), ("protein", 7)
+LARGE = ("pol", 0), ("elevators", 0), ("kin40k", 0), ("protein", 0)
 
 
 def small(name, dtype):
@@ -33,7 +33,10 @@ def large_table(name, fold):
 
     result = timed(fit, repeats=0)
     error = rmse(result.value, y_test) / y.std()
-    result.note = f"test RMSE {error:.4f} deviations of y; {models[0].report}"
+    low, high = models[0].predictive(X_test[:1000]).interval(0.9)
+    covered = np.mean((low <= y_test[:1000]) & (y_test[:1000] <= high))
+    result.note = f"test RMSE {error:.4f} deviations of y, 90% intervals cover {covered:.1%}"
+    result.note += f"; {type(models[0].solver).__name__}"
     return result
 
 

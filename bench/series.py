@@ -61,12 +61,13 @@ def theta():
     return monthly(lambda _, y, is_test: fitted(y[~is_test]).forecast(is_test.sum()).to_numpy())
 
 
-def bike(day=None):
-    """The last two weeks of hourly rentals, by `fit` or by boosted trees with this kind of day."""
+def bike(end, day=None):
+    """Two weeks of hourly rentals from all before, by `fit` or by trees with this kind of day."""
     import pandas as pd
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     table = pd.read_csv(DATA / "tables/bike.csv.gz", parse_dates=["dteday"]).sort_values("instant")
+    table = table[table.dteday <= end]
     X, y = table[["holiday", "workingday", "weathersit", "temp", "hum", "windspeed"]], table.cnt
     if day is None:
         jax_in_float64()
@@ -98,6 +99,12 @@ def run(large, rate):
         {"jaxkern": jaxkern, "statsmodels": theta},
         runs=1,
     )
-    compare("Bike rentals, two weeks ahead", {"jaxkern": bike}, runs=1)
-    for day in "month", "series":
-        compare(f"The same by trees, with the day of the {day}", {"sklearn": bike}, day, runs=1)
+
+
+def run_covariates(large, rate):
+    if not has_data("fit on a series with covariates"):
+        return
+    for end in "2012-12-31", "2012-09-30":
+        compare(f"Bike rentals in the two weeks to {end}", {"jaxkern": bike}, end, runs=1)
+        for day in "month", "series":
+            compare(f"By trees, with the day of the {day}", {"sklearn": bike}, end, day, runs=1)
