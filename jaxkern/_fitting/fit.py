@@ -171,7 +171,7 @@ def _solved(problem: Problem, choice: Choice, planned: Solver | None, penalty: A
         if problem.loss is None and choice.family is not None and not is_series:
             problem, units = screened(problem, units, isinstance(choice.family, TableFamily))
         model = despite_rounding(lambda raised: solve(raised, solver), problem)
-        if float(model.penalty) > 2 * problem.penalty:
+        if float(model.penalty) > 2 * choice.penalty:
             history = replace(history, penalty_note="raised, as a smaller one is lost in rounding")
         draws = choice.draws if isinstance(solver, Cholesky) else None
     else:
