@@ -12,7 +12,7 @@ from jaxkern._learning.objective import Objective, Position
 from jaxkern._learning.other_starts import in_standard_units, other_starts, scaling
 from jaxkern._learning.start import above_floor, first_setting
 from jaxkern._learning.survey import Survey
-from jaxkern._learning.variances import Variances
+from jaxkern._learning.variances import Variances, even_kernel
 from jaxkern._learning.verdict import FAR_OFF, Baseline
 from jaxkern._runtime.tracing import numerics
 from jaxkern.solvers._conjugate_gradient import ConjugateGradient
@@ -25,7 +25,7 @@ _SAME_START, _NEAR_START = 0.01, math.log(3)
 def default_starts(
     objective: Objective, first: Position, rows: Problem, variances: Variances, has_penalty: bool
 ) -> tuple[Starts, Baseline]:
-    """The user's start, the same in standard units, and then trials of one step.
+    """The user's start, the same in standard units with even terms, and then trials of one step.
 
     For a kernel with one set of lengthscales, nothing after the first depends on the units of the
     data. So the search then does whatever it would do on standardised data.
@@ -34,13 +34,13 @@ def default_starts(
     ratio = objective.rows.rows / rows.rows  # `rows` may be a sample.
     baseline = Baseline.of(objective, variances, ratio, survey.unevenness)
     size = ratio * variances.rows.sum()
-    is_small, standard, is_new = size <= _FEW_ROWS, first, False
-    if survey.lengthscales == 1:
-        start = in_standard_units(start, rows, variances)
-        variances = Variances.of(rows.changed(kernel=start.kernel), variances.prior.ndim > 0)
-        setting, own = first_setting(objective, start, variances, has_penalty=has_penalty)
-        standard = objective.position(above_floor(setting, objective.floor, own))
-        is_new = xp.abs(standard - first).max() > xp.where(is_small, _SAME_START, _NEAR_START)
+    is_small = size <= _FEW_ROWS
+    start = in_standard_units(start, rows, variances) if survey.lengthscales == 1 else start
+    start = start._replace(kernel=even_kernel(rows.changed(kernel=start.kernel)))
+    variances = Variances.of(rows.changed(kernel=start.kernel), variances.prior.ndim > 0)
+    setting, own = first_setting(objective, start, variances, has_penalty=has_penalty)
+    standard = objective.position(above_floor(setting, objective.floor, own))
+    is_new = xp.abs(standard - first).max(initial=0) > xp.where(is_small, _SAME_START, _NEAR_START)
 
     is_thorough = is_small | (survey.mismatch > FAR_OFF) & (survey.lengthscales > 1)
     always, never = -xp.inf, xp.inf

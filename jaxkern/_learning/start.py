@@ -11,6 +11,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.amplitude import rescaled
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.objective import Objective, Setting
+from jaxkern._learning.survey import LARGEST_MISMATCH
 from jaxkern._learning.variances import Variances
 from jaxkern._measurements.sets import rows_per_point
 from jaxkern._parameters.parameter import Parameter, constrained, nonnegative, thawed, unconstrained
@@ -18,7 +19,6 @@ from jaxkern._parameters.stored import replace
 from jaxkern._runtime.tracing import numerics
 
 NOISE_FRACTION = 0.1  # Enough to keep the first solves well conditioned, and yet not all noise.
-_LARGEST_MISMATCH = 1e3  # A search closes a smaller one in its first few steps.
 
 
 def as_learned_penalty(penalty: Any, problem: Problem) -> Parameter:
@@ -61,7 +61,7 @@ def _with_fitting_amplitude(k: Kernel, variances: Variances) -> tuple[Kernel, Va
     A search from so far away spends its lengthscales on the mismatch, and ends in a poor minimum.
     """
     xp, ratio = numerics(), or_one(variances.about_mean / variances.prior)
-    factor = xp.where(xp.abs(xp.log(ratio)).max() > math.log(_LARGEST_MISMATCH), ratio, 1)
+    factor = xp.where(xp.abs(xp.log(ratio)).max() > math.log(LARGEST_MISMATCH), ratio, 1)
     if (scaled := rescaled(k, factor)) is None:
         return k, variances
     return scaled, variances._replace(prior=factor * variances.prior)

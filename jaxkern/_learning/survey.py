@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -19,9 +20,11 @@ from jaxkern._combinators.normalization import Normalized
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
 from jaxkern._kernel.algebra import Pointwise, Scaled
+from jaxkern._kernel.amplitude import rescaled
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._kernel.fold import Reading
 from jaxkern._kernel.transforms import Mapped
+from jaxkern._measurements.evaluation import gram_diagonal
 from jaxkern._measurements.sets import Measurements, plain_points
 from jaxkern._parameters.parameter import Parameter, trainable
 from jaxkern._parameters.stored import replace
@@ -32,6 +35,8 @@ from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.tracing import numerics
 from jaxkern.outputs._independent import Independent
 from jaxkern.outputs._transform import Operated
+
+LARGEST_MISMATCH = 1e3  # Of amplitudes. A search closes a smaller one in its first few steps.
 
 
 class Table(NamedTuple):
@@ -56,11 +61,24 @@ Change = Callable[[Any, Table | None], Kernel]
 
 def with_leaves(k: Kernel, rows: Problem, change: Change) -> Kernel:
     """`k` with each leaf changed. A stationary one comes with the table that it sees."""
+    return _Leaves(change, *_seen(rows), rows.dtype)(k)
+
+
+def with_even_terms(rows: Problem, size: Scalar) -> Kernel:
+    """The kernel, with each term brought to `size` in any sum whose terms are far apart.
+
+    A term that is lost beside another has no gradient, so a search would never bring it back.
+    """
+    return _EvenTerms(lambda k, _: k, *_seen(rows), rows.dtype, size)(rows.kernel)
+
+
+def _seen(rows: Problem) -> tuple[Points, Bool[Array, " n"]]:
+    """The points, and which of them are present."""
     xp, X = numerics(), expanded(plain_points(rows.points))
     if is_measured := isinstance(X, Measurements):
         X = max(X.kinds, key=lambda kind: kind.rows).points
     weights = xp.ones(count(X)) if is_measured or rows.weights is None else xp.asarray(rows.weights)
-    return _Leaves(change, X, (weights > 0).reshape(count(X), -1).any(axis=1), rows.dtype)(k)
+    return X, (weights > 0).reshape(count(X), -1).any(axis=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +114,23 @@ class _Leaves(Reading[Kernel]):
         return replace(k, kernel=inner)
 
     power = mapped = weighted = scaled
+
+
+@dataclasses.dataclass(frozen=True)
+class _EvenTerms(_Leaves):
+    """The fold of `with_even_terms`."""
+
+    size: Scalar
+
+    def sum(self, k: Kernel, terms: list[Kernel]) -> Kernel:
+        if k.is_matrix:
+            return super().sum(k, terms)
+        diagonals = [gram_diagonal(*cast((t, self.points), self.dtype), self.dtype) for t in terms]
+        logs = jnp.log(jnp.mean(jnp.stack(diagonals), axis=1, where=self.present[None]) / self.size)
+        logs = jnp.where(jnp.isfinite(logs), logs, jnp.nan)
+        is_uneven = jnp.nanmax(logs) - jnp.nanmin(logs) > math.log(LARGEST_MISMATCH)
+        factors = jnp.exp(-jnp.where(is_uneven & ~jnp.isnan(logs), logs, 0))
+        return super().sum(k, [rescaled(t, f) or t for t, f in zip(terms, factors, strict=True)])
 
 
 @compiled

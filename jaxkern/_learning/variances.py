@@ -9,11 +9,12 @@ from jaxtyping import Array, Float
 
 from jaxkern._data.problem import Problem
 from jaxkern._inference.restriction import detrended
-from jaxkern._kernel.base import Scalar
+from jaxkern._kernel.base import Kernel, Scalar
+from jaxkern._learning.survey import with_even_terms
 from jaxkern._measurements.sets import output_numbers, rows_per_point
 from jaxkern._points.precision import cast
 from jaxkern._runtime.compilation import compiled
-from jaxkern._runtime.tracing import numerics
+from jaxkern._runtime.tracing import numerics, stop_gradient
 
 
 class Columns(NamedTuple):
@@ -27,7 +28,7 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Columns":
-        xp, found = numerics(), _columns(problem.changed(penalty=np.zeros(())))
+        xp, found = numerics(), _columns(problem.changed(penalty=np.zeros(())))[0]
         return cls(*jax.tree.map(lambda a: xp.asarray(a, jnp.result_type(float)), found))
 
     def shares(self, by_output: bool) -> Float[Array, "groups n"]:
@@ -39,12 +40,20 @@ class Columns(NamedTuple):
 
 
 @compiled
-def _columns(problem: Problem) -> tuple[Any, ...]:
+def _columns(problem: Problem) -> tuple[tuple[Any, ...], Kernel]:
     system, groups = problem.system(), None
     if outputs := rows_per_point(system.points):
         groups = output_numbers(system.points)[None, :] == jnp.arange(outputs[0])[:, None]
     residuals = detrended(system, cast(problem.trend, system.dtype))[0].targets
-    return system.targets, residuals, system.prior_variances(), system.root_weights() ** 2, groups
+    weights = system.root_weights() ** 2
+    size = jnp.average(jnp.mean(residuals**2, axis=1), weights=weights)
+    even = with_even_terms(*stop_gradient((problem, size)))
+    return (system.targets, residuals, system.prior_variances(), weights, groups), even
+
+
+def even_kernel(problem: Problem) -> Kernel:
+    """`with_even_terms` at the size of the residuals. It shares the program of `Columns`."""
+    return _columns(problem.changed(penalty=np.zeros(())))[1]
 
 
 class Variances(NamedTuple):
