@@ -83,9 +83,10 @@ class Summary(eqx.Module):
             rows += _entries(name, value, self.standard_errors.get(name))
         if self.trend_weights is not None:
             rows += [(), ("trend", "estimate", "standard error")]
+            is_flat = len(self._trend_labels) == np.size(self.trend_weights)
+            at = lambda a, i: None if a is None else (np.ravel(a) if is_flat else a)[i]
             for i, name in enumerate(self._trend_labels):
-                errors = None if self.trend_errors is None else self.trend_errors[i]
-                rows += _entries(name, self.trend_weights[i], errors)
+                rows += _entries(name, at(self.trend_weights, i), at(self.trend_errors, i))
         names = ["degrees_of_freedom", "log_likelihood"]
         names += ["restricted_log_likelihood"] * (self.trend_weights is not None)
         known = [(name.replace("_", " "), getattr(self, name)) for name in names]
@@ -105,7 +106,7 @@ def _entries(name: str, values: Any, errors: Any) -> list[tuple[str, ...]]:
 
 
 def summary(model: Any) -> Summary:
-    """The parameters of a model or a classifier, their standard errors, and its likelihood.
+    """The parameters of a model, classifier or estimator, their errors, and its likelihood.
 
     It prints as a table. The errors come from the Hessian of the restricted likelihood, with any
     priors. Under a loss, that is Laplace's approximation.
@@ -114,18 +115,24 @@ def summary(model: Any) -> Summary:
     >>> round(float(found.trend_weights[0]), 2), round(float(found.trend_errors[0]), 2)
     (3.0, 1.0)
     """
-    model = getattr(model, "model", model)
+    model = getattr(model, "model_", model)
+    classes, model = list(getattr(model, "classes", ())), getattr(model, "model", model)
     if not isinstance(model, Model) or not is_concrete(model) or model.report.ok.ndim:
-        raise InputError("summary needs one model or classifier, outside jit, grad and vmap.")
+        raise InputError(
+            "summary needs one model, classifier or fitted estimator, outside jit, grad and vmap."
+        )
     if not model.report.ok:
         raise InputError("This model's solve failed inside a trace, so it has no summary.")
     model.loss.require_likelihood("summary", "Use print(model), or jk.losses.student_t().")
     with keeping(solved_of(model).problem.dtype):  # That of an estimator may be float64.
-        return _summary(model, solved_of(lean(model)), penalty_of(model))
+        return _summary(model, solved_of(lean(model)), penalty_of(model), classes)
 
 
-def _summary(model: Model, solved: Solved, penalty: Parameter) -> Summary:
+def _summary(model: Model, solved: Solved, penalty: Parameter, classes: list[Any]) -> Summary:
     problem, solver, posterior, units, _ = solved
+    # The outputs of two classes mirror each other, so apart they count every row twice.
+    is_joint = model.loss.is_coupled or problem.kernel.is_matrix or problem.noise.is_by_output
+    copies = 2 if len(classes) == 2 and not is_joint else 1
     parts = problem.kernel, penalty, problem.mean, solver, problem.loss, problem.noise.log_factor
     values = {name: np.asarray(value)[()] for name, value in named_values(Setting(*parts)).items()}
     log_units = np.log(_nonzero(units)).sum()
@@ -136,7 +143,7 @@ def _summary(model: Model, solved: Solved, penalty: Parameter) -> Summary:
         notes += [f"The likelihood and what needs it are left out, as {solver} keeps no rows."]
     else:
         solver, rows = direct_solver(solver, _in_units(problem, units))
-        errors, freedom, restricted = _from_rows(solver, rows, penalty, notes)
+        errors, freedom, restricted = _from_rows(solver, rows, penalty, copies, notes)
         restricted -= len(rows.present_rows()) * log_units
     weights: Any = model.trend_weights
     spread, plain, labels = None, restricted, []
@@ -145,6 +152,7 @@ def _summary(model: Model, solved: Solved, penalty: Parameter) -> Summary:
         numbered = [f"function {i}" for i in range(len(weights))]
         labels = given.labels if isinstance(given, Covariates) else numbered
         labels[0] = "intercept" if isinstance(given, int) else labels[0]
+        labels = [f"{label} for {name}" for label in labels for name in classes] or labels
         if needed_degree(problem.kernel) >= 0:
             plain = None
             notes += ["A polyharmonic kernel has no plain likelihood, and its trend no errors."]
@@ -157,17 +165,17 @@ def _summary(model: Model, solved: Solved, penalty: Parameter) -> Summary:
     if np.any(np.asarray(units) != 1):
         notes += [f"The kernel and the penalty are in units of {show(units)} of y."]
     title = f"{model.kernel}\nloss: {model.loss}, solver: {model.solver}"
-    fields = values, errors, weights, spread, freedom, restricted and float(restricted)
-    return Summary(*fields, plain and float(plain), tuple(notes), title, tuple(labels))
+    fields = values, errors, weights, spread, freedom, restricted and float(restricted) / copies
+    return Summary(*fields, plain and float(plain) / copies, tuple(notes), title, tuple(labels))
 
 
 def _from_rows(
-    solver: Solver, rows: Problem, penalty: Parameter, notes: list[str]
+    solver: Solver, rows: Problem, penalty: Parameter, copies: int, notes: list[str]
 ) -> tuple[dict[str, Any], float | None, float]:
     """The standard errors, the degrees of freedom and the restricted log likelihood."""
     likelihood, name = -float(negative_log_likelihood(solver, rows)), type(solver).__name__
     objective = objective_of(negative_log_likelihood, rows, penalty, solver, 0.0)._replace(
-        floor=None
+        floor=None, prior_weight=float(copies)
     )
     errors: dict[str, Any] = {}
     freedom = None
@@ -186,8 +194,8 @@ def _from_rows(
         notes += [
             "These parameters do not maximise the likelihood, so their standard errors tell only "
             "how sharply it curves here. jk.learn finds the maximum."
-        ] * (gain > _LARGEST_GAIN)
-    return {path: error[()] for path, error in errors.items()}, freedom, likelihood
+        ] * (gain > copies * _LARGEST_GAIN)
+    return {path: error[()] * copies**0.5 for path, error in errors.items()}, freedom, likelihood
 
 
 def _nonzero(units: Any) -> np.ndarray:
