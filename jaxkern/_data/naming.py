@@ -56,7 +56,8 @@ def read_frame(
     if not is_frame(X):
         return k, X, trend, None
     columns: Any = columns_of(X)
-    if not names_columns(require_kernel(k), trend) and all(map(holds_numbers, columns.values())):
+    is_named = _has_names(require_kernel(k)) or named is not None
+    if not is_named and all(map(holds_numbers, columns.values())):
         return k, X, trend, None
     labels = column_names(X)[0] or ()
     places_of(named or (), labels, "trend")
@@ -107,10 +108,6 @@ def _uses(k: Kernel, visible: tuple[str, ...]) -> Iterator[tuple[str, Kernel | N
         yield from ((name, k) for name in visible)
     for child in () if isinstance(k, Mapped) else k.child_kernels():
         yield from _uses(child, visible)
-
-
-def names_columns(k: Kernel, trend: Any) -> bool:
-    return _names_in(trend) is not None or _has_names(k)
 
 
 def _has_names(k: Kernel) -> bool:

@@ -48,7 +48,8 @@ def leave_one_out(solved: Solved, unpadded: Problem) -> Predictive:
     rows, loss = unpadded.rows, cast(problem.loss or squared(), problem.dtype)
     f, spread, noise, weights = _moments(solver, problem, solved.units, rows)
     points = problem.resized(rows).points if problem.rows > rows else problem.points
-    if (given := unpadded.weights) is not None and not (is_concrete(given) and np.all(given)):
+    given = unpadded.weights
+    if given is not None and not (is_concrete(given) and np.all(np.asarray(given))):
         # A row of weight 0 is left out already, and counts as a new row of weight 1.
         variance = queries.point_covariances if loss.is_coupled else queries.variance
         new = (queries.answer(ask, solved, points) for ask in (queries.posterior_mean, variance))

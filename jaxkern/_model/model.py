@@ -42,6 +42,7 @@ from jaxkern._points.conversion import as_points, as_row, whole_number
 from jaxkern._points.encoding import Encoding
 from jaxkern._points.frames import ColumnNames, Labels, match_columns
 from jaxkern._points.grid import Grid, axes_or_points, names_of
+from jaxkern._points.named import refuse_labels_as_codes
 from jaxkern._points.precision import keeping, warn_of_lost_digits
 from jaxkern._points.sets import Point, Points, conform
 from jaxkern._runtime.padding import to_device, to_host
@@ -234,7 +235,8 @@ class Model(Natural):
         """
         self._require_precision()
         self._require_likelihood("leave-one-out distribution")
-        return leave_one_out(solved_of(self), self._unpadded_problem().problem)
+        found = leave_one_out(solved_of(self), rows := self._unpadded_problem().problem)
+        return labelled(found, Labels(None, self._output_names, rows.targets))
 
     def component(self, i: int) -> "Component":
         """Term `i` of a kernel that is a sum, with `predict`, `variance` and `covariance`.
@@ -358,8 +360,8 @@ class Model(Natural):
         if jax.dtypes.canonicalize_dtype(self._dtype) != self._dtype:
             raise InputError(
                 "This model was solved in float64, and with x64 off its sums would lose all their "
-                'digits. Call jax.config.update("jax_enable_x64", True), or if it belongs to an '
-                "estimator, use the estimator's own methods."
+                'digits. Call jax.config.update("jax_enable_x64", True), or use the model '
+                "inside `with jax.enable_x64(True):`, as an estimator does with its model_."
             )
 
     def _require_likelihood(self, wanted: str) -> None:
@@ -369,7 +371,9 @@ class Model(Natural):
 
     def _query(self, X: Any) -> Points:
         self._require_precision()
-        X = X if self.encoding is None else self.encoding(X)
+        if self.encoding is not None:
+            refuse_labels_as_codes(self.encoding, X)
+            X = self.encoding(X)
         given = X.axes if isinstance(X, Grid) else as_points(X)
         Z = match_columns(given, names_of(X), self.columns, "X")
         training = axes_or_points(example_points(self._points))

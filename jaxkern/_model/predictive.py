@@ -81,7 +81,7 @@ def _as_weights(weights: Any, Z: Points, loss: Any) -> Any:
     if not loss.takes_new_weights:
         raise InputError(f"Under {loss}, predictive describes one observation, with no weights.")
     weights = per_row(flat_values(weights, "weights", Z), "weights", count(Z))
-    if is_concrete(weights) and not np.all(weights):
+    if is_concrete(weights) and not np.all(np.asarray(weights)):
         raise InputError("weights must be positive, since a weight of 0 means infinite noise.")
     return weights
 

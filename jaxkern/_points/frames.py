@@ -12,6 +12,7 @@ from narwhals import dependencies
 
 from jaxkern._errors import InputError, warn
 from jaxkern._points.sets import Point, Points, is_point_set
+from jaxkern._runtime.tracing import is_concrete
 
 ColumnNames: TypeAlias = tuple[tuple[str, ...] | None, ...]  # One entry for each part of a set.
 
@@ -19,9 +20,9 @@ ENCODE = "Turn text into points with jk.strings.encode, and graphs with jk.graph
 SUBTRACT_A_DATE = (
     "Subtract a start from dates, and divide by a unit: (t - start) / np.timedelta64(1, 'D')."
 )
-_ONE_HOT = (
-    "jk.fit takes such frames. For a kernel of your own, give each category a column of 0 and 1, "
-    "as pandas.get_dummies does, or for jk.categorical a code, as pandas.factorize does."
+_USE_CODES = (
+    "jk.fit takes such frames as X, and so do ridge and learn with jk.group or jk.categorical. "
+    "Elsewhere, give those kernels a code for each category, as pandas.factorize does."
 )
 
 
@@ -112,9 +113,9 @@ def column_values(column: Any, name: str) -> np.ndarray:
     series = nw.from_native(column, series_only=True)
     missing = np.flatnonzero(series.is_null().to_numpy())
     if is_categorical(column):
-        raise InputError(f"{name} holds categories, not numbers. {_ONE_HOT}")
+        raise InputError(f"{name} holds categories, not numbers. {_USE_CODES}")
     if series.dtype == nw.String and len(missing) < len(series):
-        raise InputError(f"{name} holds text, not numbers. {_ONE_HOT} {ENCODE}")
+        raise InputError(f"{name} holds text, not numbers. {_USE_CODES} {ENCODE}")
     if missing.size:
         raise InputError(
             f"{name} has a NaN or missing value in row {missing[0]}. Drop or fill in such rows."
@@ -212,10 +213,12 @@ class Labels:
     """The labels of the rows and the outputs that an answer is for, to check a later y against.
 
     All are equal, so that as a static field they cause no compilation.
+    A model keeps no index, so its own rows are known by their `targets`.
     """
 
-    def __init__(self, X: Any = None, outputs: tuple[str, ...] | None = None):
+    def __init__(self, X: Any = None, outputs: tuple[str, ...] | None = None, targets: Any = None):
         self.rows, self.outputs = row_labels(X), outputs
+        self.targets = np.asarray(targets) if targets is not None and is_concrete(targets) else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Labels)
@@ -229,6 +232,17 @@ class Labels:
             raise InputError(
                 f"y has the columns {list(found or ())}, but the model's outputs are "
                 f"{list(self.outputs)}. Select or rename them, or pass an array."
+            )
+
+    def check_order(self, values: Any) -> None:
+        if (own := self.targets) is None or not is_concrete(values) or values.size != own.size:
+            return
+        given = np.asarray(values, own.dtype).reshape(own.shape)
+        if (given != own).any() and np.array_equal(np.sort(given, 0), np.sort(own, 0)):
+            warn(
+                "y holds the training targets in another order, but rows are paired by position. "
+                "Pass them in the order of the training rows.",
+                UserWarning,
             )
 
 

@@ -3,13 +3,15 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxkern._errors import InputError
 from jaxkern._points import cells
 from jaxkern._points.cells import CATEGORY, Cells
-from jaxkern._points.encoding import Column, called
+from jaxkern._points.encoding import Column, Encoding, called
 from jaxkern._points.frames import has_own_kind
+from jaxkern._runtime.tracing import is_concrete
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +47,21 @@ class NamedColumn(Column):
 
     def warn_of_unseen(self, seen: Cells) -> None:
         """A new level is a new group, which needs no warning."""
+
+
+def refuse_labels_as_codes(encoding: Encoding, X: Any) -> None:
+    """A JAX array holds codes. Those of new levels follow on from the known ones, without a gap."""
+    if not (isinstance(X, jax.Array) and is_concrete(X) and X.size):
+        return
+    for column, codes in zip(encoding.used, np.asarray(X).reshape(len(X), -1).T, strict=False):
+        if isinstance(column, NamedColumn) and (known := len(column.levels)):
+            new = np.unique(codes[codes >= known])
+            stray = [f"{code:.17g}" for code in new[new != known + np.arange(len(new))]]
+            if labels := sorted(set(stray) & set(column.levels)):
+                raise InputError(
+                    f"{called(column.name)} has the label {labels[0]}, but a JAX array must hold "
+                    f"codes, as model.points does: here 0 to {known - 1}. Pass a data frame."
+                )
 
 
 def _complete(name: str | None, seen: Cells) -> Cells:

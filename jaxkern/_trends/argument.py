@@ -34,7 +34,7 @@ def as_trend(trend: Any, k: Kernel, X: Points, weights: Any, dtype: np.dtype) ->
     if isinstance(trend, bool | str | list | tuple):
         raise InputError(
             "trend is a degree, such as 0 for a constant, a function, or names of columns if X is "
-            f"a data frame; not {trend!r}."
+            f"a data frame; not {trend!r}. Under jit, close over the frame."
         )
     degree = None if trend is None or callable(trend) else whole_number(trend, "trend")
     if (needed := needed_degree(k)) > (-1 if degree is None else degree):

@@ -70,6 +70,7 @@ class Predictive(Natural):
             raise InputError(
                 f"y must have the shape {shape} of the predictions, not {values.shape}."
             )
+        self._labels.check_order(values)
         self._require_domain(values)
         return _log_prob(self, jnp.asarray(values, self._location.dtype).reshape(shape))
 

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern._catalogue.radial import gaussian
 from jaxkern._data.arguments import as_problem, per_row, require_penalty
-from jaxkern._data.naming import encoded_names, for_encoding, names_columns, read_frame
+from jaxkern._data.naming import encoded_names, for_encoding, read_frame
 from jaxkern._data.noise import Varying
 from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError
@@ -80,8 +80,8 @@ class _Predictor(KernelEstimator):
         for name, given in ("y", y), ("sample_weight", weights):
             warn_of_reordered_index(X, given, name)
         k = gaussian() if self.kernel is None else self.kernel
-        if is_frame(X) and names_columns(require_kernel(k, "kernel"), self.trend):
-            _, points, _, encoding = read_frame(k, X, self.trend)
+        _, points, _, encoding = read_frame(require_kernel(k, "kernel"), X, self.trend)
+        if encoding is not None:
             validate_data(self, X, skip_check_array=True)
             return points, y, weights, Layout(encoding)
         X = self._points(X, reset=True)

@@ -93,6 +93,6 @@ def _suits_primal(problem: Problem) -> bool:
     """
     if np.ndim(problem.penalty) and is_dense_affordable(problem):
         return False
-    interpolates = is_concrete(problem.penalty) and not np.any(problem.penalty)
+    interpolates = is_concrete(problem.penalty) and not np.any(np.asarray(problem.penalty))
     is_counted = interpolates and is_dense_affordable(problem)
     return has_at_most(problem, (len(problem.present_rows()) if is_counted else problem.rows) - 1)

@@ -53,7 +53,7 @@ def test_names_that_repeat_or_are_no_strings():
         (DAYS, "holds dates.*Subtract a start"),
         ([day.date() for day in DAYS], "holds date.*Subtract a start"),
         ([day - DAYS[0] for day in DAYS], "holds dates or durations"),
-        (["x", "y"], "holds text.*get_dummies"),
+        (["x", "y"], "holds text.*factorize"),
         ([1.0, None], "has a NaN.* row 1"),
         ([1.0, np.nan], "has a NaN.* row 1"),
         ([1.0, np.inf], "has a NaN or infinite value in row 1"),
@@ -71,9 +71,7 @@ def test_categories_and_pandas_na():
         pa.table({"b": pa.array([1, 2]).dictionary_encode()}),
     )
     for X in coded:
-        with pytest.raises(
-            jk.InputError, match=r"'b' of X holds categories.*get_dummies"
-        ) as caught:
+        with pytest.raises(jk.InputError, match=r"'b' of X holds categories.*factorize") as caught:
             jk.gram(jk.linear(), X)
         assert "encode" not in str(caught.value)
     for dtype in object, "Float64", "boolean":

@@ -1,6 +1,7 @@
 """`summary`, `leave_one_out` and `component`, against dense formulas and refitting."""
 
 import hypothesis
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -193,3 +194,34 @@ def test_pictures():
     term, edges = model.component(1), band[band[:, 0] == X[0], 1]
     wanted = term.predict(X[:1]) + np.array([-2, 2]) * term.variance(X[:1]) ** 0.5
     np.testing.assert_allclose([edges.min(), edges.max()], wanted)
+
+
+@pytest.mark.parametrize("loss", [None, pytest.param(jk.losses.logistic(), marks=pytest.mark.slow)])
+def test_two_classes_count_as_one_output(loss):
+    options = {"trend": 0, "mean": 0.0, "loss": loss}
+    k, is_high = 1.0 * jk.linear(), (X > 3) ^ (np.arange(ROWS) % 7 == 0)
+    both = jk.summary(jk.classify(k, X, np.where(is_high, "up", "down"), **options))
+    one = jk.summary(jk.learn(k, X, np.where(is_high, 1.0, 0.0 if loss else -1.0), **options))
+    assert both.standard_errors == pytest.approx(one.standard_errors, rel=0.02)
+    assert both.log_likelihood == pytest.approx(one.log_likelihood, abs=0.02)
+    assert both.restricted_log_likelihood == pytest.approx(one.restricted_log_likelihood, abs=0.02)
+    assert "intercept for up" in repr(both)
+
+
+def test_leave_one_out_warns_of_targets_in_another_order():
+    found = solved().leave_one_out()
+    found.log_prob(pd.Series(Y)[::-1][::-1]), found.log_prob(Y[::-1] + 1)
+    with pytest.warns(UserWarning, match="another order"):
+        found.log_prob(pd.Series(Y)[::-1])
+
+
+def test_jit_may_close_over_a_penalty_and_weights():
+    penalty, weights = jax.numpy.array(0.1), jax.numpy.array(WEIGHTS)
+
+    def means(y):
+        model = jk.ridge(K, X, y, penalty, weights=weights)
+        return model.predictive(X, weights=weights).mean, model.leave_one_out().mean
+
+    inverse = np.linalg.inv(dense(K)[0])
+    wanted = Y - 0.1 / WEIGHTS * (inverse @ Y), Y - inverse @ Y / np.diag(inverse)
+    np.testing.assert_allclose(jax.jit(means)(Y), wanted, rtol=0, atol=1e-9)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy
 
 import jaxkern as jk
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
@@ -198,3 +199,48 @@ def test_classify_and_the_estimators():
     labels, k = np.where((SUBJECT > 2) | (DAY < 0.1), "high", "low"), 1.0 * by("subject")
     for found in jk.classify(k, FRAME, labels), KernelClassifier(k, trend=TREND).fit(FRAME, labels):
         assert (found.predict(FRAME.iloc[:, ::-1]) == labels).mean() > 0.85
+
+
+@pytest.mark.parametrize("unit", [1e-4, 365, 86400])
+def test_no_term_is_lost_to_the_units_of_its_column(unit):
+    k = 1.0 * by("subject") + 1.0 * by("subject") * jk.select(jk.linear(), ["day"])
+    same, H = SUBJECT[:, None] == SUBJECT[None], np.column_stack([DAY**0, DAY])
+    contrasts, y = scipy.linalg.null_space(H.T), Y - SITE
+
+    def cost(logs):
+        a, b, noise = np.exp(logs)
+        whole = same * (a + b * np.outer(DAY, DAY)) + noise * np.eye(ROWS)
+        return -scipy.stats.multivariate_normal.logpdf(
+            y @ contrasts, cov=contrasts.T @ whole @ contrasts
+        )
+
+    model = jk.learn(k, FRAME.assign(day=DAY * unit), y, trend=["day"])
+    a, b = jk.parameters(model.kernel).values()
+    wanted = np.exp(scipy.optimize.minimize(cost, np.zeros(3)).x)
+    np.testing.assert_allclose([a, b * unit**2, model.penalty], wanted, rtol=0.01)
+
+
+@pytest.mark.parametrize("k", [jk.group(), jk.select(jk.group(), [0])])
+def test_an_estimator_needs_no_named_column(k):
+    estimator = KernelRegressor(k, penalty=2.0, learn=False).fit(FRAME[["site"]], Y)
+    wanted = np.bincount(SITE, Y) / (np.bincount(SITE) + 2)
+    np.testing.assert_allclose(estimator.predict(FRAME[["site"]]), wanted[SITE])
+
+
+def test_the_summary_of_an_estimator(x64_off):
+    estimator = KernelRegressor(jk.fixed(K), penalty=jk.fixed(0.1), trend=TREND).fit(FRAME, Y)
+    np.testing.assert_allclose(
+        jk.summary(estimator).trend_weights, truth(FRAME, Y, NEW)[0], rtol=1e-6
+    )
+    with pytest.raises(jk.InputError, match=r"with jax\.enable_x64"):
+        estimator.model_.leave_one_out()
+    with jax.enable_x64(True):
+        assert estimator.model_.component(0).predict(NEW).shape == (4,)
+
+
+def test_labels_are_not_taken_for_codes():
+    frame = FRAME.assign(subject=SUBJECT + 300)
+    model = jk.ridge(by("subject"), frame, Y, 0.1)
+    np.testing.assert_allclose(model.predict(model.points), model.predict(frame))
+    with pytest.raises(jk.InputError, match=r"label 300.*codes"):
+        model.predict(jax.numpy.array(frame[["subject"]].to_numpy(float)))
