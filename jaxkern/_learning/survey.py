@@ -125,7 +125,8 @@ class _EvenTerms(_Leaves):
     def sum(self, k: Kernel, terms: list[Kernel]) -> Kernel:
         if k.is_matrix:
             return super().sum(k, terms)
-        diagonals = [gram_diagonal(*cast((t, self.points), self.dtype), self.dtype) for t in terms]
+        own, X = cast((terms, self.points), self.dtype)
+        diagonals = [gram_diagonal(term, X, self.dtype) for term in own]
         logs = jnp.log(jnp.mean(jnp.stack(diagonals), axis=1, where=self.present[None]) / self.size)
         logs = jnp.where(jnp.isfinite(logs), logs, jnp.nan)
         is_uneven = jnp.nanmax(logs) - jnp.nanmin(logs) > math.log(LARGEST_MISMATCH)
