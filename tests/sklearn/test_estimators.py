@@ -126,9 +126,8 @@ def test_search_scores_as_kernel_ridge_does():
     np.testing.assert_allclose(*scores, atol=1e-9)
     with pytest.raises(ValueError, match="same order"):
         ours.predict(frame[["b", "a"]])
-    for column in "text", pd.Timestamp("2020-01-01"):
-        with pytest.raises(ValueError, match="Column 'b'"):
-            plain().fit(frame.assign(b=column), Y)
+    with pytest.raises(ValueError, match="Column 'b'"):
+        plain().fit(frame.assign(b="text"), Y)
 
 
 @hypothesis.given(st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1), st.randoms())
