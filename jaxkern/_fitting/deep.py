@@ -69,8 +69,11 @@ def deep_or_plain(
         errors, neighbour_errors(problem, asked, host_generator(key))
     ):
         return plain(problem)
-    if not _is_better(errors, _errors(rival := plain(training), held)):
-        return plain(problem.changed(penalty=np.asarray(rival.penalty)))  # It may have been raised.
+    rival = plain(training)
+    others, penalty = _errors(rival, held), np.asarray(rival.penalty)  # It may have been raised.
+    del rival  # Its preconditioner is as large as that of the next solve.
+    if not _is_better(errors, others):
+        return plain(problem.changed(penalty=penalty))
     if problem.loss is None:
         noise, units = _noise_and_units(trial, held, units)
         deep = deep.changed(penalty=np.maximum(noise, trial.penalty))

@@ -132,7 +132,8 @@ def _chosen(table: np.ndarray, errors: LeftOut, noise: np.ndarray) -> list[_Line
     varying = [j for j, cells in enumerate(table.T) if np.nanmax(cells) > np.nanmin(cells)]
     chosen: list[_Line] = []
     best = _fitted([], errors, noise)[1]
-    ranks = scipy.stats.zscore(scipy.stats.rankdata(errors.squares / (errors.variances + noise)))
+    ratios = errors.squares / (errors.variances + noise)
+    ranks = (places := np.searchsorted(np.sort(ratios), ratios)) - places.mean()
     promise = lambda j: (
         -np.sum((ranks @ scipy.linalg.orth(_Line.of(j, table[:, j], 1).at_rows)) ** 2)
     )

@@ -9,7 +9,6 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-import scipy
 
 from jaxkern._catalogue.dot_product import linear
 from jaxkern._catalogue.matern import matern
@@ -107,8 +106,13 @@ def _bend(values: np.ndarray) -> tuple[float, float]:
     """The centre and the width of the mildest asinh that takes away most of a column's skew."""
     # Ties count once. No bend spreads them, and trying to would flatten all the other values.
     values = np.unique(values)
-    if np.ptp(values) == 0 or abs(skew := scipy.stats.skew(values)) < _SKEWED:
+    if np.ptp(values) == 0 or abs(skew := _skew(values)) < _SKEWED:
         return 0.0, _STRAIGHT
     centre = values.min() if skew > 0 else values.max()
-    skews = np.abs(scipy.stats.skew(np.arcsinh((values[:, None] - centre) / _WIDTHS)))
+    skews = np.abs(_skew(np.arcsinh((values[:, None] - centre) / _WIDTHS)))
     return centre, _WIDTHS[np.argmax(skews <= max(_SKEWED, 1.1 * skews.min()))]
+
+
+def _skew(values: np.ndarray) -> Any:
+    """Of each column. Importing `scipy.stats` would take a sixth of a first `fit`."""
+    return np.mean((values - values.mean(axis=0)) ** 3, axis=0) / values.std(axis=0) ** 3
