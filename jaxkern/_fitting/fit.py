@@ -158,7 +158,7 @@ def _with_better_noise(
     if (search := NoiseSearch.of(problem, model)) is None:
         return model
     weighted, choice = learned(search.weighted(), family)
-    solved = lambda rows: _solved(rows, choice, Cholesky())
+    solved = lambda rows: _solved(rows, choice._replace(penalty=float(rows.penalty)), Cholesky())
     varied = solved(search.refined(weighted.changed(weights=problem.weights), solved))
     return varied if predicts_better(problem, varied, model) else model
 
