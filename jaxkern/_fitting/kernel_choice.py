@@ -60,10 +60,8 @@ def choose_kernel(
     if rows is not spread_out and not has_covariates(fitted.family):
         other, start = Fitted(data.sample(spread_out), []), np.asarray(FIRST_PENALTY / 10)
         options.append(other.improved(REFINING_STEPS, kernel=fitted.family, penalty=start))
-    choices, present = (
-        [data.choice(option, None) for option in options],
-        len(problem.present_rows()),
-    )
+    choices = [data.choice(option, None) for option in options]
+    present = len(problem.present_rows())
     if present <= uncertainty.MOST_ROWS:
         return choices[0]._replace(draws=uncertainty.parameter_draws(fitted, data.unscaled))
     if is_exact and problem.data.errors is None and present > 1.5 * len(rows):

@@ -83,16 +83,16 @@ class SeriesFamily(Family):
         seasons = np.vstack([self.seasons, start])
         periods = np.vstack([self.periods, [period, spread]])
         # The other terms may have shrunk their lengthscales to follow this season.
-        trend = np.maximum(self.trend, np.where(_IS_LENGTH, -1, -np.inf))
-        return replace(
-            self, seasons=standard(seasons), periods=fixed(periods), trend=standard(trend)
-        )
+        trend = self._lengthened(_IS_LENGTH)
+        return replace(self, seasons=standard(seasons), periods=fixed(periods), trend=trend)
 
     def stiffened(self) -> "SeriesFamily":
         """With smooth terms too slow to follow a season, so that one shows in the residuals."""
-        return replace(
-            self, trend=standard(np.maximum(self.trend, np.where(_IS_SMOOTH, -1, -np.inf)))
-        )
+        return replace(self, trend=self._lengthened(_IS_SMOOTH))
+
+    def _lengthened(self, which: np.ndarray) -> Any:
+        """The trend, with these lengths at most one deviation of their prior below its median."""
+        return standard(np.maximum(self.trend, np.where(which, -1, -np.inf)))
 
     def with_step(self, step: tuple[float, float]) -> "SeriesFamily":
         return replace(self, step=fixed(step))
