@@ -43,7 +43,7 @@ nav:
       - reference/equations.md
       - reference/spaces.md
       - reference/neural.md
-      - reference/outside.md
+      - reference/estimators-files-plots.md
   - Internals:
       - architecture.md
       - file-format.md

@@ -57,7 +57,7 @@ from jaxkern._points.grid import grid
 from jaxkern._storage.files import load, save
 from jaxkern.rkhs._check import check
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Classifier",

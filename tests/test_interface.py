@@ -14,6 +14,7 @@ from jaxkern._model.model import Component
 from jaxkern._model.penalty_path import PenaltyPath
 from jaxkern.control._controller import Controller, Path
 from jaxkern.features._projections import Mercer
+from jaxkern.losses._ordinal import Levels
 from jaxkern.losses._predictive import Predictive
 from jaxkern.rkhs._check import Check
 from jaxkern.solvers._report import Report
@@ -22,6 +23,7 @@ from tests.contract import CASES
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 # Their members are public too.
 RESULTS = Check, Component, Controller, Mercer, Path, PenaltyPath, Predictive, Report, Summary
+RESULTS += (Levels,)  # The predictive distribution under `ordinal`.
 NOT_CONSTRUCTED = jk.Model, jk.Classifier, jk.Kernel, jk.solvers.Solver, *RESULTS
 # The reference leaves these members out, so they are private.
 SHARED = "|".join(re.findall(r'- "!(\^\(.*)"', (ROOT / "mkdocs.yml").read_text("utf-8")))

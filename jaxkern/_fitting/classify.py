@@ -126,9 +126,8 @@ def classify(k: Kernel | None, X: Any, labels: Any, **options_of_learn: Any) -> 
         else:
             k = choose_kernel(problem, layout, key, is_exact=False).kernel if k is None else k
             model = learn(k, X, problem.targets, **{"mean": problem.mean.value} | options)
-    return calibrated(
-        model if encoding else with_layout(model, given, layout), problem, classes, key
-    )
+    model = model if encoding else with_layout(model, given, layout)
+    return calibrated(model, problem, classes, key)
 
 
 def sorted_classes(labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,9 @@ from jaxkern._runtime.padding import to_device
 from jaxkern._runtime.randomness import or_default
 from jaxkern._runtime.tracing import array_module, is_concrete, is_tracing
 from jaxkern.solvers._choice import choose
+from jaxkern.solvers._dense import Cholesky
 from jaxkern.solvers._low_rank.nystrom import Nystrom
+from jaxkern.solvers._low_rank.primal import has_levels
 from jaxkern.solvers._solver import Solver
 from jaxkern.solvers._vecchia.solver import unprepared
 
@@ -62,7 +64,10 @@ def for_batches(given: Solver | None, problem: Problem, size: int) -> Solver:
     """The solver of each step. Centres save nothing on a batch that has no more rows than they."""
     has_fixed_centres = isinstance(given, Nystrom) and not given.learn_centers
     is_exact = has_fixed_centres and size <= count(given.centers)  # type: ignore[union-attr]
-    return choose(None, spread_evenly(problem, size)) if given is None or is_exact else given
+    if given is not None and not is_exact:
+        return given
+    chosen = choose(None, spread_evenly(problem, size))
+    return Cholesky() if has_levels(chosen) else chosen  # Each batch has other groups.
 
 
 def for_validation(given: Solver | None, problem: Problem, batches: Batches) -> tuple[Problem, Any]:

@@ -33,8 +33,6 @@ from jaxkern.losses._own import as_loss
 from jaxkern.objectives import _scores
 from jaxkern.objectives._holdout import Holdout
 from jaxkern.solvers._choice import choose, has_leave_one_out
-from jaxkern.solvers._dense import Cholesky
-from jaxkern.solvers._low_rank.primal import has_levels
 from jaxkern.solvers._solver import Solver
 
 _BATCH_STEPS = 200
@@ -142,8 +140,6 @@ def learn(
     own = final if training is problem else choose(solver, training, columns)
     own = own.for_search(training)
     stepping = own if batch_size is None else for_batches(solver and own, training, int(batch_size))
-    if batch_size is not None and solver is None and has_levels(stepping):
-        stepping = Cholesky()  # Each batch has other groups.
     given = {"weights": weights, "solver": solver, "key": key, "loss": loss, "trend": trend}
     given["errors"] = errors
     given["mean"] = None if isinstance(mean, float) and mean == 0 else mean

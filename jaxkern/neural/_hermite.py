@@ -16,9 +16,11 @@ import numpy as np
 import scipy
 from jaxtyping import Array
 
+from jaxkern._linalg.derivatives import derivative_of
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.user_functions import hold_function, one_number
 from jaxkern._runtime.guarded import poisoned, reciprocal, safe_sqrt
+from jaxkern._runtime.tracing import stop_gradient
 from jaxkern.neural._activations import Means, Nonlinear, Relu
 from jaxkern.neural._layer import Layer
 from jaxkern.neural._moments import Moments
@@ -35,38 +37,51 @@ class Activation(Nonlinear):
     footprint = 2 * _TERMS
 
     def means(self, moments: Moments, left: Array, right: Array) -> Means:
-        dtype, covariance = left.dtype, moments.covariance
-        one = lambda u: one_number(self.function(u), dtype, f"The function of {self}")
-        phi, slope = jnp.vectorize(one), jnp.vectorize(jax.grad(one))
-        least = jnp.asarray(math.sqrt(jnp.finfo(dtype).tiny), dtype)
-        kink = (slope(least) - slope(-least)) ** 2
-        nodes, weights, basis = (jnp.asarray(table, dtype) for table in _rule())
-        over_nodes = functools.partial(jnp.tensordot, axes=(0, 1), precision="highest")
-
-        def expanded(variance: Array) -> tuple[Array, Array, Array]:
-            """For φ and φ′: their coefficients, those of ReLU's, and whether they miss little."""
-            deviation = safe_sqrt(variance)[None]
-            t = jnp.expand_dims(nodes, range(1, deviation.ndim))
-            # Without variance, the nodes still read the slopes on both sides of a kink.
-            values = jnp.stack([phi(t * deviation), slope(t * jnp.maximum(deviation, least))])
-            own, square = over_nodes(basis, values), over_nodes(weights, values**2)
-            scale = jnp.concatenate([deviation, jnp.ones_like(deviation)])
-            ramp = over_nodes(basis, jnp.where(t > 0, jnp.stack([t, t**0]), 0)) * scale[None]
-            missed = square - kink * scale**2 / 2 - jnp.sum(own**2 - kink * ramp**2, axis=0)
-            return own, ramp, jnp.abs(missed) <= LARGEST_TAIL * square
-
-        (a, ramp_a, ok_a), (b, ramp_b, ok_b) = expanded(left), expanded(right)
-        inverse = reciprocal(safe_sqrt(left)) * reciprocal(safe_sqrt(right))
-        terms, ok = a * b - kink * ramp_a * ramp_b, ok_a & ok_b
-        values, slopes = jnp.polyval(terms[::-1], (covariance * inverse)[None], unroll=1)
-        # Without variance there is no correlation, but the covariance still has a derivative.
-        values += covariance * jnp.where(inverse == 0, terms[0, 1], 0)
+        # The series is in the deviations and their correlation, whose higher derivatives lose all
+        # their digits near a variance of 0. So it is differentiated at a variance that keeps them.
+        least = float(jnp.finfo(left.dtype).eps) ** 0.4
+        raised = (v + stop_gradient(jnp.maximum(least - v, 0)) for v in (left, right))
+        values, slopes, kink = _series(*stop_gradient((self, moments.covariance, left, right)))
+        change = derivative_of(_series, self, moments.covariance, *raised)
         ramp_values, ramp_slopes, _ = Relu().means(moments, left, right)
-        values, slopes = values + kink * ramp_values, slopes + kink * ramp_slopes
-        return poisoned(values, ok[0]), poisoned(slopes, ok[1]), None
+        kink += change[2]
+        return (
+            values + change[0] + kink * ramp_values,
+            slopes + change[1] + kink * ramp_slopes,
+            None,
+        )
 
     def __repr__(self) -> str:
         return call("activation", self.function)
+
+
+def _series(layer: Activation, covariance: Array, left: Array, right: Array) -> tuple[Array, ...]:
+    """The two means without the part that is a multiple of ReLU's, and that multiple."""
+    dtype = left.dtype
+    one = lambda u: one_number(layer.function(u), dtype, "The function of an activation")
+    phi, slope = jnp.vectorize(one), jnp.vectorize(jax.grad(one))
+    least = jnp.asarray(math.sqrt(jnp.finfo(dtype).tiny), dtype)
+    kink = (slope(least) - slope(-least)) ** 2
+    nodes, weights, basis = (jnp.asarray(table, dtype) for table in _rule())
+    over_nodes = functools.partial(jnp.tensordot, axes=(0, 1), precision="highest")
+
+    def expanded(variance: Array) -> tuple[Array, Array, Array]:
+        """For φ and φ′: their coefficients, those of ReLU's, and whether they miss little."""
+        deviation = safe_sqrt(variance)[None]
+        t = jnp.expand_dims(nodes, range(1, deviation.ndim))
+        # Without variance, the nodes still read the slopes on both sides of a kink.
+        values = jnp.stack([phi(t * deviation), slope(t * jnp.maximum(deviation, least))])
+        own, square = over_nodes(basis, values), over_nodes(weights, values**2)
+        scale = jnp.concatenate([deviation, jnp.ones_like(deviation)])
+        ramp = over_nodes(basis, jnp.where(t > 0, jnp.stack([t, t**0]), 0)) * scale[None]
+        missed = square - kink * scale**2 / 2 - jnp.sum(own**2 - kink * ramp**2, axis=0)
+        return own, ramp, jnp.abs(missed) <= LARGEST_TAIL * square
+
+    (a, ramp_a, ok_a), (b, ramp_b, ok_b) = expanded(left), expanded(right)
+    inverse = reciprocal(safe_sqrt(left)) * reciprocal(safe_sqrt(right))
+    terms, ok = a * b - kink * ramp_a * ramp_b, ok_a & ok_b
+    values, slopes = jnp.polyval(terms[::-1], (covariance * inverse)[None], unroll=1)
+    return poisoned(values, ok[0]), poisoned(slopes, ok[1]), kink
 
 
 @functools.cache

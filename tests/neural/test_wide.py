@@ -64,6 +64,17 @@ def test_observed_slopes(layer):
     close(jk.gram(k, jk.at(x, lambda u, x: jax.grad(u)(x))), expected, 1e-4)
 
 
+@pytest.mark.parametrize("fn", [jax.nn.softplus, slow(jax.nn.gelu), slow(jnp.tanh)])
+def test_second_derivatives_where_the_units_have_no_variance(fn):
+    """On a line and without biases, k(x, z) = E φ(xt) φ(zt) for a standard normal t."""
+    t, weights = np.polynomial.hermite_e.hermegauss(80)
+    exact = lambda x, z: (fn(x * t) * fn(z * t)) @ weights / weights.sum()
+    hessian = lambda k: jax.jit(jax.hessian(lambda pair: k(*pair)))
+    found, expected = hessian(nngp(dense(), activation(fn))), hessian(exact)
+    for pair in np.array([[0, 0.7], [0, 0], [1e-17, 0.7], [1e-7, -1e-9], [1e-3, 0.7]]):
+        np.testing.assert_allclose(found(pair), expected(pair), atol=5e-6)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
