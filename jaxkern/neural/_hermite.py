@@ -27,6 +27,7 @@ from jaxkern.neural._moments import Moments
 
 _TERMS = 128
 _REACH = 12.0  # In deviations. Beyond it, every term is below rounding.
+_SMALL_VARIANCE = 1e-8
 LARGEST_TAIL = 1e-3  # The share of E f(u)² that the terms may miss.
 
 
@@ -37,10 +38,10 @@ class Activation(Nonlinear):
     footprint = 2 * _TERMS
 
     def means(self, moments: Moments, left: Array, right: Array) -> Means:
-        # The series is in the deviations and their correlation, whose higher derivatives lose all
-        # their digits near a variance of 0. So it is differentiated at a variance that keeps them.
-        least = float(jnp.finfo(left.dtype).eps) ** 0.4
-        raised = (v + stop_gradient(jnp.maximum(least - v, 0)) for v in (left, right))
+        # The series is in the deviations and their correlation, which have no derivatives at a
+        # variance of 0. So there it is differentiated at one that is slightly larger.
+        zero = float(jnp.finfo(left.dtype).eps) ** 1.5
+        raised = (v + _SMALL_VARIANCE * (v < zero).astype(v.dtype) for v in (left, right))
         values, slopes, kink = _series(*stop_gradient((self, moments.covariance, left, right)))
         change = derivative_of(_series, self, moments.covariance, *raised)
         ramp_values, ramp_slopes, _ = Relu().means(moments, left, right)
@@ -58,11 +59,12 @@ class Activation(Nonlinear):
 def _series(layer: Activation, covariance: Array, left: Array, right: Array) -> tuple[Array, ...]:
     """The two means without the part that is a multiple of ReLU's, and that multiple."""
     dtype = left.dtype
-    one = lambda u: one_number(layer.function(u), dtype, "The function of an activation")
+    one = lambda u: one_number(layer.function(u), dtype, f"The function of {layer}")
     phi, slope = jnp.vectorize(one), jnp.vectorize(jax.grad(one))
     least = jnp.asarray(math.sqrt(jnp.finfo(dtype).tiny), dtype)
     kink = (slope(least) - slope(-least)) ** 2
     nodes, weights, basis = (jnp.asarray(table, dtype) for table in _rule())
+    orders = jnp.arange(1, _TERMS, dtype=dtype)
     over_nodes = functools.partial(jnp.tensordot, axes=(0, 1), precision="highest")
 
     def expanded(variance: Array) -> tuple[Array, Array, Array]:
@@ -72,6 +74,9 @@ def _series(layer: Activation, covariance: Array, left: Array, right: Array) -> 
         # Without variance, the nodes still read the slopes on both sides of a kink.
         values = jnp.stack([phi(t * deviation), slope(t * jnp.maximum(deviation, least))])
         own, square = over_nodes(basis, values), over_nodes(weights, values**2)
+        # At a small variance φ(0) would swamp the other coefficients. Stein's lemma gives them.
+        by_parts = own[:-1, 1] * deviation / jnp.sqrt(jnp.expand_dims(orders, range(1, t.ndim)))
+        own = own.at[1:, 0].set(jnp.where(variance[None] < 1e-4, by_parts, own[1:, 0]))
         scale = jnp.concatenate([deviation, jnp.ones_like(deviation)])
         ramp = over_nodes(basis, jnp.where(t > 0, jnp.stack([t, t**0]), 0)) * scale[None]
         missed = square - kink * scale**2 / 2 - jnp.sum(own**2 - kink * ramp**2, axis=0)

@@ -76,6 +76,14 @@ def test_second_derivatives_where_the_units_have_no_variance(fn):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("fn", [lambda u: jnp.sin(30 * u), lambda u: jax.nn.relu(u) ** 2])
+def test_gradients_at_small_points_under_a_function_that_bends_there(fn, rng, x64_off):
+    X, k = 0.01 * rng.normal(size=(4, 3)), nngp(dense(), activation(fn), dense())
+    total = jax.jit(lambda a: jk.gram(k, a * jnp.asarray(X)).sum())
+    np.testing.assert_allclose(jax.grad(total)(1.0), (total(1.01) - total(0.99)) / 0.02, rtol=2e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("k", "shape"),
