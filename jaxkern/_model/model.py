@@ -26,6 +26,7 @@ from jaxkern._measurements.sets import (
     rows_per_point,
 )
 from jaxkern._model import growth, queries
+from jaxkern._model.gaps import GapErrors
 from jaxkern._model.history import History
 from jaxkern._model.left_out import leave_one_out
 from jaxkern._model.predictive import ParameterDraws, noise_at, predictive_at
@@ -163,9 +164,12 @@ class Model(Natural):
         return at_any_count(self._variance, X)
 
     def _variance(self, X: Any) -> Float[Array, "m ..."]:
+        Z, gaps = self._query_with_gaps(X)
         if self._history is not None and self._history.penalty_note != "fixed":
-            return self._answer(queries.variance, self._query(X))  # The search kept its own floor.
-        return by_point(queries.checked_variance(solved_of(self), Z := self._query(X)), Z)
+            values = self._answer(queries.variance, Z)  # The search kept its own floor.
+        else:
+            values = by_point(queries.checked_variance(solved_of(self), Z), Z)
+        return gaps.added_to_variances(values) if gaps else values
 
     def noise(self, X: Any) -> Float[Array, "m ..."]:
         """The penalty at each point, shaped as `predict`: for squares, the noise's variance."""
@@ -186,7 +190,8 @@ class Model(Natural):
         """
         self._require_likelihood("predictive distribution")
         self._noise.require_for_new_rows("predictive")
-        found = predictive_at(solved_of(self), X, self._query(X), weights, errors, self._draws)
+        Z, gaps = self._query_with_gaps(X)
+        found = predictive_at(solved_of(self), X, Z, weights, errors, self._draws, gaps)
         return labelled(found, Labels(X, self._output_names))
 
     def covariance(self, X: Any) -> Float[Array, "m m ..."]:
@@ -195,14 +200,17 @@ class Model(Natural):
         Under softmax or a matrix kernel the shape is `(m, outputs, m, outputs)`.
         """
         self._require_likelihood("covariance")
-        values = answer(queries.covariance, solved_of(self), Z := self._query(X))
+        Z, gaps = self._query_with_gaps(X)
+        values = answer(queries.covariance, solved_of(self), Z)
+        values = gaps.added_to_covariance(values) if gaps else values
         return values.swapaxes(1, 2) if values.ndim == 4 else by_point(by_point(values, Z, 1), Z)
 
     def sample(self, X: Any, count: int, *, key: PRNGKeyArray | None = None) -> Array:
         """`count` draws from the posterior, noise excluded, of shape `(count, *predict.shape)`."""
         self._require_likelihood("samples")
-        Z, draws = self._query(X), whole_number(count, "count", 1)
-        return by_point(answer(queries.sample, solved_of(self), Z, draws, or_default(key)), Z, 1)
+        (Z, gaps), draws = self._query_with_gaps(X), whole_number(count, "count", 1)
+        values = by_point(answer(queries.sample, solved_of(self), Z, draws, or_default(key)), Z, 1)
+        return gaps.added_to_samples(values, or_default(key)) if gaps else values
 
     def sample_paths(
         self, count: int, *, features: int = 1024, key: PRNGKeyArray | None = None
@@ -370,10 +378,22 @@ class Model(Natural):
             self._loss.require_likelihood(wanted, advice)
 
     def _query(self, X: Any) -> Points:
-        self._require_precision()
         if self.encoding is not None:
             refuse_labels_as_codes(self.encoding, X)
             X = self.encoding(X)
+        return self._matched(X)
+
+    def _query_with_gaps(self, X: Any) -> tuple[Points, GapErrors | None]:
+        if self.encoding is None or isinstance(X, jax.Array):
+            return self._query(X), None
+        matrix, is_guess = self.encoding.with_guesses(X)
+        Z: Any = self._matched(matrix)
+        return Z, GapErrors.of(
+            solved_of(self), self.points, Z, is_guess
+        ) if is_guess.any() else None
+
+    def _matched(self, X: Any) -> Points:
+        self._require_precision()
         given = X.axes if isinstance(X, Grid) else as_points(X)
         Z = match_columns(given, names_of(X), self.columns, "X")
         training = axes_or_points(example_points(self._points))

@@ -15,6 +15,7 @@ from jaxkern._errors import InputError
 from jaxkern._kernel.base import Kernel
 from jaxkern._measurements.sets import by_point, rows_per_point
 from jaxkern._model import queries
+from jaxkern._model.gaps import GapErrors
 from jaxkern._model.queries import Solved, answer
 from jaxkern._points.grid import Grid
 from jaxkern._points.precision import cast
@@ -56,6 +57,7 @@ def _predictive(
     weights: Any,
     errors: Any,
     draws: ParameterDraws | None,
+    gaps: GapErrors | None,
 ) -> Predictive:
     ask = lambda question, *more: arranged(answer(question, solved, Z, *more))
     shaped = lambda values: arranged(_for_outputs(values, count(Z), solved))
@@ -68,8 +70,11 @@ def _predictive(
     mean = ask(queries.posterior_mean)
     if draws is not None:
         own = noise if weights is None else noise / weights
-        return NormalMixture(loss, mean, ask(_spreads, draws), own, draws.ratios, known)
+        more = gaps.added_to_variances(jnp.zeros_like(mean))[:, None] if gaps else None
+        spreads = ask(_spreads, draws) if more is None else ask(_spreads, draws) + more
+        return NormalMixture(loss, mean, spreads, own, draws.ratios, known)
     spread = ask(queries.point_covariances if loss.is_coupled else queries.variance)
+    spread = gaps.added_to_variances(spread, loss.is_coupled) if gaps else spread
     if errors is not None:
         noise += known if weights is None else known * weights
     if weights is None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxkern._errors import InputError, warn
 from jaxkern._points import cells
@@ -81,6 +81,11 @@ class Column:
         return self.kind in (DATE, INSTANT)
 
     @property
+    def is_complete(self) -> bool:
+        """Whether it has neither a flag nor a category for its gaps."""
+        return self.kind != CATEGORY and not self.has_gaps
+
+    @property
     def label(self) -> str:
         return "x" if self.name is None else self.name
 
@@ -140,11 +145,10 @@ class Column:
                 f"training. {cells.NAME_THE_ZONE} Then fit again.",
                 UserWarning,
             )
-        if self.kind != CATEGORY and not self.has_gaps and seen.is_missing.any():
+        if self.is_complete and seen.is_missing.any():
             warn(
                 f"{called(self.name)} is missing in row {seen.is_missing.argmax()}, but never was "
-                "in training. Its median stands in, and the error bars do not allow for that. Fill "
-                "in such cells, or drop their rows.",
+                "in training. Its median stands in, and the error bars widen to allow for that.",
                 UserWarning,
             )
 
@@ -227,12 +231,17 @@ class Encoding:
 
     def __call__(self, X: Any) -> Any:
         """The matrix of a table. A JAX array, as `model.points` is, counts as one already."""
-        if isinstance(X, jax.Array):
-            return X
+        return X if isinstance(X, jax.Array) else self.with_guesses(X)[0]
+
+    def with_guesses(self, X: Any) -> tuple[np.ndarray, Bool[np.ndarray, "n features"]]:
+        """The matrix of a table, and the entries that stand in for a gap which no flag marks."""
         matrix = self.encode(table := self._read(X))
         for column in self.used:
             column.warn_of_unseen(table[column.name])
-        return matrix
+        gaps = {c.name: table[c.name].is_missing & c.is_complete for c in self.used}
+        return matrix, np.array(
+            [sum(map(gaps.__getitem__, f.sources)) for f in self.features]
+        ).T > 0
 
     def encode(self, table: Table) -> Float[np.ndarray, "n features"]:
         return self.matrix(np.column_stack([c.values(table[c.name]) for c in self.used]))

@@ -39,8 +39,23 @@ def test_noise_that_varies_is_found_and_even_noise_is_left(rng, tmp_path):
     model, is_noisy = jk.load(tmp_path / "model.npz"), X[300:, 1] > 0
     is_covered = covered(model, X[300:], y[300:])
     assert all(0.82 < is_covered[side].mean() < 0.97 for side in (is_noisy, ~is_noisy))
+    assert "raised" not in repr(model)  # The noise set the penalty, and rounding did not.
     even = jk.fit(X[:300], np.sin(3 * X[:300, 0]) + 0.2 * noise[:300])
     assert np.ptp(even.noise(X)) == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*never was")
+@pytest.mark.parametrize("rows", [80, pytest.param(200, marks=pytest.mark.slow)])
+def test_a_gap_that_training_never_had_widens_the_band(rows, rng):
+    X = pd.DataFrame(rng.normal(size=(700, 2)), columns=["a", "b"]).assign(c=[*"xy"] * 350)
+    y = (3 * X.b + np.sin(2 * X.a) + 0.1 * rng.normal(size=700)).to_numpy()
+    model, whole = jk.fit(X[:rows], y[:rows]), X[300:]
+    gappy, is_gap = whole.assign(b=whole.b.where(whole.index % 2 == 0)), whole.index % 2 == 1
+    assert 0.82 < covered(model, gappy, y[300:])[is_gap].mean() < 0.98
+    variances = np.asarray(model.variance(gappy))
+    np.testing.assert_allclose(variances[~is_gap], model.variance(whole)[~is_gap], rtol=1e-6)
+    np.testing.assert_allclose(np.diag(model.covariance(gappy[:4])), variances[:4], atol=1e-4)
+    np.testing.assert_allclose(model.sample(gappy[:4], 2000).var(axis=0), variances[:4], rtol=0.15)
 
 
 def test_the_motorcycle_is_quiet_before_the_impact(data):
