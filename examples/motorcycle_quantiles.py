@@ -8,13 +8,10 @@ is made up.
 
 import sys
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 
 import jaxkern as jk
-
-jax.config.update("jax_enable_x64", True)  # The sharp corner of this loss strains float32.
 
 if len(sys.argv) > 1:
     times, acceleration = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1).T

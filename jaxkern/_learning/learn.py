@@ -36,6 +36,7 @@ from jaxkern.solvers._choice import choose, has_leave_one_out
 from jaxkern.solvers._solver import Solver
 
 _BATCH_STEPS = 200
+_CORNER_MARGIN = 10  # Newton's method needs the rounding of f to be well inside the corner.
 
 
 def learn(
@@ -149,7 +150,12 @@ def learn(
     if score is not _scores.negative_log_likelihood and with_priors((problem, start)):
         warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)
     floor = stepping.least_penalty(problem.rows, problem.dtype)
-    of_rows = lambda rows, solver: objective_of(score, rows, start, solver, floor)
+    # A search may round a corner widely, so its solves do not show what the last one can bear.
+    curvature = None if problem.loss is None else problem.loss.corner_curvature()
+    ceiling = None if curvature is None else 1 / (_CORNER_MARGIN * curvature * floor)
+    of_rows = lambda rows, solver: objective_of(score, rows, start, solver, floor)._replace(
+        ceiling=ceiling
+    )
 
     if batch_size is None:
         searched = whole = of_rows(training, own)

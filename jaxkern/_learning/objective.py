@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxkern._data.noise import Noise, Varying
 from jaxkern._data.problem import Problem
+from jaxkern._kernel.amplitude import rescaled
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.variances import prior_variance
 from jaxkern._measurements.sets import by_point, plain_points
@@ -60,6 +61,7 @@ class Objective(NamedTuple):
     rounding: Any  # The variance of that of the smallest target. It is added as well.
     size: Any  # The number of targets, without any padding.
     prior_weight: float = 1.0  # The share of the rows in a batch.
+    ceiling: Any = None  # On the mean prior variance over the penalty, if the penalty has no floor.
 
     def __call__(self, position: Position) -> Scalar:
         return self.value(self.free(position))
@@ -102,6 +104,8 @@ class Objective(NamedTuple):
         problem = self.rows.changed(
             kernel=kernel, penalty=stored.value, mean=mean, loss=loss, log_factor=log_factor
         )
+        if self.ceiling is not None:
+            problem = problem.changed(kernel=_below(self.ceiling, problem))
         if self.floor is None:
             return problem, solver
         xp, least = numerics(), self.floor * prior_variance(problem, problem.noise.is_by_output)
@@ -129,6 +133,15 @@ class Objective(NamedTuple):
     def under(self, floor: Any, solver: Solver) -> Self:
         """With the two things that a search may change on its way."""
         return self._replace(floor=floor, start=self.start._replace(solver=solver))
+
+
+def _below(ceiling: Scalar, problem: Problem) -> Kernel:
+    """The kernel, with its free amplitudes levelling off as they near the ceiling."""
+    xp, k = numerics(), problem.kernel
+    ratio = prior_variance(problem, False) / (
+        xp.asarray(ceiling) * xp.min(xp.asarray(problem.penalty))
+    )
+    return to_device(rescaled(k, 1 / xp.hypot(1, ratio)) or k)
 
 
 def learned_parts(problem: Problem) -> dict[str, Any]:

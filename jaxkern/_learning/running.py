@@ -14,7 +14,12 @@ from jaxkern._learning.method import Status
 from jaxkern._learning.minimise import Found, Record
 from jaxkern._learning.result import Ending
 from jaxkern._learning.search import Outcome, Plan, explain_bad_start, search
-from jaxkern._learning.verdict import warn_of_divergence, warn_of_ending, warn_of_poor_fit
+from jaxkern._learning.verdict import (
+    warn_of_divergence,
+    warn_of_ending,
+    warn_of_offset,
+    warn_of_poor_fit,
+)
 from jaxkern._model.model import Model
 from jaxkern._runtime.compilation import compiled
 from jaxkern._runtime.progress import progress_bar
@@ -91,6 +96,8 @@ def _judge(plan: Plan, ending: Ending, outcome: Outcome, model: Model) -> None:
     values, status = np.asarray(history[:count]), int(best.status)
     if warn_of_ending(status, values, is_own_limit=plan.steps is None):
         return
+    if objective.ceiling is not None:
+        warn_of_offset(objective.at(objective.free(best.at.position))[0], objective.ceiling)
     has_searched = best.at.position.size and status != Status.STOPPED
     if ending.has_batches and not ending.is_validated:
         warn_of_divergence(values)

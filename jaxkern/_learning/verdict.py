@@ -23,6 +23,7 @@ _DOUBTFUL = 0.1  # A fit that leaves this part of the variance may have missed s
 _FEWEST_ROWS_JUDGED = 20  # Fewer rows may well be too few to tell a real fit from noise.
 FAR_OFF = 1e3  # A lengthscale that differs so much from its column has next to no gradient.
 _STRETCHES, _FEWEST_STEPS_JUDGED, _CLEARLY_WORSE = 5, 10, 4.0  # The last is in deviations.
+_FAR_FROM_MEAN = 1e3  # In variances of the targets.
 _COARSE_FLOOR = 0.01  # Of the variance of the targets.
 
 _ENDINGS = {
@@ -101,6 +102,18 @@ def warn_of_divergence(history: np.ndarray) -> None:
             "The objective was clearly lower earlier in the search than at its end. Lower the "
             "learning rate, or pass validation= to return the best step.",
             ConvergenceWarning,
+        )
+
+
+def warn_of_offset(problem: Problem, ceiling: Scalar) -> None:
+    """Warn if the amplitude is held at its ceiling, and is spent on the average of the targets."""
+    variances = Variances.of(problem, False)
+    is_held = variances.prior > ceiling * np.min(problem.penalty) / 2
+    if is_held and variances.about_mean > _FAR_FROM_MEAN * variances.about_average > 0:
+        warn(
+            f"y is so far from the prior mean that {problem.dtype} cannot follow its variation. "
+            f"Pass mean=y.mean(){or_use_float64(problem.dtype)}.",
+            PrecisionWarning,
         )
 
 

@@ -84,6 +84,10 @@ class Loss(Natural):
         """The first smoothing and the last, from the mean of |y − f| and the largest precision."""
         return 0.0, 0.0
 
+    def corner_curvature(self) -> Any:
+        """The curvature at a rounded corner for a precision of 1, or `None` if there is none."""
+        return None
+
     def within_reach(self, y: Table, precision: Column, most: Column) -> Column:
         """`precision`, lowered where the curvature would be past the `most` that a solve takes."""
         return precision

@@ -46,6 +46,9 @@ class Cornered(Loss):
     def smoothings(self, misfit: Array, precision: Array) -> tuple[Any, Any]:
         return misfit, self.smoothing
 
+    def corner_curvature(self) -> Any:
+        return 0.25 / self.smoothing
+
     def fitted_to(self, y: Any, weights: Any, dtype: np.dtype, outputs: int) -> Self:
         return self._with_width(_WIDTH[dtype.itemsize], y, weights, outputs)
 

@@ -18,6 +18,7 @@ class Report(eqx.Module):
         steps: The iterations taken; 0 for a direct solver.
         residual: ‖Ax − b‖/‖b‖ for the system that was solved, in the worst output.
         estimated: What `Kronecker` would find from random probes: `"likelihood"`, or `""`.
+            Under `ConjugateGradient` it is `""`, as the likelihood is always an estimate there.
     """
 
     ok: Bool[Array, ""]

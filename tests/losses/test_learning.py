@@ -143,3 +143,27 @@ def test_prior_on_the_penalty_and_other_objectives(rng):
     assert 0.48 < jk.learn(K, X, y, penalty, steps=30).penalty < 0.5
     with pytest.warns(UserWarning, match="ignores them"):
         jk.learn(K, X, y, penalty, objective=jk.objectives.leave_one_out, steps=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [133, 1000])
+def test_a_quantile_of_a_line_is_learned_in_float32(rows, rng, x64_off):
+    """The best amplitude is infinite here, and the last solve has the sharpest corner."""
+    x, loss = rng.uniform(2, 58, rows), jk.losses.quantile(0.9)
+    y = x + rng.normal(size=rows)
+    model = jk.learn(500.0 * jk.matern(2.5, 8.0), x, y, loss=loss)
+    assert abs(np.mean(y < model.predict(x)) - 0.9) < 0.03
+    assert np.mean(np.abs(model.predict(x) - x - 1.2816)) < 0.35
+
+
+@pytest.mark.slow
+def test_a_quantile_far_from_the_mean_is_told_of_in_float32(rng, x64_off):
+    x = rng.uniform(2, 58, 133)
+    f = 1000 + np.sin(x / 8)
+    given, loss = (
+        (1.0 * jk.matern(2.5, 8.0), x, f + 0.1 * rng.normal(size=133)),
+        jk.losses.quantile(0.5),
+    )
+    with pytest.warns(jk.PrecisionWarning, match="far from the prior mean"):
+        jk.learn(*given, loss=loss)
+    assert np.std(jk.learn(*given, loss=loss, mean=1000.0).predict(x) - f) < 0.06

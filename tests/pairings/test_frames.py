@@ -18,6 +18,7 @@ from tests.pairings.refusals import WITHOUT_LIKELIHOOD, expecting, refusal
 
 pytestmark = pytest.mark.end_to_end
 
+slow = lambda cell: pytest.param(cell, marks=pytest.mark.slow)
 DAYS, SITES = np.array([0, 3, 4, 7, 9, 10, 14, 15]), np.arange(ROWS) % 2
 ARRAY = np.c_[DAYS, SITES].astype(float)
 DATES = pd.Timestamp("2020-02-20") + pd.to_timedelta(DAYS, "D")
@@ -40,8 +41,6 @@ def kernel(scale, solver, date, site):
 def reason(loss, trend, solver, noise):
     reasons = [refusal(Cell("features", "values", loss, "none", "Cholesky", noise))]
     reasons += ["points from jk.grid"] * (solver == "Kronecker")
-    if solver == "StateSpace":
-        reasons += ["StateSpace (cannot take|needs points)"] * (trend == "named")
     if noise == "varying" and (solver != "StateSpace" or trend == "named"):
         reasons += ["'site'.* the noise cannot take it"]
     return "|".join(filter(None, reasons))
@@ -50,19 +49,21 @@ def reason(loss, trend, solver, noise):
 def fitted(scale, loss, trend, solver, noise, *, is_named):
     cell = Cell("features", "values", loss, "none", solver, noise)
     X, columns = (FRAME, ["date", "site"]) if is_named else (ARRAY, [0, 1])
-    X = X[:, :1] if solver == "StateSpace" and not is_named else X
+    if not is_named and solver == "StateSpace" and trend != "named":
+        X = X[:, :1]  # The function of the noise sees only the columns that are named.
     options = cell.options(ROWS) | {"trend": TRENDS[trend][not is_named]}
     return jk.ridge(kernel(scale, solver, *columns), X, cell.y(), cell.penalty, **options), X
 
 
 CELLS = list(itertools.product(LOSSES, TRENDS, SOLVERS, NOISES))
-# Each loss with each trend would be slow, and only the solver sees more of a frame than its matrix.
-SOLVED = covering([cell for cell in CELLS if not reason(*cell)], [(0,), (1, 2), (2, 3)], len)
+# Each loss once, and each solver with each trend and noise. Some take long to compile a loss for.
+cost = lambda cell: 100 if cell[0] != "squared" and cell[2] not in ("Cholesky", "Primal") else 1
+SOLVED = covering([cell for cell in CELLS if not reason(*cell)], [(0,), (1, 2), (2, 3)], cost)
 
 
 @pytest.mark.parametrize(
     "cell",
-    [pytest.param(c, marks=[pytest.mark.slow] * (i > 1)) for i, c in enumerate(SOLVED)],
+    [("squared", "named", "Primal", "errors"), *(slow(cell) for cell in SOLVED)],
     ids="-".join,
 )
 def test_a_frame_gives_the_answer_of_arrays(cell, tmp_path):
