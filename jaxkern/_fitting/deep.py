@@ -76,7 +76,7 @@ def deep_or_plain(
         return plain(problem.changed(penalty=penalty))
     if problem.loss is None:
         noise, units = _noise_and_units(trial, held, units)
-        deep = deep.changed(penalty=np.maximum(noise, trial.penalty))
+        deep = deep.changed(penalty=noise)
     model = despite_rounding(solved, replace(deep, data=problem.data))
     units = to_device(units.astype(problem.dtype))
     return annotated(model, history=History.of(history, problem.dtype), units=units)
@@ -143,7 +143,7 @@ def _is_better(errors: np.ndarray, others: np.ndarray) -> bool:
 
 def _noise_and_units(model: Model, held: Problem, units: np.ndarray) -> tuple[Any, np.ndarray]:
     """Those under which intervals cover held-out rows. A network errs less on its own rows."""
-    noise = np.mean(_errors(model, held)) / np.sum(units**2)
+    noise = np.maximum(np.mean(_errors(model, held)) / np.sum(units**2), model.penalty)
     answers = model.predict(held.points), held.targets, model.variance(held.points)
     f, y, variances = (as_table(np.asarray(a)) for a in answers)
     scores = np.abs(f - y) / np.sqrt(variances + noise / weights_of(held)[:, None])

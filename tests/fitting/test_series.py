@@ -106,7 +106,7 @@ def test_the_gain_of_a_step_is_that_of_the_likelihood(rng):
 def test_a_long_series_is_solved_in_linear_time(rng):
     hours = np.arange(100_048)
     truth = np.sin(2 * np.pi * hours / 24) + np.sin(hours / 5000)
-    times = np.datetime64("2010-01-01T00") + hours
+    times = np.datetime64("2010-01-01T00") + hours.astype("m8[h]")
     model = jk.fit(times[:-48], truth[:-48] + 0.3 * rng.normal(size=100_000))
     assert isinstance(model.solver, jk.solvers.StateSpace)
     assert rmse(model.predict(times[-48:]), truth[-48:]) < 0.1

@@ -284,6 +284,6 @@ def test_large_dense_steps_iterate_or_else_factorise(
     np.testing.assert_allclose(a, pull, atol=1e-6 if dtype == "float64" else 1e-3)
 
     problem = as_problem(k, x, y, 1.0)
-    gram = DENSE._gram(problem.system()).for_single_solves()
+    gram = DENSE.gram(problem.system()).for_single_solves()
     roots = np.sqrt(weights).astype(dtype)[:, None] / 2
     assert gram._iterate(roots, y[:, None])[1] == iterates

@@ -138,10 +138,11 @@ SAMPLE = [
 
 
 def cost(row):
-    """Softmax and the integrals of strings compile for up to minutes beside other hard choices."""
-    hard = {"ConjugateGradient", "StateSpace", "Vecchia", "slopes", "grad"}
-    is_slow = ("softmax" in row) + ({"strings", "integrals"} <= {*row})
-    return (4 * 2 ** len(hard & {*row})) ** is_slow
+    """About how long a cell compiles. A likelihood adds the correction for skew to each program."""
+    hard = {"ConjugateGradient", "StateSpace", "Vecchia", "Kronecker", "strings", "grad"}
+    hard |= {"slopes", "integrals"}
+    loss = {"softmax": 12, **dict.fromkeys([*WITHOUT_LIKELIHOOD, "squared"], 1)}.get(row[2], 4)
+    return loss * (2 if loss > 1 else 1.3) ** len(hard & {*row})
 
 
 def runs(is_refused, quick=0):

@@ -30,7 +30,7 @@ X, NEW = np.linspace(0, 3, 8), np.array([0.3, 1.7, 3.5])
 Y, WEIGHTS = np.sin(2 * X), np.array([1, 2, 0, 1, 0.5, 1, 3, 1])
 FRAME = pd.DataFrame({"t": X, "load": np.cos(X)})
 
-DAYS = np.datetime64("2020-01-01") + 100 * np.arange(8)
+DAYS = np.datetime64("2020-01-01") + np.timedelta64(100, "D") * np.arange(8)
 TABLE = FRAME.assign(load=FRAME.load.where(X < 2.5), kind=list("aabbcéab"), day=DAYS)
 MONTHS = np.arange(48)
 SALES = (
@@ -227,7 +227,7 @@ MODELS = {
         lambda model: posterior(model, TABLE.assign(kind=list("abcéxxab"))),
     ),
     "fit of a series": Specimen(
-        lambda: jk.fit(np.datetime64("2020-01") + MONTHS, SALES),
+        lambda: jk.fit(np.datetime64("2020-01") + MONTHS.astype("m8[M]"), SALES),
         lambda model: posterior(model, DAYS + 1000),
     ),
     "days of the month": Specimen(
