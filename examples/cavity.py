@@ -32,13 +32,13 @@ ticks, along = crowded(np.arange(1, 29) / 29), crowded((np.arange(40) + 0.5) / 4
 inside = np.stack(np.meshgrid(ticks, ticks), axis=-1).reshape(-1, 2)
 walls = np.vstack([np.insert(along[:, None], axis, end, 1) for axis in (0, 1) for end in (0, 1)])
 # The velocity jumps at the ends of the lid, which no smooth function can follow. So each row gets a
-# noise of about 1e-8 of its prior variance, where the default is 1e-12.
+# noise that allows for the miss: about 1e-8 of its prior variance, where the default is 1e-12.
 equations = [
-    jk.pde.equation(navier_stokes, inside, noise=1e-6),
-    jk.pde.equation(lambda u, x: u(x)[:2] - jnp.array([x[1] == 1, 0]), walls, noise=1e-8),
-    jk.pde.equation(lambda u, x: u(x)[2], [[0.5, 0.5]], noise=1e-8),
+    jk.pde.equation(navier_stokes, inside, noise=0.1),
+    jk.pde.equation(lambda u, x: u(x)[:2] - jnp.array([x[1] == 1, 0]), walls, noise=1e-3),
+    jk.pde.equation(lambda u, x: u(x)[2], [[0.5, 0.5]], noise=1e-3),
 ]
-flow = jk.pde.solve(jk.outputs.independent(*3 * [jk.gaussian(0.1)]), equations, steps=6)
+flow = jk.pde.solve(jk.outputs.independent(*3 * [1e5 * jk.gaussian(0.1)]), equations, steps=6)
 
 middle = lambda heights: flow.predict(np.insert(heights[:, None], 0, 0.5, 1))[:, 0]
 error = np.abs(middle(HEIGHTS) - GHIA).max()

@@ -16,10 +16,9 @@ import numpy as np
 import scipy
 from jaxtyping import Array
 
-from jaxkern._linalg.derivatives import derivative_of
 from jaxkern._parameters.printing import call
 from jaxkern._parameters.user_functions import hold_function, one_number
-from jaxkern._runtime.guarded import poisoned, reciprocal, safe_sqrt
+from jaxkern._runtime.guarded import poisoned
 from jaxkern._runtime.tracing import stop_gradient
 from jaxkern.neural._activations import Means, Nonlinear, Relu
 from jaxkern.neural._layer import Layer
@@ -27,7 +26,7 @@ from jaxkern.neural._moments import Moments
 
 _TERMS = 128
 _REACH = 12.0  # In deviations. Beyond it, every term is below rounding.
-_SMALL_VARIANCE = 1e-8
+_SMALL_VARIANCE, _STEIN_VARIANCE = 1e-8, 1e-4
 LARGEST_TAIL = 1e-3  # The share of E f(u)² that the terms may miss.
 
 
@@ -38,55 +37,49 @@ class Activation(Nonlinear):
     footprint = 2 * _TERMS
 
     def means(self, moments: Moments, left: Array, right: Array) -> Means:
-        # The series is in the deviations and their correlation, which have no derivatives at a
-        # variance of 0. So there it is differentiated at one that is slightly larger.
-        zero = float(jnp.finfo(left.dtype).eps) ** 1.5
-        raised = (v + _SMALL_VARIANCE * (v < zero).astype(v.dtype) for v in (left, right))
-        values, slopes, kink = _series(*stop_gradient((self, moments.covariance, left, right)))
-        change = derivative_of(_series, self, moments.covariance, *raised)
+        dtype, covariance = left.dtype, moments.covariance
+        one = lambda u: one_number(self.function(u), dtype, f"The function of {self}")
+        phi, slope = jnp.vectorize(one), jnp.vectorize(jax.grad(one))
+        least = jnp.asarray(math.sqrt(jnp.finfo(dtype).tiny), dtype)
+        kink = (slope(least) - slope(-least)) ** 2
+        nodes, weights, basis = (jnp.asarray(table, dtype) for table in _rule())
+        over_nodes = functools.partial(jnp.tensordot, axes=(0, 1), precision="highest")
+
+        def expanded(variance: Array) -> tuple[Array, ...]:
+            """For φ and φ′: their coefficients, ReLU's, whether they miss little; the deviation."""
+            # A deviation has no derivative at 0, so there the series is taken at a small one.
+            is_zero = variance < float(jnp.finfo(dtype).eps) ** 1.5
+            deviation = jnp.sqrt(variance + _SMALL_VARIANCE * is_zero.astype(dtype))[None]
+            along = functools.partial(jnp.expand_dims, axis=range(1, deviation.ndim))
+            t = along(nodes)
+            values = jnp.stack([phi(t * deviation), slope(t * deviation)])
+            own, square = over_nodes(basis, values), over_nodes(weights, values**2)
+            scale = jnp.concatenate([deviation, jnp.ones_like(deviation)])
+            ramp = over_nodes(basis, jnp.where(t > 0, jnp.stack([t, t**0]), 0)) * scale[None]
+            missed = square - kink * scale**2 / 2 - jnp.sum(own**2 - kink * ramp**2, axis=0)
+            # At a small variance φ(0) would swamp the other coefficients. Stein's lemma gives them.
+            by_parts = own[:-1, 1] * deviation / jnp.sqrt(along(jnp.arange(1, _TERMS, dtype=dtype)))
+            rest = jnp.where(variance[None] < _STEIN_VARIANCE, by_parts, own[1:, 0])
+            at_zero = lambda mean, exact: mean + stop_gradient(jnp.where(is_zero, exact - mean, 0))
+            own = own.at[:, 0].set(
+                jnp.concatenate([at_zero(own[0, 0], one(0 * least))[None], rest])
+            )
+            ramp = ramp.at[0, 0].set(at_zero(ramp[0, 0], 0))
+            return own, ramp, jnp.abs(missed) <= LARGEST_TAIL * square, deviation
+
+        (a, ramp_a, ok_a, u), (b, ramp_b, ok_b, v) = expanded(left), expanded(right)
+        terms, ok = a * b - kink * ramp_a * ramp_b, ok_a & ok_b
+        correlation = covariance[None] * (1 / u * (1 / v))
+        # From JAX 0.12, the gradient of jnp.polyval holds all the terms once for each term.
+        horner = lambda total, term: (total * correlation + term, None)
+        start = jnp.zeros_like(terms[0] * correlation)
+        values, slopes = jax.lax.scan(horner, start, terms, reverse=True)[0]
         ramp_values, ramp_slopes, _ = Relu().means(moments, left, right)
-        kink += change[2]
-        return (
-            values + change[0] + kink * ramp_values,
-            slopes + change[1] + kink * ramp_slopes,
-            None,
-        )
+        values, slopes = values + kink * ramp_values, slopes + kink * ramp_slopes
+        return poisoned(values, ok[0]), poisoned(slopes, ok[1]), None
 
     def __repr__(self) -> str:
         return call("activation", self.function)
-
-
-def _series(layer: Activation, covariance: Array, left: Array, right: Array) -> tuple[Array, ...]:
-    """The two means without the part that is a multiple of ReLU's, and that multiple."""
-    dtype = left.dtype
-    one = lambda u: one_number(layer.function(u), dtype, f"The function of {layer}")
-    phi, slope = jnp.vectorize(one), jnp.vectorize(jax.grad(one))
-    least = jnp.asarray(math.sqrt(jnp.finfo(dtype).tiny), dtype)
-    kink = (slope(least) - slope(-least)) ** 2
-    nodes, weights, basis = (jnp.asarray(table, dtype) for table in _rule())
-    orders = jnp.arange(1, _TERMS, dtype=dtype)
-    over_nodes = functools.partial(jnp.tensordot, axes=(0, 1), precision="highest")
-
-    def expanded(variance: Array) -> tuple[Array, Array, Array]:
-        """For φ and φ′: their coefficients, those of ReLU's, and whether they miss little."""
-        deviation = safe_sqrt(variance)[None]
-        t = jnp.expand_dims(nodes, range(1, deviation.ndim))
-        # Without variance, the nodes still read the slopes on both sides of a kink.
-        values = jnp.stack([phi(t * deviation), slope(t * jnp.maximum(deviation, least))])
-        own, square = over_nodes(basis, values), over_nodes(weights, values**2)
-        # At a small variance φ(0) would swamp the other coefficients. Stein's lemma gives them.
-        by_parts = own[:-1, 1] * deviation / jnp.sqrt(jnp.expand_dims(orders, range(1, t.ndim)))
-        own = own.at[1:, 0].set(jnp.where(variance[None] < 1e-4, by_parts, own[1:, 0]))
-        scale = jnp.concatenate([deviation, jnp.ones_like(deviation)])
-        ramp = over_nodes(basis, jnp.where(t > 0, jnp.stack([t, t**0]), 0)) * scale[None]
-        missed = square - kink * scale**2 / 2 - jnp.sum(own**2 - kink * ramp**2, axis=0)
-        return own, ramp, jnp.abs(missed) <= LARGEST_TAIL * square
-
-    (a, ramp_a, ok_a), (b, ramp_b, ok_b) = expanded(left), expanded(right)
-    inverse = reciprocal(safe_sqrt(left)) * reciprocal(safe_sqrt(right))
-    terms, ok = a * b - kink * ramp_a * ramp_b, ok_a & ok_b
-    values, slopes = jnp.polyval(terms[::-1], (covariance * inverse)[None], unroll=1)
-    return poisoned(values, ok[0]), poisoned(slopes, ok[1]), kink
 
 
 @functools.cache

@@ -61,7 +61,9 @@ def test_counts_near_a_million_are_covered_in_float32(rng, x64_off):
 )
 def test_intervals_cover_and_densities_are_a_samplers(name, solver):
     pytest.importorskip("numpyro")
-    ((_, covered, _, _, gap),) = calibration.measure(name, [solver], draws=3)
+    # The gap under censoring is so near the bound that three draws cannot tell them apart.
+    draws = calibration.DRAWS if name == "censored" else 3
+    ((_, covered, _, _, gap),) = calibration.measure(name, [solver], draws=draws)
     assert abs(gap) < 0.02 and 0.83 < covered < 0.95  # Three draws leave it uncertain by 0.02.
 
 

@@ -64,7 +64,8 @@ def test_observed_slopes(layer):
     close(jk.gram(k, jk.at(x, lambda u, x: jax.grad(u)(x))), expected, 1e-4)
 
 
-@pytest.mark.parametrize("fn", [jax.nn.softplus, slow(jax.nn.gelu), slow(jnp.tanh)])
+@pytest.mark.slow
+@pytest.mark.parametrize("fn", [jax.nn.softplus, jax.nn.gelu, jnp.tanh])
 def test_second_derivatives_where_the_units_have_no_variance(fn):
     """On a line and without biases, k(x, z) = E φ(xt) φ(zt) for a standard normal t."""
     t, weights = np.polynomial.hermite_e.hermegauss(80)
