@@ -388,9 +388,9 @@ class Model(Natural):
             return self._query(X), None
         matrix, is_guess = self.encoding.with_guesses(X)
         Z: Any = self._matched(matrix)
-        return Z, GapErrors.of(
-            solved_of(self), self.points, Z, is_guess
-        ) if is_guess.any() else None
+        if not is_guess.any():
+            return Z, None
+        return Z, GapErrors.of(solved_of(self), self.points, Z, is_guess)
 
     def _matched(self, X: Any) -> Points:
         self._require_precision()

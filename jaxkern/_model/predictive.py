@@ -70,8 +70,9 @@ def _predictive(
     mean = ask(queries.posterior_mean)
     if draws is not None:
         own = noise if weights is None else noise / weights
-        more = gaps.added_to_variances(jnp.zeros_like(mean))[:, None] if gaps else None
-        spreads = ask(_spreads, draws) if more is None else ask(_spreads, draws) + more
+        spreads = ask(_spreads, draws)
+        if gaps:
+            spreads += gaps.added_to_variances(jnp.zeros_like(mean))[:, None]
         return NormalMixture(loss, mean, spreads, own, draws.ratios, known)
     spread = ask(queries.point_covariances if loss.is_coupled else queries.variance)
     spread = gaps.added_to_variances(spread, loss.is_coupled) if gaps else spread

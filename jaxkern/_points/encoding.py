@@ -239,9 +239,8 @@ class Encoding:
         for column in self.used:
             column.warn_of_unseen(table[column.name])
         gaps = {c.name: table[c.name].is_missing & c.is_complete for c in self.used}
-        return matrix, np.array(
-            [sum(map(gaps.__getitem__, f.sources)) for f in self.features]
-        ).T > 0
+        is_guess = [np.any([gaps[name] for name in f.sources], axis=0) for f in self.features]
+        return matrix, np.column_stack(is_guess)
 
     def encode(self, table: Table) -> Float[np.ndarray, "n features"]:
         return self.matrix(np.column_stack([c.values(table[c.name]) for c in self.used]))
