@@ -14,7 +14,7 @@ from jaxkern._data.problem import Problem
 from jaxkern._errors import InputError, warn
 from jaxkern._kernel.base import Kernel, Scalar
 from jaxkern._learning.batches import Batches, for_batches, for_validation, spread_evenly
-from jaxkern._learning.objective import OwnObjective
+from jaxkern._learning.objective import OwnObjective, amplitude_ceiling
 from jaxkern._learning.optimizers import Optax, decaying_adam
 from jaxkern._learning.result import Ending
 from jaxkern._learning.running import Step, run
@@ -36,7 +36,6 @@ from jaxkern.solvers._choice import choose, has_leave_one_out
 from jaxkern.solvers._solver import Solver
 
 _BATCH_STEPS = 200
-_CORNER_MARGIN = 10  # Newton's method needs the rounding of f to be well inside the corner.
 
 
 def learn(
@@ -150,12 +149,8 @@ def learn(
     if score is not _scores.negative_log_likelihood and with_priors((problem, start)):
         warn("Only negative_log_likelihood takes priors, so learn ignores them.", UserWarning)
     floor = stepping.least_penalty(problem.rows, problem.dtype)
-    # A search may round a corner widely, so its solves do not show what the last one can bear.
-    curvature = None if problem.loss is None else problem.loss.corner_curvature()
-    ceiling = None if curvature is None else 1 / (_CORNER_MARGIN * curvature * floor)
-    of_rows = lambda rows, solver: objective_of(score, rows, start, solver, floor)._replace(
-        ceiling=ceiling
-    )
+    ceiling = amplitude_ceiling(problem, final)
+    of_rows = lambda rows, solver: objective_of(score, rows, start, solver, floor, ceiling)
 
     if batch_size is None:
         searched = whole = of_rows(training, own)

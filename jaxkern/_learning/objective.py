@@ -28,6 +28,7 @@ from jaxkern.objectives._scores import Score, negative_log_likelihood
 from jaxkern.solvers._solver import Solver
 
 Position: TypeAlias = Float[Array, " size"]  # The free numbers of a setting, as they are stored.
+_CORNER_MARGIN = 10  # Newton's method needs the rounding of f to be well inside the corner.
 _TOLERANCE = {4: 1e-6, 8: 1e-8}  # The least relative gain that counts, by the size of a float.
 
 
@@ -133,6 +134,16 @@ class Objective(NamedTuple):
     def under(self, floor: Any, solver: Solver) -> Self:
         """With the two things that a search may change on its way."""
         return self._replace(floor=floor, start=self.start._replace(solver=solver))
+
+
+def amplitude_ceiling(problem: Problem, solver: Solver) -> float | None:
+    """The most prior variance, in penalties, that `solver` can bear under a loss with a corner.
+
+    A search may round the corner widely, so its own solves do not show this.
+    """
+    if problem.loss is None or (curvature := problem.loss.corner_curvature()) is None:
+        return None
+    return 1 / (_CORNER_MARGIN * curvature * solver.least_penalty(problem.rows, problem.dtype))
 
 
 def _below(ceiling: Scalar, problem: Problem) -> Kernel:

@@ -35,7 +35,12 @@ _ROWS_SAMPLED = 10_000  # They are enough for the variances of the targets and o
 
 
 def objective_of(
-    score: Score, problem: Problem, penalty: Parameter, solver: Solver, floor: float
+    score: Score,
+    problem: Problem,
+    penalty: Parameter,
+    solver: Solver,
+    floor: float,
+    ceiling: float | None = None,
 ) -> Objective:
     """With its rows on the device. A small problem is padded if absent rows change no score."""
     problem = prepared(devices_of(solver).place(problem))
@@ -48,7 +53,8 @@ def objective_of(
     xp = array_module(y := stop_gradient(problem.targets))
     sizes, eps = xp.abs(xp.asarray(y, jnp.result_type(float))), float(np.finfo(problem.dtype).eps)
     rounding = xp.asarray((eps * xp.where(sizes.any(), sizes.min(), 1)) ** 2)
-    return Objective(score, start, rows, least, rounding, np.asarray(float(sizes.size)))
+    size = np.asarray(float(sizes.size))
+    return Objective(score, start, rows, least, rounding, size, ceiling=ceiling)
 
 
 def _narrowed(leaf: Any) -> Any:

@@ -148,7 +148,7 @@ class Column:
         if self.is_complete and seen.is_missing.any():
             warn(
                 f"{called(self.name)} is missing in row {seen.is_missing.argmax()}, but never was "
-                "in training. Its median stands in, and the error bars widen to allow for that.",
+                "in training. Its median stands in, and the model's error bars widen for that.",
                 UserWarning,
             )
 
@@ -231,13 +231,11 @@ class Encoding:
 
     def __call__(self, X: Any) -> Any:
         """The matrix of a table. A JAX array, as `model.points` is, counts as one already."""
-        return X if isinstance(X, jax.Array) else self.with_guesses(X)[0]
+        return X if isinstance(X, jax.Array) else self.encode(self._read_new(X))
 
     def with_guesses(self, X: Any) -> tuple[np.ndarray, Bool[np.ndarray, "n features"]]:
         """The matrix of a table, and the entries that stand in for a gap which no flag marks."""
-        matrix = self.encode(table := self._read(X))
-        for column in self.used:
-            column.warn_of_unseen(table[column.name])
+        matrix = self.encode(table := self._read_new(X))
         gaps = {c.name: table[c.name].is_missing & c.is_complete for c in self.used}
         is_guess = [np.any([gaps[name] for name in f.sources], axis=0) for f in self.features]
         return matrix, np.column_stack(is_guess)
@@ -267,6 +265,12 @@ class Encoding:
         gaps = lambda c, j: np.where(c.has_gaps and matrix[:, j + 1], np.nan, 0)
         pairs = zip(self.used, starts[:-1], strict=True)
         return np.column_stack([c.off_clock(matrix[:, j]) + gaps(c, j) for c, j in pairs])
+
+    def _read_new(self, X: Any) -> Table:
+        table = self._read(X)
+        for column in self.used:
+            column.warn_of_unseen(table[column.name])
+        return table
 
     def _read(self, X: Any) -> Table:
         kinds, columns = {c.name: c.kind for c in self.used}, cells.columns_of(X)
