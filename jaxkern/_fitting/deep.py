@@ -9,12 +9,13 @@ import optax
 import scipy
 from jaxtyping import PRNGKeyArray
 
+from jaxkern._catalogue.featured import from_features
 from jaxkern._catalogue.matern import matern
 from jaxkern._combinators.inputs import warp
 from jaxkern._data.problem import Problem
 from jaxkern._errors import ConvergenceWarning, PrecisionWarning, SolveError
 from jaxkern._fitting.calibration import held_out
-from jaxkern._fitting.kernels.network import Network
+from jaxkern._fitting.kernels.network import Beyond, Network
 from jaxkern._fitting.kernels.smooth import SmoothFamily
 from jaxkern._fitting.kernels.table import TableFamily
 from jaxkern._fitting.outliers import weights_of
@@ -119,6 +120,11 @@ def _learned(
     k, penalty = cast(k, training.dtype), data.variance * data.weight * float(model.penalty)
     if training.loss is not None:  # The network separates its own rows better than new ones.
         k, penalty = rescaled(k, held.take(np.arange(min(held.rows, _ROWS_RESCALED))), 1.0), 1.0
+    # A network may map a row of a new sort among familiar ones. This term widens the band there.
+    # It is 0 at all rows, held out or not, so it moves no prediction.
+    seen = np.vstack([as_table(rows.points) for rows in (training, held)])
+    beyond = Beyond.of(seen, data.inputs.scales(), codes)
+    k += cast(data.variance * from_features(beyond), training.dtype)
     return training.changed(kernel=k, penalty=np.asarray(penalty)), data.units(), model.history
 
 

@@ -31,7 +31,7 @@ from jaxkern._fitting.kernels import envelopes
 from jaxkern._fitting.kernels.columns import ClippedColumns, Columns
 from jaxkern._fitting.kernels.mixed import Mixed
 from jaxkern._fitting.kernels.months import MonthDay
-from jaxkern._fitting.kernels.network import Network
+from jaxkern._fitting.kernels.network import Beyond, Network
 from jaxkern._fitting.proportional import Level
 from jaxkern._fitting.varying_noise import BrokenLines
 from jaxkern._inference.laplace.outputs import OutputsPosterior
@@ -289,6 +289,7 @@ _TABLE: dict[int, dict[str, tuple[type, str]]] = {
         ),
         "fit.month_day": (MonthDay, "unit origin"),
         "fit.network": (Network, "weights biases embeddings centre scale numbers codes"),
+        "fit.beyond": (Beyond, "low high scale"),
         "landmarks": (Landmarks, "points is_used prior"),
         "neighbourhoods": (Neighbourhoods, "order places spacing"),
         "radial": (Profiled, "lengthscale function inner"),

@@ -58,6 +58,19 @@ def test_a_gap_that_training_never_had_widens_the_band(rows, rng):
     np.testing.assert_allclose(model.sample(gappy[:4], 2000).var(axis=0), variances[:4], rtol=0.15)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*never was")
+def test_such_a_gap_widens_each_output_each_term_and_a_count(rng):
+    X = pd.DataFrame(rng.normal(size=(680, 2)), columns=["a", "b"]).assign(c=[*"xy"] * 340)
+    y = np.outer(X.b, [3, -50]) + rng.normal(size=(680, 2)) * [0.1, 2]
+    model, gappy = jk.fit(X[:80], y[:80]), X[80:].assign(b=np.nan)
+    assert np.all(abs(covered(model, gappy, y[80:]).mean(axis=0) - 0.9) < 0.08)
+    np.testing.assert_allclose(model.component(0).variance(gappy).mean(axis=0), y.var(axis=0), 0.6)
+    counts = rng.poisson(np.exp(3 + X.b))
+    model = jk.fit(X[:80], counts[:80], loss=jk.losses.poisson())
+    assert 0.82 < covered(model, gappy, counts[80:]).mean() < 0.98
+
+
 def test_the_motorcycle_is_quiet_before_the_impact(data):
     times, y = np.loadtxt(data / "losses" / "mcycle.csv", delimiter=",", skiprows=1).T
     assert np.all(jk.fit(times, y).predictive([4.0, 8.0, 12.0]).variance < 6**2)

@@ -157,6 +157,13 @@ def test_a_quantile_of_a_line_is_learned_in_float32(rows, rng, x64_off):
 
 
 @pytest.mark.slow
+def test_separable_classes_are_learned_under_the_hinge_in_float32(rng, x64_off):
+    x, new = rng.uniform(-3, 3, 300), np.array([-2.0, -0.3, 0.3, 2.0])
+    model = jk.learn(1e4 * jk.matern(2.5, 8.0), x, x > 0, loss=jk.losses.hinge())
+    np.testing.assert_array_equal(np.sign(model.predict(new)), np.sign(new))
+
+
+@pytest.mark.slow
 def test_a_quantile_far_from_the_mean_is_told_of_in_float32(rng, x64_off):
     x = rng.uniform(2, 58, 133)
     f = 1000 + np.sin(x / 8)

@@ -140,6 +140,11 @@ def learned_features():
     return jk.ridge(jk.warp(jk.matern(1.5), features), points, Y, 0.1)
 
 
+def beyond_the_range():
+    beyond = network.Beyond.of(X[2:5, None], np.array([2.0]), ())
+    return jk.ridge(jk.from_features(beyond), X[:, None], Y, 0.1)
+
+
 def with_priors():
     scale = jk.positive(2.0, prior=jk.priors.gamma(2, 1))
     period = jk.bounded(3.0, 1, 9, prior=jk.priors.normal(4, 1))
@@ -234,6 +239,7 @@ MODELS = {
         days_of_the_month, lambda model: posterior(model, X[:, None] + 3.1)
     ),
     "network": Specimen(learned_features, lambda model: posterior(model, model.points + 0.25)),
+    "beyond": Specimen(beyond_the_range, lambda model: posterior(model, 2 * X[:, None])),
     "grid": Specimen(
         on_grid, lambda model: [model.predict(model.points), model.variance(model.points)]
     ),

@@ -1,4 +1,4 @@
-"""The network whose features a deep kernel compares."""
+"""The network whose features a deep kernel compares, and the range that it was trained on."""
 
 import itertools
 from typing import Any
@@ -17,6 +17,7 @@ from jaxkern._runtime.arithmetic import dot
 
 _WIDTHS, _EMBEDDED = (256, 256, 256, 8), 8
 _REACH = 8.0  # In deviations. A number levels off there, so that an extreme cell stays in range.
+_SCALE_OF_CODES = 0.1  # The very next code is wholly new.
 
 
 class Network(Natural):
@@ -58,3 +59,23 @@ class Network(Natural):
 
     def __repr__(self) -> str:
         return f"[a network that learned {len(self.biases[-1])} features]"
+
+
+class Beyond(Natural):
+    """For each column, 0 within the range of training, and from there towards ±1."""
+
+    _low: Any
+    _high: Any
+    _scale: Any
+
+    @classmethod
+    def of(cls, X: np.ndarray, scales: np.ndarray, codes: tuple[int, ...]) -> "Beyond":
+        scales = np.where(np.isin(np.arange(len(scales)), codes), _SCALE_OF_CODES, scales)
+        return cls(*map(fixed, (X.min(axis=0), X.max(axis=0), scales)))
+
+    def __call__(self, x: Any) -> Float[Array, " columns"]:
+        x = as_vector(x)
+        return jnp.tanh((x - jnp.clip(x, self._low, self._high)) / self._scale)
+
+    def __repr__(self) -> str:
+        return "[how far each column is outside its range in training]"
