@@ -1,3 +1,4 @@
+import collections
 import gc
 import importlib.metadata
 import os
@@ -47,7 +48,21 @@ def pytest_configure(config):
             os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
+def _halve(items):
+    """Mark one of each two cases as slow. The parity of the bits varies which one that is."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("halved") and not item.get_closest_marker("slow"):
+            cases[item.path, item.originalname].append(item)
+    for own in cases.values():
+        for place, item in enumerate(own):
+            if place.bit_count() % 2:
+                item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
 def pytest_collection_modifyitems(config, items):
+    _halve(items)
     is_marked = lambda item: item.get_closest_marker("optimized") is not None
     items[:] = [item for item in items if is_marked(item) == config.getoption("optimized")]
 

@@ -44,6 +44,7 @@ def as_in_a_fresh_process(tmp_path, monkeypatch):
     jax.config.update("jax_enable_x64", True)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     "name",
     [

@@ -24,6 +24,7 @@ def pairwise(k, X):
     return values if values.ndim == 2 else jnp.hstack(jnp.hstack(values))
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", CASES)
 def test_contract(name, dtype):

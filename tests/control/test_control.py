@@ -39,6 +39,7 @@ def test_a_nonlinear_system_with_a_known_value():
     )
 
 
+@pytest.mark.slow
 def test_the_double_integrator_from_a_detuned_policy():
     P = np.array([[np.sqrt(3), 1], [1, np.sqrt(3)]])
     detuned = lambda x: -3 * x[0] - x[1]
@@ -60,6 +61,7 @@ def test_the_pendulum():
     assert np.abs(path.states[-1]).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_three_states_and_two_controls(rng):
     A, B, R = rng.normal(size=(3, 3)), rng.normal(size=(3, 2)), np.array([[2, 0.5], [0.5, 1]])
     P, x = scipy.linalg.solve_continuous_are(A, B, np.eye(3), R), np.array([0.3, -0.2, 0.5])

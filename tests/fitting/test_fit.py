@@ -157,6 +157,7 @@ def small_tables():
         yield X[:200], y[:200], X[200:], y[200:]
 
 
+@pytest.mark.halved
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
     "table", list(small_tables()), ids=["diabetes", "friedman", "noisy friedman"]

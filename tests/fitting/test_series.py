@@ -21,6 +21,7 @@ MONTHS = pd.date_range("2010-01-01", periods=120, freq="MS")
 SEASON = np.sin(np.pi * np.arange(120) / 6) + 0.5 * np.cos(np.pi * np.arange(120) / 2)
 
 
+@pytest.mark.slow
 def test_a_season_grows_with_the_level(rng):
     truth = 100 * np.exp(np.arange(120) / 80) * (1 + 0.15 * SEASON)
     model = jk.fit(MONTHS[:96], truth[:96] * (1 + 0.01 * rng.normal(size=96)))

@@ -53,6 +53,7 @@ def random_graphs(rng, sizes):
     return graphs
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("make", "features"),
     [

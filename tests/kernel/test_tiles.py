@@ -66,6 +66,7 @@ def assert_trees_close(actual, expected, tolerance=1e-9):
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("name", CASES)
 def test_products_and_their_gradients(name, rng):
     k, d, truth, is_fused = CASES[name]
@@ -129,6 +130,7 @@ def spaces(rng, n):
     }
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     "k, space",
     [
@@ -158,6 +160,7 @@ def temporary_bytes(device, fn, *arguments):
         return jax.jit(fn).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     "k", [jk.gaussian(np.ones(3)), jk.matern(jk.positive(1.7)), jk.manifolds.sphere(1.5)], ids=repr
 )

@@ -61,6 +61,7 @@ def test_estimators_with_a_kernel_that_is_too_smooth():
     assert classifier.score(new, np.sin(new[:, 0]) > 0) > 0.85
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("period", [1.0, 0.7])
 def test_the_seasons_are_found_under_a_trend(period):
     monthly = co2.load().data["co2"].resample("MS").mean().dropna()[:461]

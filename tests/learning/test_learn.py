@@ -16,6 +16,7 @@ X, y = noisy_table(60)
 K = 1.0 * jk.gaussian([1.0, 1.0])
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("optimizer", [None, optax.lbfgs(), optax.adam(0.05)])
 def test_reaches_the_optimum_of_scikit_learn(optimizer):
     truth = GaussianProcessRegressor(1.0 * sk.RBF([1.0, 1.0]) + sk.WhiteKernel(0.1)).fit(X, y)

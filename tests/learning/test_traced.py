@@ -25,6 +25,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 def test_jit_equals_python(options):
     learn = functools.partial(jk.learn, **options)

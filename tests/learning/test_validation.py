@@ -39,6 +39,7 @@ def test_the_best_validated_step_is_returned_and_the_rows_are_not_trained_on():
     close(model.history, jk.learn(K, X, y, 0.5, **options).history[: len(scores)])
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("loss", "targets"),
     [

@@ -48,6 +48,7 @@ def test_holdout_scores_by_the_loss(rng):
         jk.objectives.negative_log_likelihood(K, X, y, 1.0, loss=jk.losses.hinge())
 
 
+@pytest.mark.slow
 def test_student_t_shrugs_off_gross_outliers():
     errors = []
     for seed in range(5):
@@ -96,6 +97,7 @@ def test_classify(name, rng):
     assert chance(found.probabilities(x[200:])) < bound
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [jk.solvers.Vecchia(20), slow(jk.solvers.StateSpace())], ids=str)
 def test_classify_is_calibrated_alike_under_each_solver(solver, rng):
     """With every neighbour Vecchia is exact, and it finds anew the mode that others reuse."""

@@ -46,6 +46,7 @@ def predictive(loss, mean, variance, weight=1.0):
     return loss.weighted_predictive(*(jnp.array([v], float) for v in (mean, variance, 1, weight)))
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("name", DISCRETE)
 @given(st.floats(-3, 5), st.sampled_from([0.0, 1e-3, 0.3, 2.0]), st.sampled_from([1, 7, 300]))
 def test_rates_and_proportions_have_the_distribution_of_their_counts(name, mean, variance, w):
@@ -133,6 +134,7 @@ def cases(rng):
 NAMES = ["negative_binomial", "gamma", "ordinal", "censored", "own"]
 
 
+@pytest.mark.halved
 @pytest.mark.end_to_end
 @pytest.mark.parametrize("name", NAMES)
 def test_the_marginal_likelihood_is_that_of_laplace(name, rng):
@@ -260,6 +262,7 @@ def test_only_a_trend_that_has_an_intercept_takes_over_the_first_cut():
     np.testing.assert_allclose([cuts(0), cuts(lambda x: x[None])], [[0, 2], [-3, -1]])
 
 
+@pytest.mark.slow
 @pytest.mark.end_to_end
 def test_open_ends_are_held_out_and_lie_on_grids():
     ends = np.array([[[0.5, np.inf], [1, 1]], [[-np.inf, 0], [np.nan, np.nan]]])

@@ -34,6 +34,7 @@ def at_mode(y, solver=None, **options):
     return solve(problem, choose(solver, problem), is_corrected=False)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("name", "solver", "trend"),
     [
@@ -103,6 +104,7 @@ def test_coal(data):
     np.testing.assert_allclose(value, 175.535739, atol=1e-6, rtol=0)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("name", ["logistic", "softmax", "poisson"])
 def test_linear_models_are_scikit_learns(name, rng):
     X = rng.normal(size=(60, 3)) * [1, 10, 0.1] + [0, 50, 0]
@@ -152,6 +154,7 @@ def test_own_loss_may_couple_outputs_or_be_flat(rng):
     assert abs(pulls.sum()) < 1e-5 and model.loss is optax.huber_loss
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("name", "solver"),
     [
@@ -193,6 +196,7 @@ def test_derivatives_match_finite_differences(name, solver, rng):
     np.testing.assert_allclose(curvature, (above[1] - below[1]) / 2e-4, rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_extreme_targets(dtype):
     x, k = np.linspace(0, 6, 60, dtype=dtype), 25.0 * jk.gaussian()

@@ -115,6 +115,7 @@ def test_squares_and_refusals():
             ask()
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     "name", ["squared", "student_t", pytest.param("poisson", marks=pytest.mark.slow)]
 )
@@ -132,6 +133,7 @@ def test_intervals_cover_data_from_the_model(name, rng):
     assert 0.885 < np.mean(covered) < 0.925
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("shape", [(3,), (3, 2)])
 @pytest.mark.parametrize("loss, inflation", [(None, 1), (jk.losses.student_t(4), 2)])
 def test_the_noise_of_a_new_row_is_the_penalty_over_its_weight(loss, inflation, shape, rng):

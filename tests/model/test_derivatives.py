@@ -38,6 +38,7 @@ def as_loss(objective, solver):
 POSITION = jnp.array([1.3, 0.8, 0.05, 0.9])
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("objective", "solver"),
     [
@@ -103,6 +104,7 @@ def mixed():
     return 2.0 * jk.gaussian(np.ones(8)) + jk.matern(1.2) * jk.linear() + own
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("solver", [jk.solvers.Cholesky(), jk.solvers.Eigen()], ids=repr)
 def test_everything_lowers_for_accelerators_at_full_precision(solver, x64_off):
     def loss(k, X, y):

@@ -20,6 +20,7 @@ def same(found, expected, Z=Z):
     close(found.variance(Z), expected.variance(Z), 1e-7)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_update_equals_ridge_also_after_loading(name, tmp_path):
     solver = jk.solvers.Nystrom(X[:6]) if name == "Nystrom" else getattr(jk.solvers, name)()
@@ -45,6 +46,7 @@ def test_update_has_no_cubic_step_and_is_differentiable():
     assert "[2,2] = cholesky" in program and program.count("= cholesky") == 1
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("k", [K, jk.linear()], ids=["Cholesky", "Primal"])
 def test_a_reserved_model_is_the_carry_of_a_scan(k):
     start = jk.ridge(k, X[:5], Y[:5], 0.1).reserve(16)

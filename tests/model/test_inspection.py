@@ -55,6 +55,7 @@ def test_leave_one_out_of_counts_is_near_refitting():
         np.testing.assert_allclose(found.variance[row], wanted.variance[row], rtol=0.12)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("k", "solver"),
     [

@@ -177,6 +177,7 @@ def test_traced_rows_with_other_levels_fail():
     assert is_ok(codes[::-1]) and not is_ok(codes + 1)
 
 
+@pytest.mark.halved
 @pytest.mark.end_to_end
 @pytest.mark.parametrize(
     "options",

@@ -32,6 +32,7 @@ def exact(x, y, noise, z):
     return cross @ np.linalg.solve(A, y), variance, -stats.multivariate_normal(cov=A).logpdf(y)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     "solver",
     [

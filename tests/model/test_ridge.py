@@ -15,6 +15,7 @@ from tests.truth import close, noisy_table, strict
 DENSE = [jk.solvers.Cholesky(), jk.solvers.Eigen()]
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("solver", DENSE, ids=repr)
 @pytest.mark.parametrize("outputs", [None, 2])
 def test_equals_gaussian_process_regressor(solver, outputs, rng):

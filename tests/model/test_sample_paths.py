@@ -18,6 +18,7 @@ CASES = {
 }
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(("k", "solver"), CASES.values(), ids=CASES)
 def test_moments(k, solver):
     model = jk.ridge(k, X, Y[:, 0], 0.3, weights=WEIGHTS, mean=0.5, solver=solver)
@@ -49,6 +50,7 @@ def test_a_kernel_without_a_spectrum_points_to_sample():
         jk.ridge(own, X, Y, 0.1).sample_paths(1)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("k", "rows", "penalty"),
     [

@@ -36,6 +36,7 @@ def bordered(k, rows):
     )
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("k", "solver"),
     [

@@ -43,6 +43,7 @@ def test_weights_divide_the_noise():
     close(weighted, negative_log_likelihood(K, X, y, 0.1 / WEIGHTS))
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("solver", DENSE, ids=repr)
 @pytest.mark.parametrize("objective", [negative_log_likelihood, leave_one_out, generalized_cv])
 def test_a_row_of_weight_zero_is_absent(objective, solver):

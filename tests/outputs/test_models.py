@@ -47,6 +47,7 @@ def model():
     return jk.ridge(K, X, Y, PENALTY, **OPTIONS, solver=SOLVERS[0])
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("solver", SOLVERS, ids=repr)
 def test_every_solver_with_missing_targets_and_a_penalty_for_each_output(solver, tmp_path):
     first = jk.ridge(K, X[:10], Y[:10], PENALTY, weights=WEIGHTS[:10], mean=MEAN, solver=solver)

@@ -81,6 +81,7 @@ def cole_hopf(x, t, nu=0.02):
     return -(heat * np.sin(angles)).sum(axis=1) / heat.sum(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "bound"), [(1000, 2e-3), pytest.param(2000, 5e-4, marks=pytest.mark.slow)]
 )
@@ -96,6 +97,7 @@ def test_burgers(count, bound):
     assert error < bound
 
 
+@pytest.mark.slow
 def test_three_dimensions_with_a_mixed_derivative_and_a_robin_condition():
     truth = lambda x: jnp.exp(x[0] * x[1]) + x[2] ** 2
     inner = lambda u, x: laplacian(u)(x) + 0.5 * partial(u, 0, 1)(x)

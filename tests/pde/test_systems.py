@@ -56,6 +56,7 @@ def test_refusals():
         jk.pde.solve(k, [jk.pde.equation(lambda u, t: u(t + 1)[0] - u(t + 1)[1], TIMES)])
 
 
+@pytest.mark.slow
 def test_the_rates_of_lotka_and_volterra_are_found_from_the_default_start(rng):
     """From 0 the first step moves only the populations, so the products hide from it."""
 

@@ -100,6 +100,7 @@ def in_a_namespace(by):
     return lambda u, x: settings.by[0] * u(x)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("container", [list, np.array, lambda v: dict(enumerate(v))])
 def test_operator_keeps_what_it_held(container):
     makers = [

@@ -34,6 +34,7 @@ def test_long_lengthscale():
     assert jk.check(k, NEAR)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     "around",
     [

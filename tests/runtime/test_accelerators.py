@@ -42,6 +42,7 @@ def test_float64_leaves_a_tpu_for_the_cpu(x64_off):
         assert jax.default_device.value is None
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("loss, q", [(jk.losses.softmax(), 3), (jk.losses.student_t(), 1)])
 def test_a_step_under_a_loss_is_refused_unless_it_fits(loss, q):
     options = {"loss": loss, "solver": jk.solvers.Cholesky()}

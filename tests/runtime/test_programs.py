@@ -34,6 +34,7 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("k", [1.0 * jk.matern(2.5), 1.0 * jk.polynomial(3)], ids=repr)
 def test_sizes_share_programs(k):
     def work(rows):

@@ -20,6 +20,7 @@ warns = lambda estimator: pytest.param(
 )
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     "estimator",
     [

@@ -155,6 +155,7 @@ def test_bootstrap_counts_are_not_taken_for_an_absence_of_noise(rng):
     assert 0.003 < fitted.penalty_ / (1000 * weights.mean()) < 0.03  # The noise has variance 0.01.
 
 
+@pytest.mark.slow
 def test_table_of_few_categories_keeps_its_evidence():
     category = np.repeat([0, 0, 1, 1], [80, 20, 20, 80])[:, None]
     labels = np.repeat(["no", "yes", "no", "yes"], [80, 20, 20, 80])

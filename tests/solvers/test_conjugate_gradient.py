@@ -46,6 +46,7 @@ def test_the_likelihood_is_estimated_to_second_order():
     close(curvature, expected_curvature, 0.05)
 
 
+@pytest.mark.slow
 def test_learning_finds_the_dense_optimum():
     k, rows, targets = 1.0 * jk.gaussian(), X[:200], y[:200, 0]
     model = jk.learn(k, rows, targets, solver=ConjugateGradient(tolerance=1e-6), progress=True)
@@ -105,6 +106,7 @@ def test_it_is_the_default_once_dense_is_too_large():
     assert default(9000 if jax.default_backend() == "cpu" else 200_000) is ConjugateGradient
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("solver", [ConjugateGradient(), jk.solvers.Nystrom(500)], ids=repr)
 def test_lowers_for_accelerators_at_full_precision(solver, x64_off):
     def loss(k, X, y):

@@ -87,6 +87,7 @@ def test_likelihood_and_posterior_with_their_derivatives(solver):
         close(derivative, differences[number], 1e-5)
 
 
+@pytest.mark.halved
 @each_solver
 def test_under_vmap_a_failure_is_its_own(solver):
     def answers(y, penalty):
@@ -106,6 +107,7 @@ APPROXIMATE = SOLVERS | {
 }
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("name", APPROXIMATE)
 def test_tracing_changes_no_value(name):
     """The lengthscales are far from the spreads of the columns, and some rows are absent."""
@@ -124,6 +126,7 @@ def test_tracing_changes_no_value(name):
             close(found, value, 1e-9)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     "y, options",
     [(Y[:, 0] > 0, {"loss": jk.losses.logistic()}), (Y, {"trend": 1})],

@@ -65,6 +65,7 @@ def test_eight_devices_give_the_same_in_a_share_of_the_memory():
     close(found["own shard_map"], np.concatenate([sharded_likelihoods(*half) for half in halves]))
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

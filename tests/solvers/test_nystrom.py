@@ -20,6 +20,7 @@ Z = noisy_table(7, seed=1)[0]
 WEIGHTS = np.arange(101) % 4 / 2
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("penalty", [0.05, np.linspace(0.01, 0.1, 101)], ids=["one", "per row"])
 def test_with_every_row_as_a_centre_it_equals_the_dense_solver(penalty):
     def answers(k, solver):
@@ -81,6 +82,7 @@ def nestings(jaxpr, outer=""):
             yield from nestings(inner, path)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("error", [np.inf, 0], ids=["shortcut", "whitened"])
 def test_an_accelerator_chooses_the_shortcut_once_for_all_blocks(error, monkeypatch):
     rows, targets = noisy_table(900)

@@ -31,6 +31,7 @@ def test_features_through_every_combinator():
     assert_allclose(features @ features.T, jk.gram(k, Z), atol=1e-12)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("is_general", [False, True])
 def test_primal_equals_dual(is_general, monkeypatch):
     k, penalty, options = 0.7 * jk.polynomial(2, 0.5), 0.1, {}

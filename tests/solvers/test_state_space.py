@@ -89,6 +89,7 @@ def test_answers_are_those_of_the_dense_matrix(seed, period, quality, penalty, i
     assert model.report.exact and model.report.residual < 1e-9
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("name", ["negative_log_likelihood", "leave_one_out"])
 def test_gradients_in_everything_are_those_of_cholesky(name):
     t = T + np.linspace(0, 1e-3, len(T))  # At a tie a Matérn ½ has a kink.

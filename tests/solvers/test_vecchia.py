@@ -95,6 +95,7 @@ def test_likelihood_is_that_of_each_row_given_its_nearest_earlier_rows():
     close(expected, -scipy.stats.multivariate_normal(cov=A).logpdf(y), 0.02)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("dtype", ["f", "d"])
 def test_on_a_grid_a_trace_finds_the_same_neighbours_on_any_device(dtype):
     def answers(k, X, y):
