@@ -233,7 +233,7 @@ MODELS = {
     ),
     "fit of a series": Specimen(
         lambda: jk.fit(np.datetime64("2020-01") + MONTHS.astype("m8[M]"), SALES),
-        lambda model: posterior(model, DAYS + 1000),
+        lambda model: posterior(model, DAYS + np.timedelta64(1000, "D")),
     ),
     "days of the month": Specimen(
         days_of_the_month, lambda model: posterior(model, X[:, None] + 3.1)
