@@ -14,6 +14,7 @@ from jaxkern._linalg import tree_search
 from jaxkern._linalg.sparse_factor import solve_normal
 from jaxkern._runtime.device import Device, imitating
 from jaxkern.solvers._choice import choose
+from jaxkern.solvers._vecchia.search import NeighbourSearch
 from tests.contract import CASES
 from tests.truth import assert_lowers_at_full_precision, close, finite_differences, flat
 
@@ -95,16 +96,32 @@ def test_likelihood_is_that_of_each_row_given_its_nearest_earlier_rows():
     close(expected, -scipy.stats.multivariate_normal(cov=A).logpdf(y), 0.02)
 
 
+def test_the_labels_of_groups_do_not_choose_the_neighbours():
+    k = jk.select(K, [0, 1]) + jk.select(jk.group(), [2])
+    groups = np.random.default_rng(0).integers(4, size=len(X))
+    search = lambda labels: NeighbourSearch(k, np.c_[X, labels[groups]], None, X.dtype)
+    near, far = (
+        search(labels).among_rows(10, None).rows for labels in np.outer([1e-3, 1e3], range(4))
+    )
+    np.testing.assert_array_equal(near, far)
+
+
 @pytest.mark.halved
 @pytest.mark.parametrize("dtype", ["f", "d"])
 def test_on_a_grid_a_trace_finds_the_same_neighbours_on_any_device(dtype):
     def answers(k, X, y):
-        return nll(k, X, y, 0.01, solver=SOLVER), jk.ridge(k, X, y, 0.01, solver=SOLVER).predict(Z)
+        search = NeighbourSearch(k, X, None, X.dtype)
+        rows = search.among_rows(10, None).rows[:, :-1], search.around(Z.astype(dtype), 10)
+        # Under a smaller penalty, the rounding of float32 is as large as the tolerance.
+        model = jk.ridge(k, X, y, penalty := {"f": 0.1, "d": 0.01}[dtype], solver=SOLVER)
+        return rows, (nll(k, X, y, penalty, solver=SOLVER), model.predict(Z))
 
     given = K, X.astype(dtype), Y.astype(dtype)
     with imitating(Device("gpu" if dtype == "f" else "cpu", 8e9)):
-        traced = jax.jit(answers)(*given)
-    for found, expected in zip(traced, answers(*given), strict=True):
+        traced_rows, traced = jax.jit(answers)(*given)
+    rows, values = answers(*given)
+    np.testing.assert_array_equal(np.sort(np.vstack(traced_rows)), np.sort(np.vstack(rows)))
+    for found, expected in zip(traced, values, strict=True):
         close(found, expected, {"f": 1e-4, "d": 1e-10}[dtype])
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern._catalogue.categorical import Group
 from jaxkern._catalogue.columnwise import Periodic
 from jaxkern._catalogue.dot_product import DotProduct
 from jaxkern._catalogue.stationary import Stationary
@@ -28,7 +29,7 @@ _COLUMNS_UNROLLED = 16
 
 
 class _NoCoordinates(Exception):
-    """The points are not vectors to the kernel, as strings and the nodes of a graph are not."""
+    """The points are not vectors to the kernel, as strings, groups and nodes are not."""
 
 
 class _Metric(NamedTuple):
@@ -100,8 +101,9 @@ class _Metrics(Reading[_Metric]):
     def _far_reaching(self, k: Kernel) -> _Metric:
         return _Metric(1.0, {})
 
-    @leaf.register
-    def _nodes(self, k: Eigenpairs) -> _Metric:
+    @leaf.register(Eigenpairs)
+    @leaf.register(Group)
+    def _labels(self, k: Kernel) -> _Metric:
         raise _NoCoordinates
 
     @leaf.register
