@@ -162,11 +162,6 @@ class Column:
         times: Any = ((epoch + day / _QUARTERS * q).astimezone(zone) for q in quarters.tolist())
         return days + np.array([time.utcoffset() / day for time in times])[places]
 
-    def off_clock(self, days: np.ndarray) -> np.ndarray:
-        """The inverse of `on_clock`. The second step is for the hours beside a change."""
-        near = 2 * days - self.on_clock(days)
-        return days + near - self.on_clock(near)
-
     def shown(self, values: np.ndarray) -> np.ndarray:
         """`values` as a person reads them: dates in place of days."""
         if not self.is_dates:
@@ -183,6 +178,11 @@ class Column:
             length = round(CALENDAR[cycle] * _MICROS)
             angles = 2 * np.pi * (np.round(numbers * _MICROS) % length) / length
             yield from (wave(angles).round(12) for wave in (np.sin, np.cos))
+
+    def decoded(self, numbers: np.ndarray) -> np.ndarray:
+        """The values, from the first of the columns that `encoded` made."""
+        near = 2 * numbers - self.on_clock(numbers)
+        return numbers + near - self.on_clock(near)  # This step is for the hours beside a change.
 
     def __str__(self) -> str:
         if self.kind == CATEGORY:
@@ -241,11 +241,14 @@ class Encoding:
         return matrix, np.column_stack(is_guess)
 
     def encode(self, table: Table) -> Float[np.ndarray, "n features"]:
-        return self.matrix(np.column_stack([c.values(table[c.name]) for c in self.used]))
+        wider = self._including(table)
+        return wider.matrix(np.column_stack([c.values(table[c.name]) for c in wider.used]))
 
     def including(self, X: Any) -> "Encoding":
         """This encoding, remembering the codes that it gives to the new categories of `X`."""
-        seen = {} if isinstance(X, jax.Array) else self._read(X)
+        return self if isinstance(X, jax.Array) else self._including(self._read(X))
+
+    def _including(self, seen: Table) -> "Encoding":
         columns = (c.including(seen[c.name]) if c.name in seen else c for c in self.columns)
         return dataclasses.replace(self, columns=tuple(columns))
 
@@ -264,7 +267,7 @@ class Encoding:
         starts = np.cumsum([0] + [len(list(column.features())) for column in self.used])
         gaps = lambda c, j: np.where(c.has_gaps and matrix[:, j + 1], np.nan, 0)
         pairs = zip(self.used, starts[:-1], strict=True)
-        return np.column_stack([c.off_clock(matrix[:, j]) + gaps(c, j) for c, j in pairs])
+        return np.column_stack([c.decoded(matrix[:, j]) + gaps(c, j) for c, j in pairs])
 
     def _read_new(self, X: Any) -> Table:
         table = self._read(X)

@@ -1,6 +1,10 @@
 """The columns of a frame that a user's own kernel and trend read."""
 
 import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -35,6 +39,15 @@ class NamedColumn(Column):
     def values(self, seen: Cells) -> np.ndarray:
         return super().values(_complete(self.name, seen))
 
+    def encoded(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        yield np.array(codes_of(self.levels))[values.astype(int)] if self.levels else values
+
+    def decoded(self, numbers: np.ndarray) -> np.ndarray:
+        if not self.levels:
+            return numbers
+        places = {code: place for place, code in enumerate(np.float32(codes_of(self.levels)))}
+        return np.array([places.get(code, len(places)) for code in np.float32(numbers)], float)
+
     def including(self, seen: Cells) -> Column:
         wider = super().including(seen)
         if self.is_closed and (new := wider.levels[len(self.levels) :]):
@@ -49,18 +62,43 @@ class NamedColumn(Column):
         """A new level is a new group, which needs no warning."""
 
 
+@functools.lru_cache(maxsize=8)
+def codes_of(levels: tuple[str, ...]) -> tuple[float, ...]:
+    """A level that is a number is its own code, so an array means what the frame meant.
+
+    Text, and a number with more digits than float32 has, gets the least whole number that is free.
+    """
+    codes: dict[float, float] = {}  # By their values in float32, where they must differ too.
+    free = (float(code) for code in itertools.count() if code not in codes)
+    for own in map(_number, levels):
+        narrow = np.float32(own if abs(own) < 2**24 else math.nan)
+        is_kept = own in (float(narrow), float(str(narrow))) and float(narrow) not in codes
+        code = own if is_kept else next(free)
+        codes[float(np.float32(code))] = code
+    return tuple(codes.values())
+
+
+def _number(level: str) -> float:
+    """NaN for text."""
+    try:
+        return float(level)
+    except ValueError:
+        return math.nan
+
+
 def refuse_labels_as_codes(encoding: Encoding, X: Any) -> None:
-    """A JAX array holds codes. Those of new levels follow on from the known ones, without a gap."""
+    """A JAX array holds codes, so a label that is not its own code would pass for a new level."""
     if not (isinstance(X, jax.Array) and is_concrete(X) and X.size):
         return
-    for column, codes in zip(encoding.used, np.asarray(X).reshape(len(X), -1).T, strict=False):
-        if isinstance(column, NamedColumn) and (known := len(column.levels)):
-            new = np.unique(codes[codes >= known])
-            stray = [f"{code:.17g}" for code in new[new != known + np.arange(len(new))]]
-            if labels := sorted(set(stray) & set(column.levels)):
+    matrix = np.asarray(X, np.promote_types(X.dtype, "float32")).reshape(len(X), -1)
+    for column, given in zip(encoding.used, matrix.T, strict=False):
+        if isinstance(column, NamedColumn) and column.levels:
+            new = np.setdiff1d(given, np.array(codes_of(column.levels), given.dtype))
+            is_given = np.isin(np.array(list(map(_number, column.levels)), given.dtype), new)
+            if labels := list(itertools.compress(column.levels, is_given)):
                 raise InputError(
-                    f"{called(column.name)} has the label {labels[0]}, but a JAX array must hold "
-                    f"codes, as model.points does: here 0 to {known - 1}. Pass a data frame."
+                    f"{called(column.name)} has the label {labels[0]}, which has too many digits "
+                    "for a JAX array. Pass a data frame, or the codes that model.points has."
                 )
 
 
@@ -75,7 +113,6 @@ def _complete(name: str | None, seen: Cells) -> Cells:
 
 def _in_order(levels: tuple[str, ...]) -> tuple[str, ...]:
     """Levels that are numbers sort as numbers."""
-    try:
-        return tuple(sorted(levels, key=float))
-    except ValueError:
-        return levels
+    return (
+        levels if np.isnan(list(map(_number, levels))).any() else tuple(sorted(levels, key=float))
+    )

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from jaxkern._parameters.printing import show
 from jaxkern._parameters.stored import Natural
 from jaxkern._points.encoding import Encoding
+from jaxkern._points.named import codes_of
 
 
 class Covariates(Natural):
@@ -25,7 +26,7 @@ class Covariates(Natural):
 
     def __call__(self, x: Float[Array, " d"]) -> Float[Array, " p"]:
         columns = [
-            x[place] == jnp.arange(1, len(levels), dtype=x.dtype) if levels else x[place, None]
+            x[place] == jnp.array(codes_of(levels)[1:], x.dtype) if levels else x[place, None]
             for place, levels in zip(self.places, self.levels, strict=True)
         ]
         return jnp.concatenate([jnp.ones(1), *columns], dtype=x.dtype)

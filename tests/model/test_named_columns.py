@@ -12,6 +12,7 @@ import scipy
 import jaxkern as jk
 from jaxkern.sklearn import KernelClassifier, KernelRegressor
 from jaxkern.solvers._low_rank import sparse_basis
+from tests.truth import close
 
 RNG, ROWS = np.random.default_rng(0), 60
 SUBJECT, SITE, DAY = RNG.integers(6, size=ROWS), RNG.integers(3, size=ROWS), RNG.random(ROWS)
@@ -239,9 +240,31 @@ def test_the_summary_of_an_estimator(x64_off):
         assert estimator.model_.component(0).predict(NEW).shape == (4,)
 
 
-def test_labels_are_not_taken_for_codes():
-    frame = FRAME.assign(subject=SUBJECT + 300)
+@pytest.mark.parametrize(
+    "labels", [np.arange(1, 7), [300, -1, 7, 0, 2**24 - 1, 4], np.arange(6) / 10]
+)
+@pytest.mark.parametrize("kind", [float, "float32", "category"])
+def test_a_traced_array_of_labels_means_what_the_frame_does(labels, kind):
+    frame = pd.DataFrame({"subject": np.array(labels)[SUBJECT]}).astype(kind)
+    asked, sums, counts = np.c_[[*labels, 55]], np.bincount(SUBJECT, Y), np.bincount(SUBJECT)
+    random, asked = jk.ridge(by("subject"), frame, Y, 2.0), asked.astype(np.asarray(frame).dtype)
+    close(jax.jit(random.predict)(asked), [*sums / (counts + 2), 0], 1e-5)
+    if kind == "category":
+        fixed = jk.ridge(by("subject"), frame, Y, 2.0, trend=["subject"])
+        np.testing.assert_allclose(jax.jit(fixed.predict)(asked[:-1]), sums / counts)
+
+
+def test_a_code_stays_with_its_level_as_others_are_added():
+    rows = lambda *labels: pd.DataFrame({"subject": labels})
+    model = jk.ridge(by("subject"), rows("1", "2"), [2.0, 4.0], 1.0)
+    model = model.update(rows("newcomer"), [6.0]).update(rows("0", "02"), [8.0, 10.0])
+    asked = rows("1", "2", "newcomer", "0", "02", "3")
+    np.testing.assert_allclose(model.predict(asked), [1, 2, 3, 4, 5, 0])
+
+
+def test_long_labels_are_not_taken_for_codes():
+    frame = FRAME.assign(subject=SUBJECT + 10**10 + 1)
     model = jk.ridge(by("subject"), frame, Y, 0.1)
     np.testing.assert_allclose(model.predict(model.points), model.predict(frame))
-    with pytest.raises(jk.InputError, match=r"label 300.*codes"):
-        model.predict(jax.numpy.array(frame[["subject"]].to_numpy(float)))
+    with pytest.raises(jk.InputError, match=r"label 10000000001.*codes"):
+        model.predict(jax.numpy.array(frame[["subject"]].to_numpy()))
