@@ -40,6 +40,7 @@ def test_points_on_a_line_determine_no_plane(offset):
     close(jk.ridge(jk.polyharmonic(2), X, np.sin(s), 0.0, trend=1).predict(X), np.sin(s), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "around",
     [

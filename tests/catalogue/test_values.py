@@ -63,6 +63,7 @@ def test_matern_of_any_order(nu):
     close(jk.gram(k, r.astype("f"), r[:1].astype("f"))[:, 0], truth, 2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("nu", "r"), [(0.4, 0.3), (1.0, 0.5), (2.0, 1e-3), (6.3, 2.0)])
 def test_matern_derivatives_in_order_and_distance(nu, r):
     fn = lambda p: jk.matern(jk.positive(p[0]))(p[1], 0.0)
@@ -177,6 +178,7 @@ compositions = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(compositions, st.integers(0, 99))
 def test_compositions_are_kernels(k, seed):
     assert jk.check(k, np.random.default_rng(seed).integers(-4, 5, (12, 2)) / 4).ok

@@ -37,6 +37,7 @@ KERNELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 def test_fourier_is_unbiased(name):
     K = np.asarray(jk.gram(KERNELS[name], X))

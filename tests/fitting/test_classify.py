@@ -26,7 +26,7 @@ def test_labels_of_any_sortable_type(classes, container):
     assert (classifier.probabilities(X).argmax(axis=1) == MEMBERS).all()
 
 
-@pytest.mark.halved
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("k", "options"),
     [(None, {}), (1.0 * jk.gaussian(), {"solver": jk.solvers.Nystrom(15)})],

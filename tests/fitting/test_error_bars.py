@@ -14,6 +14,7 @@ def covered(model, X, y):
     return np.asarray((low <= y) & (y <= high))
 
 
+@pytest.mark.slow
 def test_few_rows_get_wider_intervals_which_last(rng, tmp_path):
     X, shares = rng.uniform(-1, 1, (500, 4)), []
     y = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.2 * rng.normal(size=500)
@@ -31,6 +32,7 @@ def test_few_rows_get_wider_intervals_which_last(rng, tmp_path):
     assert grown.predictive(Z).variance.mean() > 1.1 * (grown.variance(Z) + grown.noise(Z)).mean()
 
 
+@pytest.mark.slow
 def test_noise_that_varies_is_found_and_even_noise_is_left(rng, tmp_path):
     X = rng.uniform(-1, 1, (1300, 3))
     deviations, noise = np.where(X[:, 1] > 0, 0.5, 0.05), rng.normal(size=1300)
@@ -76,6 +78,7 @@ def test_the_motorcycle_is_quiet_before_the_impact(data):
     assert np.all(jk.fit(times, y).predictive([4.0, 8.0, 12.0]).variance < 6**2)
 
 
+@pytest.mark.slow
 def test_targets_that_span_decades_stay_positive_and_covered(rng, tmp_path):
     powers = rng.uniform(0, 5, 1120)
     y = 10**powers * np.exp(0.2 * rng.normal(size=1120))

@@ -59,6 +59,7 @@ def test_a_constant_column_is_ignored():
     close(model.predict(np.c_[Z, np.full(20, 0.3)]), jk.fit(X, y).predict(Z), 1e-7)
 
 
+@pytest.mark.slow
 def test_a_column_that_varies_only_outside_the_sample_keeps_its_units(monkeypatch):
     for name, value in {"MOST_ROWS": 10, "_PAIRS": 2, "_ROWS_PER_PATCH": 2}.items():
         monkeypatch.setattr(sample, name, value)
@@ -76,6 +77,7 @@ def test_float32_points_with_integer_targets():
     close(jk.fit(np.arange(30, dtype="f"), np.arange(30) ** 2)(10.5), 110.25, 0.01)
 
 
+@pytest.mark.slow
 def test_a_fast_oscillation_is_not_taken_for_noise(rng):
     x = rng.uniform(0, 1, 300)
     model = jk.fit(x, np.sin(120 * x) + 0.1 * rng.normal(size=300))
@@ -183,6 +185,7 @@ def test_energy_in_both_precisions(data):
     assert double <= 0.33 and single <= 1.05 * double
 
 
+@pytest.mark.slow
 def test_records_entered_twice_do_not_hide_the_noise(rng):
     x = rng.uniform(0, 6, 100)
     y = np.sin(x) + 0.3 * rng.normal(size=100)
@@ -192,6 +195,7 @@ def test_records_entered_twice_do_not_hide_the_noise(rng):
     assert jk.fit(x[rows], y[rows]).penalty / 5 == pytest.approx(0.3**2, rel=0.5)
 
 
+@pytest.mark.slow
 def test_structure_finer_than_a_random_sample_is_found(rng, monkeypatch):
     for name, value in {"MOST_ROWS": 100, "_PAIRS": 20, "_ROWS_PER_PATCH": 8}.items():
         monkeypatch.setattr(sample, name, value)

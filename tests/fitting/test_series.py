@@ -53,6 +53,7 @@ def test_a_random_walk_gets_no_season(seed):
     assert periods(jk.fit(MONTHS[:96], np.random.default_rng(seed).normal(size=96).cumsum())) == []
 
 
+@pytest.mark.slow
 def test_a_period_is_found_in_uneven_numbers(rng):
     truth = lambda x: x / 50 + np.exp(np.sin(2 * np.pi * x / 7.3))
     x, new = rng.uniform(0, 100, 100), np.linspace(100, 120, 50)
@@ -150,8 +151,9 @@ def test_a_daily_cycle_keeps_its_hour_in_summer_time(rng):
     assert rmse(model.predict(times[216:]), truth[216:]) < 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The columns .* add nothing")
-@pytest.mark.parametrize("effect", [0.2, pytest.param(0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("effect", [0.2, 0])
 def test_a_series_keeps_its_trend_and_season_beside_another_column(effect, rng):
     X = pd.DataFrame({"month": MONTHS, "offer": rng.choice(["yes", "no"], 120)})
     level = 100 * np.exp(np.arange(120) / 80) * (1 + 0.15 * SEASON)

@@ -86,6 +86,7 @@ def test_no_table_is_built_into_a_compiled_program(k, rng):
     assert "while" in str(jax.make_jaxpr(lambda: jk.gram(k, X))())
 
 
+@pytest.mark.slow
 def test_conjugate_gradients_on_graphs_in_float32(rng, x64_off):
     graphs, y = random_graphs(rng, rng.integers(2, 12, 40)), rng.normal(size=40)
     K = inner_products(subtrees, graphs, graphs)

@@ -24,6 +24,7 @@ def difference(f, step):
     return (f(step) - f(-step)) / (2 * step)
 
 
+@pytest.mark.slow
 def test_in_the_data_with_an_irrelevant_column_and_without_noise():
     def f(t, noise):
         y = jnp.sin(X[:, 0] + (1 + t) * X[:, 1]) + noise * (NOISE + t * CHANGE)

@@ -25,6 +25,7 @@ def test_reaches_the_optimum_of_scikit_learn(optimizer):
     close(negative_log_likelihood(model.kernel, X, y, model.penalty), model.history.min())
 
 
+@pytest.mark.slow
 def test_co2():
     monthly = co2.load().data["co2"].resample("MS").mean().dropna()
     years = np.asarray(monthly.index.year + monthly.index.month / 12)

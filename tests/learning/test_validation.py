@@ -17,6 +17,7 @@ pytestmark = pytest.mark.end_to_end
 K, ADAM = 1.0 * jk.gaussian([1.0, 1.0]), optax.adam(0.1)
 
 
+@pytest.mark.slow
 def test_a_network_does_not_overfit_by_default(rng, x64_off):
     X = rng.normal(size=(1256, 4))
     y = np.sin(X[:, 0] * X[:, 1]) + 0.1 * rng.normal(size=1256)

@@ -67,6 +67,7 @@ def test_posterior_and_likelihood_are_laplaces(name, solver, trend, rng):
     np.testing.assert_allclose(nll(K, X, y, 1.0, loss=loss, **options), truth.value, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_outputs_are_fitted_apart(rng):
     y = np.column_stack([targets("logistic", rng, sign * F, 1) for sign in (1, -0.3)])
     model = at_mode(y, loss=jk.losses.logistic())
@@ -78,6 +79,7 @@ def test_outputs_are_fitted_apart(rng):
         np.testing.assert_allclose(draws.var(axis=0), model.variance(NEW), rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_prediction_evaluates_the_kernel_once_for_all_classes():
     def exponentials(classes):
         y = np.eye(classes)[np.arange(30) % classes]
@@ -139,6 +141,7 @@ def test_quantile_solves_the_quadratic_programme(level, unit, rng):
     np.testing.assert_allclose(model.predict(X) / unit, gram @ a, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_own_loss_may_couple_outputs_or_be_flat(rng):
     y = targets("softmax", rng, F, 1)
     model = jk.ridge(K, X, y, 1.0, loss=optax.softmax_cross_entropy)
@@ -196,7 +199,7 @@ def test_derivatives_match_finite_differences(name, solver, rng):
     np.testing.assert_allclose(curvature, (above[1] - below[1]) / 2e-4, rtol=1e-4, atol=1e-7)
 
 
-@pytest.mark.halved
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_extreme_targets(dtype):
     x, k = np.linspace(0, 6, 60, dtype=dtype), 25.0 * jk.gaussian()
@@ -215,6 +218,7 @@ def test_extreme_targets(dtype):
     assert np.isfinite(model.predictive(x).variance).all()
 
 
+@pytest.mark.slow
 def test_many_rows_take_steps_from_a_sample(monkeypatch, rng):
     x = rng.uniform(0, 6, 3000)
     y, solver = targets("logistic", rng, np.sin(x) - 1, 1), jk.solvers.Nystrom(np.linspace(0, 6, 6))

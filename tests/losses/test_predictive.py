@@ -133,7 +133,7 @@ def test_intervals_cover_data_from_the_model(name, rng):
     assert 0.885 < np.mean(covered) < 0.925
 
 
-@pytest.mark.halved
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3,), (3, 2)])
 @pytest.mark.parametrize("loss, inflation", [(None, 1), (jk.losses.student_t(4), 2)])
 def test_the_noise_of_a_new_row_is_the_penalty_over_its_weight(loss, inflation, shape, rng):

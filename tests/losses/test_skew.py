@@ -13,6 +13,7 @@ X = np.r_[np.linspace(-3, -0.5, 10), np.linspace(0.5, 3, 10)]
 slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 def test_separable_classes_get_the_probabilities_of_a_sampler():
     model = jk.ridge(400 * jk.gaussian(2.0), X, X > 0, 1.0, loss=jk.losses.logistic())
     expected, z = [0.93, 0.999, 0.98], np.array([0.5, 1.5, 3.0])
@@ -21,6 +22,7 @@ def test_separable_classes_get_the_probabilities_of_a_sampler():
         np.testing.assert_allclose(jax.nn.sigmoid(draws).mean(axis=0), expected, atol=0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("amplitude", [25.0, 1000.0])
 def test_a_run_of_zeros_has_a_rate_near_zero(amplitude, x64_off):
     x = np.linspace(0, 6, 40)
@@ -30,6 +32,7 @@ def test_a_run_of_zeros_has_a_rate_near_zero(amplitude, x64_off):
     assert amplitude > 25 or rates[0] > 0.01  # A sampler gives 0.015.
 
 
+@pytest.mark.slow
 @pytest.mark.end_to_end
 def test_dispersed_counts_that_are_all_zero_have_a_mean_near_zero():
     model = jk.learn(1.0 * jk.constant(), X, 0 * X, loss=jk.losses.negative_binomial())
@@ -40,6 +43,7 @@ def test_dispersed_counts_that_are_all_zero_have_a_mean_near_zero():
     assert 1 / 3 < ratio < 3
 
 
+@pytest.mark.slow
 def test_counts_near_a_million_are_covered_in_float32(rng, x64_off):
     x = rng.uniform(0, 6, 400)
     y = rng.poisson(1e6 * np.exp(0.3 * np.sin(x)))
@@ -76,6 +80,7 @@ def test_only_the_mode_is_compiled_for_a_prediction():
     assert lengths[0] < lengths[1] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.end_to_end
 def test_many_rows_to_a_centre_are_corrected_only_if_they_are_one_sided(rng):
     x = rng.uniform(-3, 3, 4000)
@@ -88,6 +93,7 @@ def test_many_rows_to_a_centre_are_corrected_only_if_they_are_one_sided(rng):
         assert np.allclose(model.predictive([-2.0]).mean, at_mode, rtol=1e-6) != is_corrected
 
 
+@pytest.mark.slow
 @pytest.mark.end_to_end
 def test_students_scale_does_not_fall_to_zero_under_a_rough_kernel():
     for rng in map(np.random.default_rng, range(4)):

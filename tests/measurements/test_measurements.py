@@ -44,6 +44,7 @@ def test_integrals_against_the_error_function():
     close(K[0, 1], scipy.integrate.quad(lambda x: area(1, 3, x), 0, 1)[0], 1e-12)
 
 
+@pytest.mark.slow
 def test_data_a_mean_and_the_primal_solver():
     along = lambda u, x, normal: jax.grad(u)(x) @ normal
     truth = lambda x: 3 + x[0] * x[1] + jnp.sin(x[0])
@@ -59,6 +60,7 @@ ROWS = lambda: jk.stack(LINE, jk.at(LINE, slope), jk.integral(UNIT))
 TARGETS = np.concatenate([np.sin(LINE), np.cos(LINE), [1 - np.cos(1)]])
 
 
+@pytest.mark.slow
 def test_objectives_and_their_gradients():
     rows, k = ROWS(), 2.0 * jk.matern(2.5, 0.7)
     A = np.asarray(jk.gram(k, rows)) + 0.01 * np.eye(13)
@@ -70,6 +72,7 @@ def test_objectives_and_their_gradients():
     close(flat(both(k)[1]), finite_differences(lambda k: both(k)[0], k), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver", [jk.solvers.ConjugateGradient(), jk.solvers.Nystrom(13)], ids=repr
 )
@@ -81,6 +84,7 @@ def test_other_solvers_equal_the_dense_one(solver):
     close(other.predict(rows), dense.predict(rows), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "bound"), [(64, 1e-4), (256, 1e-6)])
 def test_quadrature(count, bound):
     integrand = lambda x, y: np.exp(np.sin(3 * x) * np.cos(2 * y))
@@ -92,6 +96,7 @@ def test_quadrature(count, bound):
     assert error < bound and model.variance(area).shape == (1,)
 
 
+@pytest.mark.slow
 def test_deblurring(rng):
     centres, grid = np.linspace(0, 1, 40), np.linspace(0, 1, 200)
     signal = lambda x: np.sin(2 * np.pi * x) + np.exp(-((x - 0.6) ** 2) / 0.0128)

@@ -71,6 +71,7 @@ def test_integers_and_frames():
         same(grown.update(new, [4]), expected)
 
 
+@pytest.mark.slow
 def test_strings_and_measurements():
     k, y = jk.strings.weighted_degree(2), Y[:6, 0]
     grown = jk.ridge(k, texts()[:4], y[:4], 0.1).update(texts()[4:], y[4:])

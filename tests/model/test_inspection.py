@@ -44,6 +44,7 @@ def test_leave_one_out_equals_refitting(row, absent):
     np.testing.assert_allclose(found.variance[row], wanted.variance[row], rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.end_to_end
 def test_leave_one_out_of_counts_is_near_refitting():
     rates, options = np.round(WEIGHTS * np.exp(2 + Y)) / WEIGHTS, {"loss": jk.losses.poisson()}
@@ -197,7 +198,8 @@ def test_pictures():
     np.testing.assert_allclose([edges.min(), edges.max()], wanted)
 
 
-@pytest.mark.parametrize("loss", [None, pytest.param(jk.losses.logistic(), marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", [None, jk.losses.logistic()])
 def test_two_classes_count_as_one_output(loss):
     options = {"trend": 0, "mean": 0.0, "loss": loss}
     k, is_high = 1.0 * jk.linear(), (X > 3) ^ (np.arange(ROWS) % 7 == 0)

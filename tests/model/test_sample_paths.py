@@ -28,6 +28,7 @@ def test_moments(k, solver):
     assert np.all(np.abs(np.cov(values) - model.covariance(Z)) < 0.12 * np.outer(std, std))
 
 
+@pytest.mark.slow
 def test_paths_are_fixed_functions_of_the_key():
     model = jk.ridge(jk.gaussian(), X, Y, 0.1)
     paths = model.sample_paths(3, features=64)
@@ -50,16 +51,16 @@ def test_a_kernel_without_a_spectrum_points_to_sample():
         jk.ridge(own, X, Y, 0.1).sample_paths(1)
 
 
-@pytest.mark.halved
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("k", "rows", "penalty"),
     [
         (jk.matern(0.5), 500, 1e-4),
         (jk.matern(2.5, 3.0), 10, 1e-12),
         (jk.gaussian(0.3) + 1e-3 * jk.oscillator(0.5, 3.0) * jk.periodic(0.7), 50, 1e-8),
-        pytest.param(jk.rational_quadratic(), 10, 1e-8, marks=pytest.mark.slow),
-        pytest.param(jk.periodic(1.0, 0.7), 15, 1e-8, marks=pytest.mark.slow),
-        pytest.param(jk.sobolev(2), 50, 1e-8, marks=pytest.mark.slow),
+        (jk.rational_quadratic(), 10, 1e-8),
+        (jk.periodic(1.0, 0.7), 15, 1e-8),
+        (jk.sobolev(2), 50, 1e-8),
     ],
     ids=str,
 )

@@ -78,7 +78,8 @@ def test_leave_one_out_refits_the_trend():
     np.testing.assert_allclose(found, expected, rtol=1e-8)
 
 
-@pytest.mark.parametrize("k", [K, slow(jk.polynomial(3))], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("k", [K, jk.polynomial(3)], ids=str)
 def test_samples_and_paths_carry_the_uncertainty_of_the_weights(k):
     model, far = jk.ridge(k, X, Y, 0.1, weights=WEIGHTS, trend=2), 2 * NEW
     for draws in model.sample(far, 4000), jax.vmap(model.sample_paths(4000), out_axes=1)(far):

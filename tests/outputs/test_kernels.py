@@ -87,6 +87,7 @@ def test_explicit_features_give_the_kernel():
     np.testing.assert_allclose(features @ features.T, jk.gram(k, X), atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", [Device("cpu", 8e9), Device("gpu", 2e7)], ids=["cpu", "gpu"])
 def test_tiles_that_cut_through_sites_and_kinds(device, rng):
     points, v = rng.normal(size=(301, 2)), rng.normal(size=920)

@@ -148,6 +148,7 @@ def test_missing_targets_as_people_hold_them(model):
             jk.ridge(K, X, y, PENALTY)
 
 
+@pytest.mark.slow
 def test_quantiles_of_outputs_in_different_units(rng):
     x, loss = np.linspace(0, 6, 30), jk.losses.quantile(0.9)
     y = np.sin(x)[:, None] * [1, -1] + 0.05 * rng.normal(size=(30, 2))
@@ -165,6 +166,7 @@ def test_quantiles_of_outputs_in_different_units(rng):
     assert np.isnan(jax.jit(fit)(1e8)).all()
 
 
+@pytest.mark.slow
 def test_a_field_is_learned_in_any_unit_of_length(rng):
     X, k = rng.normal(size=(20, 2)), 1.0 * jk.outputs.divergence_free(jk.gaussian())
     field = np.sin(X[:, ::-1])

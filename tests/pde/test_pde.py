@@ -82,9 +82,7 @@ def cole_hopf(x, t, nu=0.02):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("count", "bound"), [(1000, 2e-3), pytest.param(2000, 5e-4, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("count", "bound"), [(1000, 2e-3), (2000, 5e-4)])
 def test_burgers(count, bound):
     burgers = lambda u, p: partial(u, 1)(p) + u(p) * partial(u, 0)(p) - 0.02 * partial(u, 0, 0)(p)
     inside, edge = box([-1, 0], [1, 1], count, 3 * count // 10)
@@ -117,6 +115,7 @@ def test_steps_that_diverge_are_damped():
     close(solve(jk.gaussian(), [residual], initial=lambda x: 3 + 0 * x).predict(LINE), LINE, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_term_that_appears_at_few_points_and_several_residuals():
     hidden = lambda u, x: jnp.where(x == 0, u(x) - 1, partial(u, 0)(x) + u(x) ** 2)
     close(
@@ -185,6 +184,7 @@ def test_box():
     assert ENDS.tolist() == [0, 1] and LINE.shape == (25,)
 
 
+@pytest.mark.slow
 def test_a_term_that_acts_only_in_a_window_is_not_missed():
     """The ends lie inside the window, so u'' = 10 u' there, and u is an exponential."""
     x = np.linspace(0, 1, 30)

@@ -136,6 +136,7 @@ def test_a_matrix_too_large_is_refused():
         jk.gram(jk.gaussian(), np.zeros(3_000_000))
 
 
+@pytest.mark.slow
 def test_array_on_several_devices_is_checked_where_it_is():
     script = """
 import jax, numpy as np, pytest

@@ -26,6 +26,7 @@ operators = st.sampled_from([operator.add, operator.mul])
 kernels = st.builds(lambda join, a, b: join(a, b), operators, basics, others)
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(kernels, kernels, st.integers(0, 2**16))
 def test_theorems(k1, k2, seed):

@@ -163,6 +163,7 @@ def test_table_of_few_categories_keeps_its_evidence():
     np.testing.assert_allclose(found, [[0.8, 0.2], [0.2, 0.8]], atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weight", [1, 1000])
 def test_pure_categories_are_nearly_certain(weight):
     category, weights = np.repeat([[0], [1]], 100, axis=0), np.full(200, weight)

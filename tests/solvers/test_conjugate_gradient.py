@@ -31,6 +31,7 @@ def test_values_and_gradients_equal_the_dense_solver():
     assert report.ok and report.exact and 5 < report.steps < 40
 
 
+@pytest.mark.slow
 def test_the_likelihood_is_estimated_to_second_order():
     def derivatives(solver):
         loss = lambda p: negative_log_likelihood(

@@ -126,7 +126,7 @@ def test_tracing_changes_no_value(name):
             close(found, value, 1e-9)
 
 
-@pytest.mark.halved
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "y, options",
     [(Y[:, 0] > 0, {"loss": jk.losses.logistic()}), (Y, {"trend": 1})],

@@ -122,7 +122,8 @@ def test_samples_have_the_posterior_covariance(model):
     close(np.cov(draws.reshape(-1, 6).T), covariance, 0.03)
 
 
-@pytest.mark.parametrize("observed", [slow(None), np.arange(24).reshape(6, 4) % 5 > 0])
+@pytest.mark.slow
+@pytest.mark.parametrize("observed", [None, np.arange(24).reshape(6, 4) % 5 > 0])
 def test_derivatives_are_right_where_eigenvalues_repeat(observed):
     """A regular hexagon has pairs of equal eigenvalues, which unequal lengthscales part."""
     angles, y = np.arange(6) * np.pi / 3, np.random.default_rng(0).normal(size=(6, 4))
@@ -153,9 +154,10 @@ def test_derivatives_of_answers(question):
     close(flat(jax.jit(jax.grad(each))(given)), finite_differences(each, given), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("k", "kernel", "weights"),
-    [(SUM, summed, WEIGHTS), slow(SUM, summed, None), slow(K, product, WEIGHTS)],
+    [(SUM, summed, WEIGHTS), (SUM, summed, None), (K, product, WEIGHTS)],
 )
 def test_sums_and_weights_are_solved_by_iterations(k, kernel, weights):
     noise = 0.1 if weights is None else 0.1 / weights
@@ -167,8 +169,9 @@ def test_sums_and_weights_are_solved_by_iterations(k, kernel, weights):
     close(nll(k, X, Y, 0.1, weights=weights), value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("k", "weights"), [(K, None), slow(SUM, None), slow(SUM, WEIGHTS * (WEIGHTS > 0.5))]
+    ("k", "weights"), [(K, None), (SUM, None), (SUM, WEIGHTS * (WEIGHTS > 0.5))]
 )
 def test_estimates_tend_to_the_likelihood_and_its_gradient(k, weights):
     value = lambda solver: (

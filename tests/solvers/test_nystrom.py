@@ -61,6 +61,7 @@ def test_with_few_centres_it_equals_the_textbook_formulas():
     assert not model.report.exact
 
 
+@pytest.mark.slow
 def test_streaming_a_memory_map_equals_least_squares(tmp_path):
     rows, targets = noisy_table(70_001, 4)
     np.save(tmp_path / "X.npy", rows)
@@ -82,7 +83,7 @@ def nestings(jaxpr, outer=""):
             yield from nestings(inner, path)
 
 
-@pytest.mark.halved
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [np.inf, 0], ids=["shortcut", "whitened"])
 def test_an_accelerator_chooses_the_shortcut_once_for_all_blocks(error, monkeypatch):
     rows, targets = noisy_table(900)
@@ -177,6 +178,7 @@ def test_more_centres_than_rows_are_all_the_rows():
     assert len(jk.ridge(K, X, y, 0.1, solver=Nystrom(10**6)).points) == 101
 
 
+@pytest.mark.slow
 def test_a_model_of_measurements_keeps_only_its_centres():
     rows = jk.stack(X[:41], jk.at(X[41:71], lambda u, x: jax.grad(u)(x)))
     model = jk.ridge(K, rows, y, 0.1, solver=Nystrom(rows[[3, 44, 99, 100]]))

@@ -26,7 +26,8 @@ def deviations(rows, solver, lengthscale=3.0):
     return model.variance(Z) ** 0.5
 
 
-@pytest.mark.parametrize("tolerance", [None, pytest.param(0.002, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("tolerance", [None, 0.002])
 def test_they_are_as_near_as_the_tolerance_says(tolerance, rows):
     found = deviations(rows, jk.solvers.ConjugateGradient(variance_tolerance=tolerance))
     errors = np.abs(found / deviations(rows, jk.solvers.Cholesky()) - 1)

@@ -106,6 +106,7 @@ def test_gradients_in_everything_are_those_of_cholesky(name):
         close(one, expected)
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_the_likelihood():
     def score(scales, solver):
         return nll(jk.matern(0.5, scales[0]), T, Y, scales[1], solver=solver)
@@ -119,6 +120,7 @@ def models():
     return [jk.ridge(K, T, Y, 0.1, weights=WEIGHTS, solver=s) for s in (SOLVER, DENSE)]
 
 
+@pytest.mark.slow
 def test_covariance_and_measurements(models):
     found, expected = models
     close(found.covariance(NEW)[..., 1], dense(K)[2])

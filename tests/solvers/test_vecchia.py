@@ -56,9 +56,8 @@ def test_the_tree_finds_the_nearest_earlier_points(seed, n, k, has_repeats):
         assert not has_repeats or (row[:i] == np.argsort(distances, kind="stable")[:k]).all()
 
 
-@pytest.mark.parametrize(
-    "k", [K, pytest.param(2.0 * jk.matern(2.5, SCALES / 2), marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("k", [K, 2.0 * jk.matern(2.5, SCALES / 2)])
 def test_draws_at_many_points_have_the_exact_posterior_covariance(k):
     """Some of the points repeat each other, or the rows."""
     many = np.random.default_rng(0).uniform(0, [1, 100], (1100, 2))
@@ -125,6 +124,7 @@ def test_on_a_grid_a_trace_finds_the_same_neighbours_on_any_device(dtype):
         close(found, expected, {"f": 1e-4, "d": 1e-10}[dtype])
 
 
+@pytest.mark.slow
 def test_a_prepared_solver_keeps_its_neighbours_and_refuses_other_points(tmp_path):
     other, solver = 1.0 * jk.matern(0.5, [50.0, 0.5]), SOLVER.prepare(K, X)
     score = lambda k, X, solver=solver: nll(k, X, Y, 0.01, solver=solver)

@@ -62,6 +62,7 @@ def test_kernel_comes_back_bit_for_bit(name, path):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
+@pytest.mark.slow
 def test_new_process_with_x64_off(tmp_path, x64_off):
     names = "cholesky", "nystrom"
     k = 2.0 * jk.matern(1.5)
