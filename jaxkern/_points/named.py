@@ -45,8 +45,9 @@ class NamedColumn(Column):
     def decoded(self, numbers: np.ndarray) -> np.ndarray:
         if not self.levels:
             return numbers
-        places = {code: place for place, code in enumerate(np.float32(codes_of(self.levels)))}
-        return np.array([places.get(code, len(places)) for code in np.float32(numbers)], float)
+        narrowed = lambda codes: np.array(codes, np.float32).tolist()  # As a model may hold them.
+        places = {code: place for place, code in enumerate(narrowed(codes_of(self.levels)))}
+        return np.array([places.get(code, len(places)) for code in narrowed(numbers)], float)
 
     def including(self, seen: Cells) -> Column:
         wider = super().including(seen)

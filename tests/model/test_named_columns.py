@@ -262,6 +262,13 @@ def test_a_code_stays_with_its_level_as_others_are_added():
     np.testing.assert_allclose(model.predict(asked), [1, 2, 3, 4, 5, 0])
 
 
+def test_a_plot_spaces_labels_evenly():
+    model = jk.ridge(by("subject"), pd.DataFrame({"subject": [308, 7, 42]}), [2.0, 4.0, 6.0], 1.0)
+    ax = jk.plot.model(model)
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["7", "42", "308"]
+    np.testing.assert_allclose(np.interp(ax.get_xticks(), *ax.lines[0].get_data()), [2, 3, 1])
+
+
 def test_long_labels_are_not_taken_for_codes():
     frame = FRAME.assign(subject=SUBJECT + 10**10 + 1)
     model = jk.ridge(by("subject"), frame, Y, 0.1)
