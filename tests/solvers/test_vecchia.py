@@ -95,8 +95,9 @@ def test_likelihood_is_that_of_each_row_given_its_nearest_earlier_rows():
     close(expected, -scipy.stats.multivariate_normal(cov=A).logpdf(y), 0.02)
 
 
-def test_the_labels_of_groups_do_not_choose_the_neighbours():
-    k = jk.select(K, [0, 1]) + jk.select(jk.group(), [2])
+@pytest.mark.parametrize("of_labels", [jk.group, jk.categorical])
+def test_the_labels_of_groups_do_not_choose_the_neighbours(of_labels):
+    k = jk.select(K, [0, 1]) + jk.select(of_labels(), [2])
     groups = np.random.default_rng(0).integers(4, size=len(X))
     search = lambda labels: NeighbourSearch(k, np.c_[X, labels[groups]], None, X.dtype)
     near, far = (

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern._catalogue.categorical import Group
+from jaxkern._catalogue.categorical import Categorical, Group
 from jaxkern._catalogue.columnwise import Periodic
 from jaxkern._catalogue.dot_product import DotProduct
 from jaxkern._catalogue.stationary import Stationary
@@ -102,6 +102,7 @@ class _Metrics(Reading[_Metric]):
         return _Metric(1.0, {})
 
     @leaf.register(Eigenpairs)
+    @leaf.register(Categorical)
     @leaf.register(Group)
     def _labels(self, k: Kernel) -> _Metric:
         raise _NoCoordinates
