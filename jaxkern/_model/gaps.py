@@ -27,12 +27,12 @@ class GapErrors(NamedTuple):
         cls, solved: Solved, training: Array, Z: Array, is_guess: Bool[np.ndarray, "m features"]
     ) -> "GapErrors":
         rows = np.flatnonzero(is_guess.any(axis=1))
-        donors = training[np.random.default_rng(0).permutation(len(training))[:_DONORS]]
-        filled = jnp.where(is_guess[rows, None], donors[None], Z[rows, None])
+        donors = _donors(solved, jnp.asarray(training))[is_guess[rows].argmax(axis=1)]
+        filled = jnp.where(is_guess[rows, None], donors, Z[rows, None])
         points = jnp.concatenate([Z[rows, None], filled], axis=1)
         f = answer(posterior_mean, solved, points.reshape(-1, Z.shape[1]))
         f = f.reshape(*points.shape[:2], *f.shape[1:])
-        return cls(rows, (f[:, 1:] - f[:, :1]) / len(donors) ** 0.5)
+        return cls(rows, (f[:, 1:] - f[:, :1]) / _DONORS**0.5)
 
     def added_to_variances(self, values: Float[Array, "m ..."], is_joint: bool = False) -> Array:
         """If they are joint, each row has the covariance of its outputs."""
@@ -50,3 +50,13 @@ class GapErrors(NamedTuple):
     def _squares(self, is_joint: bool) -> Array:
         products = self.root[..., None] * self.root[..., None, :] if is_joint else self.root**2
         return products.sum(axis=1)
+
+
+def _donors(solved: Solved, training: Array) -> Float[Array, "features donors features"]:
+    """For each feature, the rows at even quantiles of it. Absent and reserved rows lend nothing."""
+    has_rows = solved.posterior.needs_rows  # Otherwise `training` holds the centres.
+    order, count = solved.problem.present_points() if has_rows else (None, len(training))
+    training = training if order is None else training[order[: len(training)]]
+    present = jnp.where(jnp.arange(len(training))[:, None] < count, training, jnp.inf)
+    places = (count * (np.arange(_DONORS) + 0.5) / _DONORS).astype(np.int32)
+    return training[jnp.argsort(present, axis=0)[places].T]

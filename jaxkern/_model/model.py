@@ -269,7 +269,8 @@ class Model(Natural):
         """
         self._noise.require_for_new_rows("update")
         if self.encoding is not None:
-            self = replace(self, encoding=self.encoding.including(X))
+            has_centres = not self._posterior.needs_rows
+            self = replace(self, encoding=self.encoding.including(X, has_centres))
         given = self.kernel, self._query(X), y, self.penalty, weights
         options: Any = {"loss": self._loss, "trend": self._trend, "errors": errors}
         new = as_problem(*given, **options, may_be_absent=True)

@@ -112,8 +112,9 @@ class Column:
         """A number for each cell: a code, a count of days or the number itself. A gap is NaN."""
         if self.kind == CATEGORY:
             codes = {self._key(c): code for code, c in enumerate(self.including(seen).levels)}
+            codes = {c: codes[self._key(c)] for c in set(seen.values[~seen.is_missing])}
             pairs = zip(seen.values, seen.is_missing, strict=True)
-            return np.array([_MISSING if gap else codes[self._key(c)] for c, gap in pairs])
+            return np.array([_MISSING if gap else codes[c] for c, gap in pairs])
         if seen.is_missing.all():
             return np.full(len(seen.values), np.nan)
         if seen.kind != self.kind:
@@ -136,7 +137,7 @@ class Column:
             warn(
                 f"{called(self.name)} has categories that training did not have, such as "
                 f"{new[0]!r} ({len(new):,} in all). Each is predicted as an unknown one. Check the "
-                "spelling, or add rows for them with update.",
+                "spelling, or train on rows that have them.",
                 UserWarning,
             )
         if _is_offset(seen.zone) and seen.zone != self.zone and "/" not in (self.zone or "/"):
@@ -150,6 +151,19 @@ class Column:
                 f"{called(self.name)} is missing in row {seen.is_missing.argmax()}, but never was "
                 "in training. Its median stands in, and the model's error bars widen for that.",
                 UserWarning,
+            )
+
+    def require_learnable(self, seen: Cells, has_centres: bool) -> None:
+        """Refuse new rows that a model would take for others, and so spoil what it knows."""
+        if self.is_complete and seen.is_missing.any():
+            raise InputError(
+                f"{called(self.name)} is missing in row {seen.is_missing.argmax()}, but never was "
+                "in training. Drop or fill in such rows, or fit again on all rows."
+            )
+        if has_centres and (new := self.including(seen).levels[len(self.levels) :]):
+            raise InputError(
+                f"{called(self.name)} has the new category {new[0]!r}, which a model under Nystrom "
+                "cannot learn, as none of its centres has it. Fit again on all rows."
             )
 
     def on_clock(self, days: np.ndarray) -> np.ndarray:
@@ -244,9 +258,14 @@ class Encoding:
         wider = self._including(table)
         return wider.matrix(np.column_stack([c.values(table[c.name]) for c in wider.used]))
 
-    def including(self, X: Any) -> "Encoding":
-        """This encoding, remembering the codes that it gives to the new categories of `X`."""
-        return self if isinstance(X, jax.Array) else self._including(self._read(X))
+    def including(self, X: Any, has_centres: bool) -> "Encoding":
+        """This encoding, once a model has learned from `X`, with codes for its new categories."""
+        if isinstance(X, jax.Array):
+            return self
+        table = self._read(X)
+        for column in self.used:
+            column.require_learnable(table[column.name], has_centres)
+        return self._including(table)
 
     def _including(self, seen: Table) -> "Encoding":
         columns = (c.including(seen[c.name]) if c.name in seen else c for c in self.columns)

@@ -17,6 +17,9 @@ from jaxkern._points.encoding import Column, Encoding, called
 from jaxkern._points.frames import has_own_kind
 from jaxkern._runtime.tracing import is_concrete
 
+_MOST_OWN = 2.0**24  # Beyond it, float32 cannot tell neighbouring whole numbers apart.
+_BOOLEANS = {"False": "0", "True": "1"}
+
 
 @dataclasses.dataclass(frozen=True)
 class NamedColumn(Column):
@@ -62,18 +65,30 @@ class NamedColumn(Column):
     def warn_of_unseen(self, seen: Cells) -> None:
         """A new level is a new group, which needs no warning."""
 
+    def require_learnable(self, seen: Cells, has_centres: bool) -> None:
+        """`values` refuses gaps, and a user's own centres need not have every group."""
+
+    def _key(self, text: str) -> str:
+        """A label is the same whether it is held as a boolean, in float32 or in float64."""
+        own, key = _number(text), super()._key
+        if key(text) in (key("False"), key("True")):
+            return str(int(key(text) == key("True")))
+        is_narrow = text == repr(own) and abs(own) < _MOST_OWN and own == float(np.float32(own))
+        return repr(float(str(np.float32(own)))) if is_narrow else key(text)
+
 
 @functools.lru_cache(maxsize=8)
 def codes_of(levels: tuple[str, ...]) -> tuple[float, ...]:
     """A level that is a number is its own code, so an array means what the frame meant.
 
-    Text, and a number with more digits than float32 has, gets the least whole number that is free.
+    Other levels get spare codes. Among numbers, those lie where no label is its own code.
     """
     codes: dict[float, float] = {}  # By their values in float32, where they must differ too.
-    free = (float(code) for code in itertools.count() if code not in codes)
+    is_text = math.isnan(_number(levels[0]))  # Training puts any numbers first.
+    spare = itertools.count(0.0) if is_text else itertools.count(-_MOST_OWN, -_MOST_OWN)
+    free = (code for code in spare if code not in codes)
     for own in map(_number, levels):
-        narrow = np.float32(own if abs(own) < 2**24 else math.nan)
-        is_kept = own in (float(narrow), float(str(narrow))) and float(narrow) not in codes
+        is_kept = abs(own) < _MOST_OWN and float(np.float32(own)) not in codes
         code = own if is_kept else next(free)
         codes[float(np.float32(code))] = code
     return tuple(codes.values())
@@ -82,7 +97,7 @@ def codes_of(levels: tuple[str, ...]) -> tuple[float, ...]:
 def _number(level: str) -> float:
     """NaN for text."""
     try:
-        return float(level)
+        return float(_BOOLEANS.get(level, level))
     except ValueError:
         return math.nan
 
@@ -113,7 +128,5 @@ def _complete(name: str | None, seen: Cells) -> Cells:
 
 
 def _in_order(levels: tuple[str, ...]) -> tuple[str, ...]:
-    """Levels that are numbers sort as numbers."""
-    return (
-        levels if np.isnan(list(map(_number, levels))).any() else tuple(sorted(levels, key=float))
-    )
+    """Levels that are numbers come first, and sort as numbers."""
+    return tuple(levels[place] for place in np.argsort(list(map(_number, levels)), kind="stable"))

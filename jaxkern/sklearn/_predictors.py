@@ -3,7 +3,6 @@
 import functools
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_array, column_or_1d
@@ -91,7 +90,7 @@ class _Predictor(KernelEstimator):
     def _new_points(self, X: Any) -> Any:
         check_is_fitted(self)
         model: Any = getattr(self.model_, "model", self.model_)
-        return self._points(X) if model.encoding is None else jnp.asarray(model.encoding(X))
+        return self._points(X) if model.encoding is None else X
 
     def _problem(
         self, X: Any, targets: np.ndarray, sample_weight: Any, loss: Any = None

@@ -1,10 +1,12 @@
 """The intervals of `fit`: on few rows, under noise that varies, and under other likelihoods."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxkern as jk
+from jaxkern.sklearn import KernelRegressor
 
 pytestmark = [pytest.mark.end_to_end, pytest.mark.usefixtures("x64_off")]
 
@@ -58,6 +60,20 @@ def test_a_gap_that_training_never_had_widens_the_band(rows, rng):
     np.testing.assert_allclose(variances[~is_gap], model.variance(whole)[~is_gap], rtol=1e-6)
     np.testing.assert_allclose(np.diag(model.covariance(gappy[:4])), variances[:4], atol=1e-4)
     np.testing.assert_allclose(model.sample(gappy[:4], 2000).var(axis=0), variances[:4], rtol=0.15)
+    np.testing.assert_allclose(model.reserve(400).variance(gappy), variances, rtol=0.01, atol=1e-3)
+    with pytest.raises(jk.InputError, match=r"'b' of X is missing in row 1.*fit again"):
+        model.update(gappy[:4], y[300:304])
+
+
+@pytest.mark.filterwarnings("ignore:.*never was")
+def test_an_estimator_allows_for_a_new_gap_and_centres_refuse_a_new_category(rng):
+    X = pd.DataFrame({"b": rng.normal(size=80), "c": [*"xy"] * 40})
+    y = 3 * X.b + (X.c == "x") + 0.1 * rng.normal(size=80)
+    estimator = KernelRegressor(solver=jk.solvers.Nystrom(40)).fit(X, y)
+    deviations = estimator.predict(X.assign(b=np.nan), return_std=True)[1]
+    np.testing.assert_allclose(deviations, 3 * X.b.std(), rtol=0.4)
+    with jax.enable_x64(True), pytest.raises(jk.InputError, match=r"new category 'z'.*centres"):
+        estimator.model_.update(X.assign(c="z"), y)
 
 
 @pytest.mark.slow

@@ -254,6 +254,27 @@ def test_a_traced_array_of_labels_means_what_the_frame_does(labels, kind):
         np.testing.assert_allclose(jax.jit(fixed.predict)(asked[:-1]), sums / counts)
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [[-99999999, 0, 1, 2], ["(none)", "0", "1", "2"], [1 / 3, 0.1 * 3, 0.3 + 1e-3, 1], [7, True]],
+)
+def test_no_spare_code_is_taken_for_a_label(labels):
+    y, frame = 2.0 + np.arange(len(labels)), pd.DataFrame({"subject": labels})
+    model = jk.ridge(by("subject"), frame, y, 1.0)
+    close(model.predict(frame), y / 2)
+    close(jax.jit(model.predict)(np.c_[[*map(float, labels[1:]), 3]]), [*y[1:] / 2, 0])
+
+
+@pytest.mark.parametrize(
+    "forms", [(np.float32([0.1, 2e-4]), [0.1, 2e-4]), ([False, True], [0, 1], ["false", "TRUE"])]
+)
+def test_a_label_is_the_same_in_any_type(forms):
+    frames = [pd.DataFrame({"subject": labels}) for labels in forms]
+    for training in frames:
+        model = jk.ridge(by("subject"), training, [2.0, 4.0], 1.0)
+        close(np.array([model.predict(frame) for frame in frames]), [[1, 2]] * len(frames))
+
+
 def test_a_code_stays_with_its_level_as_others_are_added():
     rows = lambda *labels: pd.DataFrame({"subject": labels})
     model = jk.ridge(by("subject"), rows("1", "2"), [2.0, 4.0], 1.0)
